@@ -1,13 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-RUN := PYTHONPATH=tests $(BIN)/python -m
+RUN := PYTHONPATH=$(abspath tests) $(BIN)/python -m
 MODULES := apps configs operators resources
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*/*)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo test lint test-all test-gpu bench break-it stress sanitize faults mutate soak fuzz
+.PHONY: demo test lint test-all test-gpu gpu-kit bench break-it stress sanitize faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
@@ -42,10 +42,13 @@ test-holoscan-%:
 	  hypothesis pytest pytest-timeout pytest-xdist
 	.venv-$*/bin/python $(PIP) --no-deps --force-reinstall $(BUILD) .
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
-	  tests/apps/test_back_pressure.py tests/engine/test_contract.py
+	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/engine/test_contract.py
 
 test-gpu: $(VENV)/installed
-	$(BIN)/pytest -q --gpu tests/engine
+	@$(RUN) gpu_kit.run --managed --output build/gpu-results.json $(ARGS)
+
+gpu-kit: $(VENV)/installed
+	@$(RUN) gpu_kit.pack
 
 bench: $(VENV)/installed
 	@$(RUN) benchmarks $(ARGS)

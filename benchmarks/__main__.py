@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import measuring
 from benchmarks.runtimes import open_runtime
 from simulator import build
 
@@ -34,7 +35,7 @@ def hardware():
     from holopool import _backend, _core
 
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = ("holoscan-cu12", "holoscan-cu13", "cupy-cuda12x", "cupy-cuda13x", "numpy")
+    packages = ("holoscan-cu12", "holoscan-cu13", "cupy-cuda12x", "cupy-cuda13x", "numpy", "torch")
     return {
         "cpu": model[1] if model else platform.machine(),
         "cores": os.cpu_count(),
@@ -43,17 +44,20 @@ def hardware():
     } | {name: version for name in packages if (version := build.version_of(name))}
 
 
-def measure_here(group, runtime, path):
+def measure_here(group, runtime, path, short):
+    if short:
+        measuring.ROUNDS //= 10
     cuda = open_runtime(runtime)
     rows = importlib.import_module(f"benchmarks.{group}").measure(cuda)
     Path(path).write_text(json.dumps([row | {"runtime": runtime} for row in rows]))
 
 
-def measure_apart(group, runtime):
+def measure_apart(group, runtime, short):
     print(f"Measuring {group} ({runtime})", file=sys.stderr)
     quiet = {"HOLOSCAN_LOG_LEVEL": "ERROR", "PYTHONWARNINGS": "ignore:Current stack size"}
     with tempfile.NamedTemporaryFile() as file:
         command = [sys.executable, "-m", "benchmarks", "--here", group, runtime, file.name]
+        command += ["--short"] * short
         subprocess.run(command, env=quiet | os.environ, stdout=sys.stderr, check=True)
         return json.load(file)
 
@@ -87,21 +91,24 @@ def main():
         "groups", nargs="*", help=f"of {', '.join(GROUPS)}; default: all but tuning"
     )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    parser.add_argument("--short", action="store_true", help="time a tenth of the pairs")
+    parser.add_argument("--only", choices=["gpu", "simulated", "host"], help="run on this alone")
     parser.add_argument("--here", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
-        return measure_here(*options.here)
+        return measure_here(*options.here, options.short)
     for group in set(options.groups) - GROUPS.keys():
         parser.error(f"there is no group {group!r}; choose from {', '.join(GROUPS)}")
 
     machine, rows = hardware(), []
-    cuda = "gpu" if machine["gpu"] else "simulated"
+    cuda = "gpu" if machine["gpu"] and options.only != "simulated" else "simulated"
     for group in options.groups or [group for group in GROUPS if group not in SLOW]:
         if group in NEED_HOLOSCAN and not importlib.util.find_spec("holoscan"):
             print(f"Leaving out {group}, which needs Holoscan", file=sys.stderr)
             continue
-        for runtime in GROUPS[group]:
-            rows += measure_apart(group, cuda if runtime == "cuda" else runtime)
+        for runtime in (cuda if each == "cuda" else each for each in GROUPS[group]):
+            if options.only in (None, runtime):
+                rows += measure_apart(group, runtime, options.short)
 
     text = json.dumps({"hardware": machine, "rows": rows}, indent=1)
     RESULTS.parent.mkdir(exist_ok=True)

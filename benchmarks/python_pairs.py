@@ -1,4 +1,4 @@
-"""Allocate and free from Python, against CuPy and NumPy, and on a GPU against RMM and CUDA."""
+"""Allocate and free from Python, against CuPy and NumPy, and on a GPU CUDA, PyTorch and RMM."""
 
 import importlib.util
 
@@ -59,6 +59,14 @@ def _gpu_peers(cupy, stream):
             "cuda.freeAsync(cuda.mallocAsync(size, stream), stream)", cuda=runtime, **names
         ),
     }
+    if importlib.util.find_spec("torch"):
+        from torch import cuda
+
+        if cuda.is_available():
+            statement = (
+                "cuda.caching_allocator_delete(cuda.caching_allocator_alloc(size, 0, stream))"
+            )
+            peers["PyTorch's caching allocator"] = timed(statement, cuda=cuda, **names)
     if importlib.util.find_spec("rmm"):
         import rmm
         from rmm.pylibrmm.stream import Stream

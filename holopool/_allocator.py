@@ -208,7 +208,8 @@ class Allocator:
 
     @property
     def dev_id(self) -> int:
-        return self._profile.layout.device
+        """Its device. For an UnboundedAllocator that was given none, this thread's current one."""
+        return self._heap.device or self._profile.layout.device or 0
 
     @property
     def device_name(self) -> str:

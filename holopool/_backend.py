@@ -12,7 +12,7 @@ _said: set[str] = set()
 
 
 def layout_for_this_machine(recipe: Recipe, settings: Settings, logger: logging.Logger) -> Layout:
-    backend, device = settings["backend"], settings["dev_id"]
+    backend, device = settings["backend"], settings["dev_id"] or 0
     count, reason = (0, "the back end is host") if backend == "host" else count_devices()
     if backend == "cuda" and not count:
         raise ParameterError(

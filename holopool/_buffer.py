@@ -16,6 +16,7 @@ from holopool._arguments import (
     to_size,
     to_stream,
 )
+from holopool._core import HostWait
 from holopool._errors import ConfigError, InvalidBufferError
 from holopool._sizes import whole_number
 
@@ -63,7 +64,7 @@ class Buffer(_core.Buffer):
     @property
     def dev_id(self) -> int | None:
         """The CUDA device, or None for system memory."""
-        return None if self._kind == Kind.system else self._heap.device
+        return None if self._kind == Kind.system else self._device
 
     def view(self, offset: Size = 0, nbytes: Size | None = None) -> "Buffer":
         """A range of bytes, with no copy. It keeps the whole block alive."""
@@ -147,22 +148,31 @@ class Buffer(_core.Buffer):
         copy: bool | None = None,
     ) -> Any:
         device = self.__dlpack_device__()
+        address, on_gpu = self.ptr, (DLPACK_CUDA, self._device or 0)
         if dl_device is not None and tuple(dl_device) != device:
-            if tuple(dl_device) != (DLPACK_CPU, 0) or self._kind == Kind.device:
+            if tuple(dl_device) == (DLPACK_CPU, 0) and self._kind != Kind.device:
+                device = (DLPACK_CPU, 0)
+            elif tuple(dl_device) == on_gpu and self._kind == Kind.pinned:
+                device = on_gpu
+            else:
                 raise BufferError(f"cannot export {self.memory} memory to device {dl_device}")
-            device = (DLPACK_CPU, 0)
         if copy:
             raise BufferError("a Buffer exports without a copy; use the allocator's from_array()")
         if stream is not None and (whole_number(stream) is None or stream == 0 or stream < NO_SYNC):
             raise ValueError(f"DLPack forbids stream={stream!r}; the legacy default stream is 1")
 
-        if stream != NO_SYNC:
-            on_cpu = device[0] == DLPACK_CPU or self._kind == Kind.pinned
-            if stream is None and self._kind != Kind.device:
-                _core.wait_on_host(self.ptr, False)  # this consumer may be the CPU
-            if stream is not None or not on_cpu:
-                _core.make_follow(self.ptr, stream or LEGACY_STREAM)
-        return self._capsule(*device, max_version is not None and max_version[0] >= 1)
+        # Only a GPU names a stream, and it cannot use write-combined memory's host address.
+        names_a_stream = stream not in (None, NO_SYNC) and dl_device is None
+        if self._kind == Kind.pinned and (device == on_gpu or names_a_stream):
+            address = device_address(address)
+            device = on_gpu if address != self.ptr else device
+
+        if stream is None and device[0] != DLPACK_CUDA:
+            _core.wait_on_host(self.ptr, HostWait.for_cpu)  # this consumer may be the CPU
+        on_cpu = stream is None and device[0] in (DLPACK_CPU, DLPACK_PINNED)
+        if stream != NO_SYNC and not on_cpu:
+            _core.make_follow(self.ptr, stream or LEGACY_STREAM)
+        return self._capsule(address, *device, max_version is not None and max_version[0] >= 1)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -172,7 +182,7 @@ class Buffer(_core.Buffer):
         # The consumer waits for one stream, so that one must come after all the others.
         stream = self._heap.first_stream(self.ptr)
         if stream is None:
-            _core.wait_on_host(self.ptr, False)
+            _core.wait_on_host(self.ptr, HostWait.queued)
         else:
             _core.make_follow(self.ptr, stream)
         return interface | {"stream": stream}
@@ -181,7 +191,7 @@ class Buffer(_core.Buffer):
     def __array_interface__(self) -> dict[str, Any]:
         if self._kind == Kind.device:
             raise AttributeError("device memory has no __array_interface__")
-        _core.wait_on_host(self.ptr, False)
+        _core.wait_on_host(self.ptr, HostWait.for_cpu)
         return self._interface()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -195,6 +205,12 @@ class Buffer(_core.Buffer):
         self._hold()  # these consumers keep the Buffer, and never say when they are done
         data = (self.ptr, False)
         return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": data}
+
+
+def device_address(address: int) -> int:
+    """The GPU's address for host memory. It differs only for write-combined memory."""
+    found = _core.find(address)
+    return address if found is None else address - found[0] + found[5]
 
 
 def address_of(target: Any) -> int:

@@ -1,4 +1,4 @@
-"""Finds the CUDA runtime that Holoscan uses, which its wheel needs and does not depend on."""
+"""Loads the CUDA libraries that Holoscan and CuPy need, and whose wheels they do not look in."""
 
 import ctypes
 import os
@@ -8,36 +8,58 @@ from pathlib import Path
 
 from holopool import _core
 
-_WHEEL_FOLDERS = {12: "nvidia/cuda_runtime/lib", 13: "nvidia/cu13/lib"}
+_MAJORS = (12, 13)
+_WHEEL_FOLDERS_OF_12 = {"cudart": "cuda_runtime", "nvrtc": "cuda_nvrtc"}
 
 
 def load() -> None:
-    """Load libcudart, if there is one. Without it only the host back end works."""
-    for name, mode in _candidates():
+    """Without libcudart only the host back end works. Without NVRTC, CuPy compiles no kernel."""
+    if runtime := _load("cudart", holoscan_majors() or list(_MAJORS), os.RTLD_GLOBAL):
+        _core.load_cuda(runtime)
+    _load("nvrtc", cupy_majors(), os.RTLD_LOCAL)
+
+
+def loaded_path(name: str) -> str | None:
+    """The file of the loaded library whose name begins so."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    paths = (line.split(maxsplit=5)[-1] for line in lines)
+    return next((path for path in paths if Path(path).name.startswith(name)), None)
+
+
+def holoscan_majors() -> list[int]:
+    return _built_for("holoscan_cu{}")
+
+
+def cupy_majors() -> list[int]:
+    return _built_for("cupy_cuda{}x")
+
+
+def _built_for(distribution: str) -> list[int]:
+    # A system toolkit of the other major version must not win over the one that is wanted.
+    for entry in sys.path:
+        for major in _MAJORS:
+            if any(Path(entry).glob(f"{distribution.format(major)}-*.dist-info")):
+                return [major]
+    return []
+
+
+def _load(library: str, majors: list[int], mode: int) -> str | None:
+    for name, flags in _candidates(library, majors, mode):
         try:
-            ctypes.CDLL(name, mode)
+            ctypes.CDLL(name, flags)
         except OSError:
             continue
-        _core.load_cuda(name)
-        return
+        return name
+    return None
 
 
-def _candidates() -> Iterator[tuple[str, int]]:
-    majors = _wanted_majors()
+def _candidates(library: str, majors: list[int], mode: int) -> Iterator[tuple[str, int]]:
     for major in majors:
-        yield f"libcudart.so.{major}", os.RTLD_NOLOAD
+        yield f"lib{library}.so.{major}", os.RTLD_NOLOAD
     for major in majors:
-        soname = f"libcudart.so.{major}"
-        yield soname, os.RTLD_GLOBAL
+        soname = f"lib{library}.so.{major}"
+        folder = _WHEEL_FOLDERS_OF_12[library] if major == 12 else f"cu{major}"
+        yield soname, mode
         for entry in sys.path:
-            yield str(Path(entry, _WHEEL_FOLDERS[major], soname).absolute()), os.RTLD_GLOBAL
-        yield f"/usr/local/cuda/lib64/{soname}", os.RTLD_GLOBAL
-
-
-def _wanted_majors() -> list[int]:
-    # A system toolkit of the other major version must not win over the one Holoscan was built for.
-    for entry in sys.path:
-        for major in _WHEEL_FOLDERS:
-            if any(Path(entry).glob(f"holoscan_cu{major}-*.dist-info")):
-                return [major]
-    return list(_WHEEL_FOLDERS)
+            yield str(Path(entry, "nvidia", folder, "lib", soname).absolute()), mode
+        yield f"/usr/local/cuda/lib64/{soname}", mode

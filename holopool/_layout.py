@@ -3,9 +3,11 @@
 import enum
 from dataclasses import dataclass
 
+from holopool import _core
 from holopool._arguments import Kind
 
 UNKNOWN_READERS = ("fence", "sync", "trust")  # in the order of the engine's enum
+SYNC_BY_FREEING = len(UNKNOWN_READERS)  # its next value, which is not for users to name
 
 
 class Source(enum.IntEnum):
@@ -29,17 +31,26 @@ class PoolLayout:
     block_size: int = 0
     fixed: bool = False
     direct: bool = False
+    limits_blocks: bool = False
     portable: bool = True
     write_combined: bool = False
     read_mostly: bool = False
     preferred_location: int | None = None
+
+    @property
+    def alignment(self) -> int:
+        """Textures need more than blocks are counted in. The gaps must not cost the cap room."""
+        packed = self.fixed or (
+            self.source == Source.device_malloc and self.limit and not self.limits_blocks
+        )
+        return _core.ALIGNMENT if packed or self.kind != Kind.device else _core.TEXTURE_ALIGNMENT
 
 
 @dataclass(frozen=True)
 class Layout:
     pools: tuple[PoolLayout, ...]  # the first serves requests that name no kind
     cuda: bool
-    device: int = 0
+    device: int | None = 0  # None: the current device of the thread that asks
     limit: int | None = None
     pinned_serves_system: bool = False
     unknown_readers: int = 0

@@ -2,6 +2,7 @@
 
 import importlib
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -21,9 +22,8 @@ _torch_route = threading.local()
 def route_cupy(heap: _core.Heap) -> Iterator[None]:
     import cupy
 
-    device = heap.device
-
     def allocate(size: int) -> Any:
+        device = heap.device
         if cupy.cuda.runtime.getDevice() != device:
             raise ConfigError(
                 f"CuPy's current device is not this allocator's, {device}; select it with "
@@ -65,7 +65,7 @@ def torch_entry_points_serve(heap: _core.Heap) -> Iterator[None]:
 
 
 class TorchRoute:
-    """A PyTorch memory pool, whose segments come from a heap and stay until this is dropped."""
+    """PyTorch memory pools, whose segments come from a heap and stay until this is dropped."""
 
     def __init__(self, heap: _core.Heap) -> None:
         try:
@@ -80,14 +80,22 @@ class TorchRoute:
         _core.keep_forever(allocator)  # tensors may outlive the route, and are freed through it
         _core.keep_forever(heap)
         self._heap, self._torch = heap, torch
-        self._pools = threading.local()  # PyTorch lets only one thread at a time fill a pool
         self._allocator = allocator.allocator()
+        # PyTorch lets only one thread at a time fill a pool, and frees a pool's segments with it.
+        # So each use borrows one. Thread-local data would not do: Holoscan drops it every tick.
+        self._idle_pools: defaultdict[int | None, list[Any]] = defaultdict(list)
 
     @contextmanager
     def use(self) -> Iterator[None]:
         cuda, device = self._torch.cuda, self._heap.device
-        if not hasattr(self._pools, "pool"):
+        idle = self._idle_pools[device]
+        try:
+            pool = idle.pop()
+        except IndexError:
             with cuda.device(device):
-                self._pools.pool = cuda.MemPool(self._allocator)
-        with torch_entry_points_serve(self._heap), cuda.use_mem_pool(self._pools.pool, device):
-            yield
+                pool = cuda.MemPool(self._allocator)
+        try:
+            with torch_entry_points_serve(self._heap), cuda.use_mem_pool(pool, device):
+                yield
+        finally:
+            idle.append(pool)

@@ -10,16 +10,29 @@ from typing import Any, TypeVar
 
 from holopool import _core, _parameters
 from holopool._allocator import Allocator
-from holopool._arguments import Kind, MemoryLike, Shape, Size, StreamLike, to_stream
+from holopool._arguments import (
+    PER_THREAD_STREAM,
+    Kind,
+    MemoryLike,
+    Shape,
+    Size,
+    StreamLike,
+    to_stream,
+)
 from holopool._buffer import Buffer
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError
 from holopool._profile import Profile
 from holopool._recipes import MANAGER
+from holopool._spans import Span
 from holopool._stats import Compaction
 
 _Self = TypeVar("_Self", bound="Manager")
 _Callback = TypeVar("_Callback", bound=Callable[[float], object])
 _THRESHOLD = "memory_pressure_threshold"
+
+
+def _is_per_thread(stream: StreamLike) -> bool:
+    return stream is not None and to_stream(stream) == PER_THREAD_STREAM
 
 
 class _Pressure:
@@ -55,7 +68,7 @@ class _Pressure:
             except Exception:
                 logger.exception("a memory pressure callback of %s failed", title)
         try:
-            self._heap.trim(True)
+            self._heap.trim_without_waiting()
         except CudaError as error:  # the request that crossed the threshold has succeeded
             logger.error("%s could not drop its idle memory: %s", title, str(error))
 
@@ -142,8 +155,12 @@ class Manager(Allocator):
             math.inf if timeout is None else _parameters.read_parameter("timeout", timeout, readers)
         )
         started = time.monotonic()
+        # On another thread that handle is another stream. This call never waits for memory.
+        on_this_thread = _is_per_thread(options.get("stream"))
         while True:
             try:
+                if on_this_thread:
+                    return self._heap.empty_at_once(shape, dtype, **options)
                 # If this is cancelled, the buffer goes with the thread's result.
                 return await asyncio.to_thread(self._heap.empty_at_once, shape, dtype, **options)
             except OutOfMemoryError as error:
@@ -157,13 +174,15 @@ class Manager(Allocator):
         self, destination: Any, source: Any, *, stream: StreamLike = None, **options: Any
     ) -> None:
         """As `copy`, and done when the data has arrived."""
-        await self._finish(self.copy, destination, source, stream=stream, **options)
+        ends = self._as_seen_here(destination, True), self._as_seen_here(source, False)
+        await self._finish(self.copy, *ends, stream=stream, **options)
 
     async def afill(
         self, destination: Any, value: int = 0, *, stream: StreamLike = None, **options: Any
     ) -> None:
         """As `fill`, and done when the data is written."""
-        await self._finish(self.fill, destination, value, stream=stream, **options)
+        end = self._as_seen_here(destination, True)
+        await self._finish(self.fill, end, value, stream=stream, **options)
 
     async def afree(self, target: Buffer | int) -> None:
         """Free a buffer or an address, which may wait for the device under some settings."""
@@ -178,10 +197,22 @@ class Manager(Allocator):
     async def areset(self) -> None:
         await asyncio.to_thread(self.reset)
 
+    def _as_seen_here(self, end: Any, writing: bool) -> Any:
+        """A CuPy array names the current stream of whichever thread asks it."""
+        foreign = not isinstance(end, Buffer) and hasattr(end, "__cuda_array_interface__")
+        return self._span(end, writing=writing) if foreign else end
+
     async def _finish(self, work: Callable[..., None], *ends: Any, **options: Any) -> None:
+        stream, device = options["stream"], self._heap.device
+        streams = [stream, *(end.producer for end in ends if isinstance(end, Span))]
+        callers_work = None
+        if device is not None and any(map(_is_per_thread, streams)):
+            callers_work = _core.Event(PER_THREAD_STREAM, device)
+
         def start() -> _core.Event | None:
+            if callers_work is not None and device is not None:
+                callers_work.make_wait(PER_THREAD_STREAM, device)  # the worker's stands in for it
             work(*ends, **options)
-            stream, device = options["stream"], self._heap.device
             return (
                 None if stream is None or device is None else _core.Event(to_stream(stream), device)
             )

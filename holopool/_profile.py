@@ -65,6 +65,27 @@ class Profile:
     def log_failure(self, error: BaseException) -> None:
         self.logger.error("%s", error)
 
+    def log_long_wait(self, state: Mapping[str, Any]) -> None:
+        stats, pool = stats_of(state["snapshot"], state["kind"]), self.layout.pool(state["kind"])
+        assert pool is not None
+        streams = "the streams that used it"
+        if self.settings.get("unknown_readers") == "fence":
+            streams += ", and with `unknown_readers: fence` every blocking stream"
+        key = "num_blocks" if pool.block_size else f"{pool.keys}_max_size"
+        if self.layout.limit and key not in self.given:
+            key = "max_memory"
+        self.logger.warning(
+            "%s has waited %.1f s for %s of %s memory. %s is freed, but waits for GPU work on %s. "
+            "Look for a stalled stream%s.",
+            self.title,
+            state["waited"],
+            format_size(state["size"]),
+            pool.kind.name,
+            format_size(stats.pending),
+            streams,
+            "" if stats.limit is None else f", or raise `{key}`",
+        )
+
     def exhausted(self, failure: Mapping[str, Any]) -> OutOfMemoryError:
         stats = stats_of(failure["snapshot"], failure["kind"], self.name_of)
         pool = self.layout.pool(failure["kind"])
@@ -139,8 +160,9 @@ class Profile:
     ) -> tuple[str, dict[str, object]]:
         available, total = failure["device_available"], failure["device_total"]
         on_device = pool.kind in (Kind.device, Kind.managed)
+        place = f"device {failure['device']}" if on_device else "the system"
         reason = (
-            f"{f'device {self.layout.device}' if on_device else 'the system'} is out of memory, "
+            f"{place} is out of memory, "
             f"with {format_size(available)} free of {format_size(total)}; the cap is not at fault"
         )
         usable = available / _HEADROOM

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 from holopool import _core
 from holopool import _parameters as read
 from holopool._arguments import Kind
-from holopool._layout import UNKNOWN_READERS, Layout, PoolLayout, Source
+from holopool._layout import SYNC_BY_FREEING, UNKNOWN_READERS, Layout, PoolLayout, Source
 from holopool._parameters import ParameterError, Reader
 from holopool._sizes import LARGEST_SIZE, MB, spell_size
 
@@ -79,11 +79,14 @@ class Recipe:
             device=settings["dev_id"],
             limit=settings.get("max_memory"),
             pinned_serves_system=cuda and "host_memory" in self.sized,
-            unknown_readers=UNKNOWN_READERS.index(settings["unknown_readers"]),
+            unknown_readers=self._policy(settings),
             release_delay=settings["release_delay"],
             wait_timeout=settings["wait_timeout"],
             wait_when_exhausted=settings["on_exhausted"] == "wait",
         )
+
+    def _policy(self, settings: Settings) -> int:
+        return UNKNOWN_READERS.index(settings["unknown_readers"])
 
     def _fill_in(self, settings: Settings) -> None:
         for prefix in self.sized:
@@ -138,8 +141,10 @@ class RmmRecipe(Recipe):
     sized = ("device_memory", "host_memory")
 
     def _pools(self, settings: Settings, device: Source) -> list[PoolLayout]:
+        # As with the stock class, since IPC and RDMA do not work on a CUDA pool's memory.
+        plain = _sized_pool(settings, "device_memory", Kind.device, Source.device_malloc)
         return [
-            _sized_pool(settings, "device_memory", Kind.device, device),
+            replace(plain, limits_blocks=True),
             _sized_pool(settings, "host_memory", Kind.pinned, Source.pinned),
         ]
 
@@ -185,7 +190,14 @@ class BlockRecipe(Recipe):
 
 class UnboundedRecipe(Recipe):
     name = "UnboundedAllocator"
-    keys: ClassVar = {"unknown_readers": (read.choice(*UNKNOWN_READERS), "sync")}
+    keys: ClassVar = {
+        "dev_id": (read.integer(0), None),
+        "unknown_readers": (read.choice(*UNKNOWN_READERS), "sync"),
+    }
+
+    def _policy(self, settings: Settings) -> int:
+        sync = settings["unknown_readers"] == "sync"
+        return SYNC_BY_FREEING if sync else super()._policy(settings)
 
     def _pools(self, settings: Settings, device: Source) -> list[PoolLayout]:
         return [PoolLayout(kind, source) for kind, source in _SOURCES.items()]

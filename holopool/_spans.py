@@ -34,9 +34,11 @@ class Span:
 
 
 def span_of(target: Any, *, writing: bool, default_device: int | None) -> Span:
+    if isinstance(target, Span):
+        return target
     if isinstance(target, Buffer):
         kind, pin = Kind(target._kind), target._export(False)
-        device = target._heap.device
+        device = target._device
         return Span(target.ptr, target.nbytes, kind, device, target.dtype, target.shape, pin)
     if isinstance(target, int):
         return _raw_span(to_address(target))
@@ -54,7 +56,7 @@ def _raw_span(address: int) -> Span:
         raise InvalidBufferError(
             f"{address:#x} is not live holopool memory: it was freed, or came from elsewhere"
         )
-    start, size, kind, device, _ = found
+    start, size, kind, device, *_ = found
     nbytes = max(0, start + size - address)
     return Span(address, nbytes, Kind(kind), device, shape=(nbytes,))
 

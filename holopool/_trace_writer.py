@@ -7,7 +7,6 @@ from pathlib import Path
 
 from holopool import _core
 from holopool._holders import trace_all_holders
-from holopool._layout import Source
 from holopool._profile import Profile
 from holopool._recipes import spelled
 
@@ -36,7 +35,7 @@ class TraceWriter:
             "class": profile.recipe.name,
             "section": section.path if section else None,
             "cuda": profile.layout.cuda,
-            "memory_pools": any(pool.source == Source.device_pool for pool in profile.layout.pools),
+            "memory_pools": heap.device is not None and _core.has_memory_pools(heap.device),
             "parameters": spelled(profile.given),
             "from_code": [key for key in profile.given if key not in in_file],
         }

@@ -8,7 +8,7 @@ from functools import cache
 
 from holopool import _core
 from holopool._arguments import PER_THREAD_STREAM, Kind, StreamLike, to_count, to_stream
-from holopool._buffer import Buffer
+from holopool._buffer import Buffer, device_address
 from holopool._errors import CudaError, InvalidBufferError
 from holopool._layout import Layout, PoolLayout, Source
 from holopool._profile import Profile
@@ -75,7 +75,12 @@ def fill(to: Span, value: int, stream: StreamLike) -> None:
         if queue is None:
             ctypes.memset(to.address, value, to.nbytes)
         elif to.nbytes:
-            _core.fill(to.address, value, to.nbytes, *queue)
+            _core.fill(
+                device_address(to.address) if to.kind == Kind.pinned else to.address,
+                value,
+                to.nbytes,
+                *queue,
+            )
 
 
 def zero_new_host_memory(buffer: Buffer) -> None:
@@ -98,7 +103,7 @@ def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] |
     devices = [end.device for end in on_device + ends if end.device is not None]
     if not devices or (handle is None and not on_device):
         for end in ends:
-            _core.wait_on_host(end.address, True)
+            _core.wait_on_host(end.address, _core.HostWait.all_named)
         yield None
         return
 
@@ -125,7 +130,7 @@ def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] |
                 _in_flight.append(flight)
     except CudaError:
         # Some of the work may be queued, with nothing to protect its ends.
-        _core.synchronize_device(device)
+        _core.wait_for_device(device)
         raise
 
 

@@ -27,10 +27,11 @@ class PooledOperator(Operator):
             raise ConfigError("a PooledOperator's allocator must come from holopool.resources")
         self.allocator = allocator
         self.dropped_frames = 0
+        self._device = allocator.dev_id  # it may follow the thread, and the stream cannot
         has_streams = any(isinstance(arg, CudaStreamPool) for arg in (*args, *kwargs.values()))
-        if allocator.dev_id and not has_streams:  # Holoscan's default streams are on device 0
+        if self._device and not has_streams:  # Holoscan's default streams are on device 0
             name = f"{kwargs.get('name', 'operator')}_streams"
-            args = (*args, CudaStreamPool(fragment, dev_id=allocator.dev_id, name=name))
+            args = (*args, CudaStreamPool(fragment, dev_id=self._device, name=name))
         super().__init__(fragment, *args, **kwargs)
 
     def process(self, tick: Tick) -> None:
@@ -57,8 +58,8 @@ class PooledOperator(Operator):
         # Holoscan's streams end with the run, and its deleters run late.
         stack.callback(_core.forget_stream, stream)
         if cupy := _cupy_with_a_device():
-            stack.enter_context(cupy.cuda.Device(self.allocator.dev_id))
-            stack.enter_context(cupy.cuda.ExternalStream(stream, self.allocator.dev_id))
+            stack.enter_context(cupy.cuda.Device(self._device))
+            stack.enter_context(cupy.cuda.ExternalStream(stream, self._device))
             if "device" in self.allocator.memory_kinds:
                 stack.enter_context(self.allocator.use_for_cupy())
         return stream

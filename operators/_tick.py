@@ -47,7 +47,7 @@ class Tick:
 
         if self.stream is not None:
             # Holoscan's synchronize_streams makes its event on the current device, not ours.
-            device = self._operator.allocator.dev_id
+            device = self._operator._device
             for upstream in set(self.op_input.receive_cuda_streams(port)) - {None, self.stream}:
                 _core.Event(upstream, device).make_wait(self.stream, device)
         for tensor in tensors.values():
@@ -126,7 +126,7 @@ def _as_tensor(name: str, value: Any) -> Any:
 
 def _as_array(tensor: Any) -> Any:
     if not _is_on_device(tensor):
-        _core.wait_on_host(address_of(tensor), False)
+        _core.wait_on_host(address_of(tensor), _core.HostWait.for_cpu)
         return np.asarray(tensor)
     import cupy
 

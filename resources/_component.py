@@ -3,10 +3,10 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from holopool import ConfigError, _core
+from holopool._cudart import loaded_path
 
 import holoscan
 from holoscan.resources import CudaAllocator
@@ -69,10 +69,7 @@ def _call(name: str, *arguments: object) -> None:
 @cache
 def _library() -> ctypes.CDLL:
     # By the file that is loaded, since NVIDIA's container keeps it outside the Python package.
-    mapped = (
-        line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()
-    )
-    path = next((path for path in mapped if Path(path).name.startswith("libgxf_core.so")), None)
+    path = loaded_path("libgxf_core.so")
     if path is None:
         raise ConfigError("libgxf_core.so is not loaded")
     return ctypes.CDLL(path)

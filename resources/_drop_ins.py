@@ -93,7 +93,7 @@ class BlockMemoryPool(PooledResource, stock.BlockMemoryPool):
 
 
 class UnboundedAllocator(PooledResource, stock.UnboundedAllocator):
-    """Every kind of memory, pooled, with no cap. A free waits for the device, as cudaFree does."""
+    """Every kind of memory, with no cap. As the stock class does, it frees by cudaFree."""
 
     _recipe = _recipes.UNBOUNDED
     _stock = stock.UnboundedAllocator

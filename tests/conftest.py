@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import simulator
+from gpu_kit.outcomes import Outcomes
+from gpu_kit.run import NEEDS_A_GPU
 
 os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")
 _SEEDED = {"derandomize": True, "deadline": None, "database": None}
@@ -21,10 +23,15 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use a real GPU, not the simulator")
+    parser.addoption("--rehearse", action="store_true", help="simulate the tests that --gpu runs")
+    parser.addoption("--outcomes", help="a file to add a line of JSON to for each test")
+    parser.addoption("--no-managed", action="store_true", help="never ask for managed memory")
     parser.addoption("--core", help="a build of holopool._core to test in place of the installed")
 
 
 def pytest_configure(config):
+    if (path := config.getoption("--outcomes")) and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Outcomes(path))
     if not config.getoption("--gpu"):
         simulator.load()
     if path := config.getoption("--core"):
@@ -39,11 +46,30 @@ def pytest_configure(config):
         pytest.exit(f"The GPU tests did not run: {reason}", returncode=1)
 
 
+def _reason_to_skip(item, config):
+    if item.get_closest_marker("gpu") and not config.getoption("--gpu"):
+        return NEEDS_A_GPU
+    if (config.getoption("--gpu") or config.getoption("--rehearse")) and (
+        "sim" in item.fixturenames or item.get_closest_marker("simulated")
+    ):
+        return "needs the simulator"
+    if config.getoption("--no-managed") and (
+        item.get_closest_marker("managed") or "managed" in item.name
+    ):
+        return "managed memory is left out"
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--gpu"):
-        for item in items:
-            if "sim" in item.fixturenames or item.get_closest_marker("simulated"):
-                item.add_marker(pytest.mark.skip(reason="needs the simulator"))
+    for item in items:
+        if reason := _reason_to_skip(item, config):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture
+def cuda_runtime(request):
+    """The runtime for a child process."""
+    return "gpu" if request.config.getoption("--gpu") else "simulated"
 
 
 @pytest.fixture

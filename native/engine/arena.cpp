@@ -30,11 +30,26 @@ Block* Arena::best_fit(size_t size, size_t largest_slab) const {
   return shared == free_[true].end() ? nullptr : shared->block;
 }
 
-Block& Arena::carve(Block& free, size_t size) {
-  if (free.size > size)
-    insert_free(free.address + size, free.size - size, blocks_[free.address].slab, free.since);
+Block* Arena::any_fit(size_t size) const {
+  const Key smallest{size - std::min(size, alignment_ - kAlignment), 0, nullptr};
+  for (const auto& keys : free_)
+    for (auto key = keys.lower_bound(smallest); key != keys.end(); ++key)
+      if (key->block->size >= size) return key->block;
+  return nullptr;
+}
+
+Block& Arena::carve(Block& free, size_t size, size_t needed) {
+  const std::shared_ptr<Slab>& slab = blocks_[free.address].slab;
+  if (const size_t gap = gap_before(free); gap && free.size - gap >= needed) {
+    Block& aligned = insert_free(free.address + gap, free.size - gap, slab, free.since);
+    unlist(free);
+    free.size = gap;
+    list(free);
+    return carve(aligned, size, needed);
+  }
+  if (free.size > size) insert_free(free.address + size, free.size - size, slab, free.since);
   unlist(free);
-  free.size = std::min(free.size, size);  // the end of a slab may fall short of the alignment
+  free.size = std::min(free.size, size);
   free.state = State::ready;
   return free;
 }

@@ -6,7 +6,8 @@
 
 namespace holopool {
 
-constexpr size_t kAlignment = 256;
+constexpr size_t kAlignment = 256;  // sizes are counted in these steps
+constexpr size_t kTextureAlignment = 512;
 constexpr size_t kUnlimited = size_t{1} << 62;  // also the largest request, so sums cannot wrap
 
 constexpr size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
@@ -29,7 +30,7 @@ struct Use {
 };
 
 // Work on a block ends at `event`, and later work on stream `stream_id` is ordered after it.
-// With no event (the stream was capturing), only that stream can reuse the block.
+// It has no event yet if the stream was capturing; see `Ordering::mark_later`.
 struct Mark {
   void* event;
   uint64_t stream_id;
@@ -66,7 +67,7 @@ struct Block {
   // While live.
   Lease lease = Lease::pointer;
   bool unknown_readers = false, direct = false, kept = false, subdivided = false;
-  uint32_t owners = 0, exports = 0, holder = 0, serial = 0;
+  uint32_t owners = 0, exports = 0, holder = 0, serial = 0, run = 0;
   size_t requested = 0;
   size_t named_at = 0;  // its place among the heap's blocks that have uses
   std::vector<Use> uses;

@@ -59,10 +59,7 @@ InterruptWatch::~InterruptWatch() {
 void InterruptWatch::check(Turn& turn) const {
   if (interrupts == seen_) return;
   // Holoscan stops the run from a new thread, which crashes if our error has ended the run first.
-  turn.will_block();
-  turn.lock.unlock();
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  turn.lock.lock();
+  turn.unlocked([] { std::this_thread::sleep_for(std::chrono::milliseconds(200)); });
   throw Error(Fault::interrupted, "interrupted while waiting for memory");
 }
 

@@ -42,6 +42,19 @@ class Turn {
   }
   void will_block() { unblocked_.engage(); }
 
+  // Makes the call with neither the lock nor the GIL.
+  template <typename Call>
+  void unlocked(Call call) {
+    struct Relock {
+      ~Relock() { lock.lock(); }
+      std::unique_lock<Lock>& lock;
+    };
+    will_block();
+    lock.unlock();
+    const Relock relock{lock};
+    call();
+  }
+
  private:
   void contend();
   Unblocked unblocked_;  // declared first, so that it ends after the lock is released

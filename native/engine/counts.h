@@ -1,6 +1,7 @@
 // Plain numbers. docs/api.md explains those that reach `stats()`.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <vector>
@@ -15,6 +16,8 @@ struct Gauge {
     now += amount;
     if (now > peak) peak = now;
   }
+  // The sum of two peaks is the most that both can have reached together.
+  void operator+=(const Gauge& other) { now += other.now, peak += other.peak; }
 };
 
 struct HolderCounts {
@@ -29,6 +32,22 @@ struct Counts {
   size_t allocations = 0, frees = 0, failures = 0, waits = 0, system_calls = 0, cache_hits = 0;
   size_t allocations_at_peak = 0;  // how many there had been when `reserved` last peaked
   std::vector<HolderCounts> holders;
+
+  void operator+=(const Counts& other) {
+    for (auto gauge : {&Counts::in_use, &Counts::reserved, &Counts::held, &Counts::held_blocks})
+      this->*gauge += other.*gauge;
+    for (auto count : {&Counts::requested, &Counts::pending, &Counts::set_aside,
+                       &Counts::allocations, &Counts::frees, &Counts::failures, &Counts::waits,
+                       &Counts::system_calls, &Counts::cache_hits, &Counts::allocations_at_peak})
+      this->*count += other.*count;
+    largest_request = std::max(largest_request, other.largest_request);
+    holders.resize(std::max(holders.size(), other.holders.size()));
+    for (size_t id = 0; id < other.holders.size(); ++id) {
+      holders[id].in_use += other.holders[id].in_use;
+      holders[id].blocks += other.holders[id].blocks;
+      holders[id].allocations += other.holders[id].allocations;
+    }
+  }
 };
 
 // Across the pools of one heap.
@@ -39,7 +58,7 @@ struct Totals {
 
 struct PoolSnapshot : Counts {
   Kind kind;
-  size_t limit, driver_reserved, largest_free, largest_idle;
+  size_t limit, driver_reserved = 0, largest_free = 0, largest_idle = 0;
 };
 
 struct Snapshot {

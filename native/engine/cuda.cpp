@@ -90,12 +90,6 @@ void* primary_context(int ordinal) {
   return context;
 }
 
-bool attribute(int which, int device) {
-  int value = 0;
-  CUDA_CHECK(DeviceGetAttribute, &value, which, device);
-  return value != 0;
-}
-
 Location location_of(int device) {
   return device == kCpuDeviceId ? Location{kLocationHost, 0} : Location{kLocationDevice, device};
 }
@@ -154,6 +148,19 @@ int device_count() {
   return devices = count;
 }
 
+int current_device() {
+  int device = 0;
+  if (devices.load(std::memory_order_relaxed) > 1 && !lost_to_fork())
+    CUDA_CHECK(GetDevice, &device);
+  return device;
+}
+
+int attribute(int which, int device) {
+  int value = 0;
+  CUDA_CHECK(DeviceGetAttribute, &value, which, device);
+  return value;
+}
+
 bool lost_to_fork() { return forked.load(std::memory_order_relaxed); }
 
 bool has_memory_pools(int device) {
@@ -161,7 +168,7 @@ bool has_memory_pools(int device) {
   return attribute(115 /* cudaDevAttrMemoryPoolsSupported */, device);
 }
 
-bool can_prefetch(int device) {
+bool shares_managed_memory(int device) {
   return attribute(89 /* cudaDevAttrConcurrentManagedAccess */, device);
 }
 
@@ -210,6 +217,13 @@ bool event_finished(void* event) {
   const int status = api.EventQuery(event);
   if (status != kNotReady) check(status, "cudaEventQuery");
   return status == kSuccess;  // "not ready" is no error, and the last error may be the app's
+}
+
+bool is_capturing(void* stream) {
+  if (stream == kLegacyStream) return capture_under_way();
+  int status = 0;
+  CUDA_CHECK(StreamIsCapturing, stream, &status);
+  return status != 0;
 }
 
 bool capture_under_way() {

@@ -49,9 +49,11 @@ struct AccessDescription {
   X(Free, void*)                                                  \
   X(FreeAsync, void*, void*)                                      \
   X(FreeHost, void*)                                              \
+  X(GetDevice, int*)                                              \
   X(GetDeviceCount, int*)                                         \
   X(GetLastError, void)                                           \
   X(HostAlloc, void**, size_t, unsigned)                          \
+  X(HostGetDevicePointer, void**, void*, unsigned)                \
   X(Malloc, void**, size_t)                                       \
   X(MallocFromPoolAsync, void**, size_t, void*, void*)            \
   X(MallocManaged, void**, size_t, unsigned)                      \
@@ -68,7 +70,6 @@ struct AccessDescription {
   X(RuntimeGetVersion, int*)                                      \
   X(StreamCreateWithFlags, void**, unsigned)                      \
   X(StreamDestroy, void*)                                         \
-  X(StreamGetFlags, void*, unsigned*)                             \
   X(StreamGetId, void*, unsigned long long*)                      \
   X(StreamIsCapturing, void*, int*)                               \
   X(StreamSynchronize, void*)                                     \
@@ -123,16 +124,21 @@ struct MemoryInfo {
 };
 
 void load(const std::string& library);
-int device_count();  // throws, with CUDA's reason, where there is none
+int device_count();    // throws, with CUDA's reason, where there is none
+int current_device();  // the calling thread's
 bool lost_to_fork();
 bool has_memory_pools(int device);
-bool can_prefetch(int device);
+// If not, as on Jetson, the CPU faults on managed memory while any of the device's work runs.
+bool shares_managed_memory(int device);
+int attribute(int which, int device);
 std::string device_name(int device);
 MemoryInfo memory_info(int device);
 int stream_device(void* stream, int assumed);
 void advise(void* address, size_t size, int advice, int device);
 void prefetch(void* address, size_t size, int device, void* stream);
 bool event_finished(void* event);
+// The one question that is safe to ask of a stream during its capture.
+bool is_capturing(void* stream);
 
 // Whether a blocking stream of the current device is capturing. CUDA cannot say for the others.
 bool capture_under_way();

@@ -15,6 +15,7 @@ thread_local uint32_t running_operator = 0;
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
+constexpr double kShortestLoggedWait = 0.05, kShortestCaptureWait = 1;  // seconds
 constexpr uint64_t kHolderOrigin = uint64_t{1} << 63;  // apart from every stream id
 
 struct Keepalive {
@@ -37,14 +38,35 @@ Error bad_pointer(uintptr_t address, const char* problem) {
 Pool& Heap::pool_for(std::optional<Kind> kind) {
   Kind wanted = kind ? *kind : config_.pools.front().kind;
   if (wanted == Kind::system && config_.pinned_serves_system) wanted = Kind::pinned;
-  if (!pools_[size_t(wanted)]) throw KindNotServed(wanted);
-  return *pools_[size_t(wanted)];
+  const auto& pool =
+      (config_.device ? *devices_.front() : pools_of(device())).by_kind[size_t(wanted)];
+  if (!pool) throw KindNotServed(wanted);
+  return *pool;
+}
+
+Heap::DevicePools& Heap::pools_of(int device) {
+  for (auto& each : devices_)
+    if (each->device == device) return *each;
+  DevicePools& made = *devices_.emplace_back(std::make_unique<DevicePools>(device));
+  for (const PoolConfig& config : config_.pools) {
+    auto& pool = made.by_kind[size_t(config.kind)];
+    pool = std::make_unique<Pool>(config, device, totals_, made.ordering);
+    pools_.push_back(pool.get());
+  }
+  return made;
+}
+
+Block* Heap::block_at(uintptr_t address) {
+  for (Pool* pool : pools_)
+    if (Block* block = pool->at(address)) return block;
+  return nullptr;
 }
 
 Grant Heap::grant_nothing(std::optional<Kind> kind) {
   Turn turn(mutex_);
   if (closed_) throw closed_error();
-  return {nullptr, 0, pool_for(kind).config.kind, generation_};
+  const Pool& pool = pool_for(kind);
+  return {nullptr, 0, pool.config.kind, pool.device, generation_};
 }
 
 [[gnu::flatten]] Grant Heap::allocate(const Request& request) {
@@ -61,9 +83,12 @@ Grant Heap::grant_nothing(std::optional<Kind> kind) {
     int64_t time = now();
     prepare(pool, time, turn);
     const size_t largest = pool.config.block_size ? pool.config.block_size : pool.config.limit;
+    if (on_stream) pool.ordering.record_late_marks(stream);
+    const bool as_stock = config_.unknown_readers == UnknownReaders::free && !on_stream &&
+                          pool.config.kind != Kind::system;
     const Need need{request.size, on_stream ? &stream : nullptr,
                     on_stream ? stream.id : kHolderOrigin | holder,
-                    (request.direct || pool.config.direct) && !pool.config.fixed};
+                    (request.direct || pool.config.direct || as_stock) && !pool.config.fixed};
 
     Block* block = nullptr;
     try {
@@ -91,7 +116,8 @@ Grant Heap::grant_nothing(std::optional<Kind> kind) {
     block->direct = need.direct;
     hand_out(*block, request, holder, time);
     if (on_stream) add_use(*block, stream, std::exchange(keepalive.object, nullptr));
-    grant = {block, block->address, pool.config.kind, generation_.load(std::memory_order_relaxed)};
+    grant = {block, block->address, pool.config.kind, pool.device,
+             generation_.load(std::memory_order_relaxed)};
     if (on_pressure_ && !under_pressure_ && (under_pressure_ = over_alarm()))
       on_pressure = on_pressure_;
   }
@@ -102,7 +128,7 @@ Grant Heap::grant_nothing(std::optional<Kind> kind) {
 void Heap::prepare(Pool& pool, int64_t time, Turn& turn) {
   if (closed_.load(std::memory_order_relaxed)) throw closed_error();
   if (cuda::lost_to_fork()) {
-    if (pool.config.kind != Kind::system) cuda::OnDevice refuses(device());
+    if (pool.config.kind != Kind::system) cuda::OnDevice refuses(pool.device);
     return;
   }
   if (time >= next_sweep_) {
@@ -111,9 +137,10 @@ void Heap::prepare(Pool& pool, int64_t time, Turn& turn) {
       trim_locked(false, time - delay, turn);
     else
       start_locked(turn);
+    for_each_pool([](Pool& each) { each.supply.releaser->finish_in_background(); });
     next_sweep_ = time + delay / 4;
   }
-  if (ordering_->fence_due()) ordering_->raise_fence();
+  if (pool.ordering.fence_due()) pool.ordering.raise_fence();
 }
 
 void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64_t time) {
@@ -127,6 +154,7 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   block.requested = request.size;
   block.holder = holder;
   block.serial = ++serial_;
+  block.run = run_;
   block.since = time;
   foreign_blocks_ += request.lease == Lease::foreign;
 
@@ -156,9 +184,11 @@ Block* Heap::take_at_any_cost(Pool& pool, const Need& need, Turn& turn, Shortage
     if (Block* block = pool.take(need, turn, shortage)) return block;
   if (pool.supply.total_room() >= pool.supply.own_room()) return nullptr;
 
-  for (auto& other : pools_) {
-    if (!other || other.get() == &pool || other->config.fixed) continue;
+  for (Pool* other : pools_) {
+    if (other == &pool || other->config.fixed) continue;
     other->trim(0, 0, INT64_MAX, turn);
+    turn.will_block();
+    other->supply.releaser->finish();
     if (Block* block = pool.take(need, turn, shortage)) return block;
   }
   return nullptr;
@@ -170,7 +200,7 @@ bool Heap::pending_work_would_serve(Pool& pool, const Need& need, Shortage short
   bool pending = false;
   for_each_pool([&](Pool& each) {
     if (&each == &pool || (shared_cap && !each.config.fixed))
-      pending = pending || each.has_work_to_wait_for();
+      pending = pending || each.counts.pending;
   });
   return pending &&
          (shortage == Shortage::backlog || largest_possible(pool, need.direct) >= need.size);
@@ -182,11 +212,13 @@ Block& Heap::take_or_wait(Pool& pool, const Need& need, Patience patience, Turn&
   const int64_t started = read_clock();
   std::optional<InterruptWatch> interrupts;
   int64_t waited = 0;
+  bool logged = false;
   Block* block = nullptr;
 
   for (; !(block = take_at_any_cost(pool, need, turn, shortage)); waited = read_clock() - started) {
     const bool pending = pending_work_would_serve(pool, need, shortage);
-    const bool capturing = pending && !ordering_->raise_fence();
+    const bool capturing =
+        pending && !(pool.ordering.raise_fence() && pool.ordering.wait_for_late_marks(turn));
     const double seconds = double(waited) / kSecond;
 
     if (patience == Patience::none ||
@@ -194,13 +226,19 @@ Block& Heap::take_or_wait(Pool& pool, const Need& need, Patience patience, Turn&
       if (waited) record(trace::Event::wait, pool, need.size, now(), running_operator, 0, waited);
       throw exhausted(pool, need.size, pending ? Shortage::backlog : shortage, seconds);
     }
-    if (capturing && seconds >= std::max(1.0, config_.wait_timeout))
-      throw Error(Fault::capture,
-                  "the only memory left cannot be reused until a CUDA graph capture ends. "
-                  "Allocate before the capture begins, or raise the pool's max size");
-
     if (!interrupts) interrupts.emplace(), ++pool.counts.waits;
-    pause(turn, waited);
+    if (capturing) {
+      pause_for_capture(turn, waited,
+                        "the only memory left cannot be reused until a CUDA graph capture ends. "
+                        "Allocate before the capture begins, or raise the pool's max size");
+    } else if (pending && on_long_wait_ && !logged &&
+               seconds >= std::max(kShortestLoggedWait, config_.wait_timeout)) {
+      logged = true;
+      const Exhausted state = exhausted(pool, need.size, Shortage::backlog, seconds);
+      turn.unlocked([&] { on_long_wait_(state); });
+    } else {
+      pause(turn, waited);
+    }
     interrupts->check(turn);
     if (closed_) throw closed_error();
     if ((block = pool.take(need, turn, shortage))) break;
@@ -216,13 +254,18 @@ void Heap::pause(Turn& turn, int64_t waited) {
   turn.will_block();
   ++waiters_;
   if (waited < 50'000) {
-    turn.lock.unlock();
-    std::this_thread::yield();
-    turn.lock.lock();
+    turn.unlocked(std::this_thread::yield);
   } else {
     returned_.wait(mutex_, std::min<int64_t>(waited / 8, 5'000'000));
   }
   --waiters_;
+}
+
+// Another thread's capture soon ends. This thread's own never will.
+void Heap::pause_for_capture(Turn& turn, int64_t waited, const char* advice) {
+  if (double(waited) / kSecond >= std::max(kShortestCaptureWait, config_.wait_timeout))
+    throw Error(Fault::capture, advice);
+  pause(turn, waited);
 }
 
 Exhausted Heap::exhausted(Pool& pool, size_t size, Shortage shortage, double waited) {
@@ -233,42 +276,28 @@ Exhausted Heap::exhausted(Pool& pool, size_t size, Shortage shortage, double wai
 
   Exhausted error;
   error.kind = pool.config.kind;
+  error.device = pool.device;
   error.size = size;
   error.waited = waited;
   if (shortage == Shortage::backlog)
     error.cause = Cause::pending;
   else if (shortage == Shortage::source)
-    error.cause = Cause::device, error.device = pool.supply.source->memory_info();
+    error.cause = Cause::device, error.memory = pool.supply.source->memory_info();
   else if (pool.config.block_size)
     error.cause = size > pool.config.block_size ? Cause::block_size : Cause::block_count;
   else if (taken + size > pool.config.limit)
     error.cause = Cause::cap;
   else
     error.cause = all_taken + size > totals_.limit ? Cause::total_cap : Cause::fragmentation;
-  error.snapshot = snapshot_locked();
+  error.snapshot = snapshot_locked(false);
   return error;
 }
 
 [[gnu::flatten]] void Heap::free(uintptr_t address, const StreamArgument& argument, Lease lease,
-                                 bool synchronize) {
+                                 bool wait_for_device) {
   Keepalive keepalive{argument.keepalive};
-  // A tensor that outlives the run may name a stream that did not.
-  const bool on_stream = argument.given && config_.cuda && !cuda::lost_to_fork() &&
-                         !(lease == Lease::foreign && stopped_);
-  std::optional<Stream> stream;
-  if (on_stream) {
-    try {
-      stream = Ordering::identify(argument.handle, device());
-    } catch (const Error& error) {
-      if (lease != Lease::foreign) throw;
-      synchronize = error.fault != Fault::capture;  // a deleter gets no second try
-    }
-  }
-
   Turn turn(mutex_);
-  Block* block = nullptr;
-  for (auto pool = pools_.begin(); !block && pool != pools_.end(); ++pool)
-    if (*pool) block = (*pool)->at(address);
+  Block* block = block_at(address);
   if (!block || block->state != State::live || !block->owners) {
     if (closed_) return;
     throw bad_pointer(address, "(it was already freed, or did not come from this allocator)");
@@ -276,8 +305,25 @@ Exhausted Heap::exhausted(Pool& pool, size_t size, Shortage shortage, double wai
   if (block->lease != lease)
     throw bad_pointer(address, "(a Buffer or a tensor owns it; free or drop that)");
 
+  // A tensor that outlives its run may name a stream that did not. One that is freed for real needs
+  // none, since that waits for the device.
+  const bool freed_for_real = block->direct && block->pool->config.kind != Kind::system;
+  const bool ignores_stream = lease == Lease::foreign && (block->run != run_ || freed_for_real);
+  std::optional<Stream> stream;
+  if (argument.given && config_.cuda && !ignores_stream && !cuda::lost_to_fork()) {
+    try {
+      stream = identify(*block, argument.handle, {});
+    } catch (const Error& error) {
+      if (lease != Lease::foreign) throw;  // a deleter gets no second try
+      if (error.fault == Fault::capture)
+        block->pool->ordering.mark_later(*block, 0, block->pool->device);
+      else
+        wait_for_device = true;
+    }
+  }
+
   if (stream) {
-    ordering_->mark(*block, *stream, true);
+    block->pool->ordering.mark(*block, *stream, true);
     // As with cudaFreeAsync, the stream of the free stands in for the stream of the allocation.
     for (size_t use = block->uses.size(); use--;) {
       const uint64_t id = block->uses[use].stream.id;
@@ -286,32 +332,52 @@ Exhausted Heap::exhausted(Pool& pool, size_t size, Shortage shortage, double wai
   }
   block->unknown_readers = !stream || argument.one_of_several;
   block->owners = 0;
-  retire(*block, turn, synchronize);
+  retire(*block, turn, wait_for_device);
 }
 
-void Heap::retire(Block& block, Turn& turn, bool synchronize) noexcept {
+bool Heap::wait_unlocked(Block& block, int device, DeviceWait how, Turn& turn) {
+  bool waited = false;
+  turn.unlocked([&] { waited = Ordering::wait_for_device(device, how); });
+  if (waited) block.pool->ordering.clear(block, device);
+  return waited;
+}
+
+// Sees to it that the block's next user comes after all who may still be using it.
+void Heap::order_reuse(Block& block, Turn& turn, bool wait_for_device) noexcept {
+  Pool& pool = *block.pool;
+  const UnknownReaders policy = config_.unknown_readers;
+  // Nobody can lean on a wait when system memory is freed, since `delete` never gave one.
+  const bool on_gpu = config_.cuda && pool.config.kind != Kind::system;
+  const bool unknown = on_gpu && block.unknown_readers && policy != UnknownReaders::trust;
+  if (unknown && policy == UnknownReaders::free && block.size == block.slab->size)
+    block.direct = true;
+  const bool release_will_wait = on_gpu && block.direct && release_waits(pool.config.source.type);
+
+  while (!block.uses.empty()) {
+    const bool covered = release_will_wait && block.uses.back().stream.device == pool.device;
+    end_use(block, block.uses.size() - 1, !covered);
+  }
+  if (release_will_wait) {
+    pool.ordering.clear(block, pool.device);
+    while (!block.marks.empty())
+      if (!wait_unlocked(block, block.marks.back().device, DeviceWait::as_free, turn)) return;
+    return;
+  }
+
+  const bool must_wait =
+      on_gpu && (wait_for_device || block.direct || (unknown && policy != UnknownReaders::fence));
+  const DeviceWait how =
+      unknown && policy == UnknownReaders::sync ? DeviceWait::synchronize : DeviceWait::as_free;
+  if (must_wait ? !wait_unlocked(block, pool.device, how, turn) : unknown)
+    pool.ordering.require_fence(block, std::min(pool.config.limit, totals_.limit));
+}
+
+void Heap::retire(Block& block, Turn& turn, bool wait_for_device) noexcept {
   Pool& pool = *block.pool;
   block.state = State::retiring;
   foreign_blocks_ -= block.lease == Lease::foreign;
   if (cuda::lost_to_fork() && (pool.config.kind != Kind::system || !block.uses.empty())) return;
-
-  while (!block.uses.empty()) end_use(block, block.uses.size() - 1, true);
-  // Nobody can lean on a wait when system memory is freed, since `delete` never gave one.
-  if (pool.config.kind != Kind::system && config_.cuda) {
-    const bool unknown = block.unknown_readers && config_.unknown_readers != UnknownReaders::trust;
-    synchronize =
-        synchronize || block.direct || (unknown && config_.unknown_readers == UnknownReaders::sync);
-    bool synchronized = false;
-    if (synchronize) {
-      turn.will_block();
-      turn.lock.unlock();
-      synchronized = Ordering::synchronize(device());
-      turn.lock.lock();
-    }
-    if (!synchronized && (unknown || synchronize))
-      ordering_->require_fence(block, std::min(pool.config.limit, totals_.limit));
-    if (synchronized) ordering_->clear(block, device());
-  }
+  order_reuse(block, turn, wait_for_device);
 
   const int64_t time = now();
   if (trace_id_)
@@ -325,15 +391,19 @@ void Heap::retire(Block& block, Turn& turn, bool synchronize) noexcept {
   counts.holders[block.holder].in_use.now -= block.size;
   --counts.holders[block.holder].blocks;
   block.since = time;
+  const bool direct = block.direct;
   pool.put(block, turn);
 
   if (under_pressure_) under_pressure_ = over_alarm();
   if (waiters_) returned_.wake_all();
-  if (stopped_) {
-    try {
-      trim_locked(false, INT64_MAX, turn);
-    } catch (const Error&) {  // it stays reserved and idle, and the next trim tries again
-    }
+  if (!stopped_ && !direct) return;
+  try {
+    if (stopped_) trim_locked(false, INT64_MAX, turn);
+    if (stopped_)
+      finish_releases(turn);
+    else if (pool.supply.releaser->bytes())
+      turn.unlocked([releaser = pool.supply.releaser] { releaser->finish(); });
+  } catch (const Error&) {  // the next trim tries again
   }
 }
 

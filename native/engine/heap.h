@@ -1,5 +1,5 @@
-// All the memory of one allocator: a pool for each kind, under one lock. The heap tracks who holds
-// each block, and does the waiting. Any thread may call it, with or without the GIL.
+// All the memory of one allocator: a pool for each kind and device, under one lock. The heap tracks
+// who holds each block, and does the waiting. Any thread may call it, with or without the GIL.
 #pragma once
 
 #include <atomic>
@@ -13,13 +13,14 @@
 
 namespace holopool {
 
-enum class UnknownReaders { fence, sync, trust };
+// `free` is `sync` as the stock UnboundedAllocator has it: the wait is that of a real cudaFree.
+enum class UnknownReaders { fence, sync, trust, free };
 
 struct HeapConfig {
   std::vector<PoolConfig> pools;  // the first serves requests that name no kind
   bool cuda = false;
   bool pinned_serves_system = false;
-  int device = 0;
+  std::optional<int> device = 0;  // with none, each request goes to its thread's current device
   size_t limit = kUnlimited;
   UnknownReaders unknown_readers = UnknownReaders::fence;
   double release_delay = 10, wait_timeout = 1;
@@ -54,6 +55,7 @@ struct Grant {
   Block* block;
   uintptr_t address;
   Kind kind;
+  int device;
   uint64_t generation;  // a reset ends every grant of its generation
 };
 
@@ -64,7 +66,8 @@ struct Exhausted : std::exception {
   Kind kind;
   size_t size;
   double waited;
-  cuda::MemoryInfo device;
+  int device;
+  cuda::MemoryInfo memory;  // if the device or the system has run out
   Snapshot snapshot;
 };
 
@@ -81,6 +84,14 @@ struct Extent {
   bool cuda;
   int device;
   bool subdivided;
+  uintptr_t device_address;
+};
+
+// Whose work the host waits for, before it lets a live block be read or written.
+enum class HostWait {
+  queued,    // the allocator's own copies and fills
+  for_cpu,   // those, and whatever else would make the CPU fault
+  all_named  // and the work so far on each stream that the block names
 };
 
 extern thread_local uint32_t running_operator;
@@ -94,7 +105,8 @@ class Heap {
   // Allocation (heap.cpp).
   Grant allocate(const Request& request);
   Grant grant_nothing(std::optional<Kind> kind);  // for zero bytes
-  void free(uintptr_t address, const StreamArgument& stream, Lease lease, bool synchronize = false);
+  void free(uintptr_t address, const StreamArgument& stream, Lease lease,
+            bool wait_for_device = false);
   void add_owner(const Grant& grant);
   void drop_owner(const Grant& grant) noexcept;
   void add_export(const Grant& grant, bool unknown_readers);
@@ -107,10 +119,10 @@ class Heap {
   // Live blocks, found by any address inside them (heap_streams.cpp). False: not this heap's.
   std::optional<Extent> find(uintptr_t address);
   bool name_stream(uintptr_t address, StreamArgument stream);
-  // `device` says which default stream is meant.
-  bool mark_stream(uintptr_t address, void* stream, int device);
-  bool make_follow(uintptr_t address, void* stream, int device);
-  bool wait_on_host(uintptr_t address, bool named_streams_too);
+  // `device` says which default stream is meant. Without it, that of the block's own device.
+  bool mark_stream(uintptr_t address, void* stream, std::optional<int> device);
+  bool make_follow(uintptr_t address, void* stream, std::optional<int> device);
+  bool wait_on_host(uintptr_t address, HostWait wait);
   std::optional<void*> first_stream(uintptr_t address);
   bool pass_to(uintptr_t address, uint32_t holder, bool kept);
   void forget_stream(void* stream);
@@ -126,6 +138,7 @@ class Heap {
   void start();
   void stop();
   size_t trim(bool to_nothing);
+  void trim_without_waiting();
   void reset();
   void close();
   void abandon() noexcept;
@@ -135,13 +148,15 @@ class Heap {
   size_t foreign_blocks();
   size_t block_size();
   size_t in_use(Kind kind);
-  void grant_access(int peer);
+  bool grant_access(uintptr_t address, int peer);
+  // Called with no lock, once for each request that waits for the GPU past `wait_timeout`.
+  void watch_long_waits(std::function<void(const Exhausted&)> callback);
   void watch_pressure(std::array<size_t, kKinds + 1> alarms, std::function<void()> callback);
   void trace_as(uint16_t id);
   void validate();
   bool closed() const { return closed_; }
   bool uses_cuda() const { return config_.cuda; }
-  int device() const { return config_.device; }
+  int device() const { return config_.device ? *config_.device : cuda::current_device(); }
 
  private:
   struct Ticket {
@@ -155,10 +170,19 @@ class Heap {
     std::thread::id armed_on;
   };
 
+  struct DevicePools {
+    explicit DevicePools(int device) : device(device), ordering(device) {}
+    const int device;
+    Ordering ordering;
+    std::array<std::unique_ptr<Pool>, kKinds> by_kind;
+  };
+
   static constexpr uint64_t kTicketOrigin = UINT64_MAX;
 
   Heap() = default;
   Pool& pool_for(std::optional<Kind> kind);
+  [[gnu::noinline]] DevicePools& pools_of(int device);
+  Block* block_at(uintptr_t address);
   Block* live_block_around(uintptr_t address);
   int64_t now() const { return read_clock(trace_id_ ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE); }
 
@@ -170,9 +194,14 @@ class Heap {
   size_t largest_possible(Pool& pool, bool direct = false);
   [[gnu::noinline]] Exhausted exhausted(Pool& pool, size_t size, Shortage shortage, double waited);
   void hand_out(Block& block, const Request& request, uint32_t holder, int64_t time);
-  void retire(Block& block, Turn& turn, bool synchronize = false) noexcept;
+  void retire(Block& block, Turn& turn, bool wait_for_device = false) noexcept;
+  void order_reuse(Block& block, Turn& turn, bool wait_for_device) noexcept;
+  [[gnu::noinline]] bool wait_unlocked(Block& block, int device, DeviceWait how, Turn& turn);
   void pause(Turn& turn, int64_t waited);
+  void pause_for_capture(Turn& turn, int64_t waited, const char* advice);
 
+  Stream identify(const Block& block, void* handle, std::optional<int> device);
+  bool can_be_waited_for(Block& block, HostWait wait, Turn& turn);
   void add_use(Block& block, const Stream& stream, void* keepalive);
   void end_use(Block& block, size_t index, bool mark) noexcept;
 
@@ -181,10 +210,12 @@ class Heap {
 
   [[gnu::noinline]] void start_locked(Turn& turn);
   [[gnu::noinline]] void trim_locked(bool to_nothing, int64_t cutoff, Turn& turn);
+  [[gnu::noinline]] void finish_releases(Turn& turn);
   void close_if_empty();
   void drain(Turn& turn, int64_t patience);
   void end_leases(Turn& turn);
-  Snapshot snapshot_locked();
+  Snapshot snapshot_locked(bool thorough);
+  size_t sum_of(Kind kind, Gauge Counts::* gauge) const;
   bool over_alarm() const;
   [[gnu::noinline]] void record(trace::Event event, const Pool& pool, size_t size, int64_t time,
                                 uint32_t holder = 0, uint32_t serial = 0, int64_t duration = 0);
@@ -192,20 +223,19 @@ class Heap {
 
   template <typename Visit>
   void for_each_pool(Visit visit) {
-    for (auto& pool : pools_)
-      if (pool) visit(*pool);
+    for (Pool* pool : pools_) visit(*pool);
   }
 
   Lock mutex_;
   Wakeup returned_;
   HeapConfig config_;  // changes only while no block is out
   Totals totals_;
-  std::unique_ptr<Ordering> ordering_;
-  std::array<std::unique_ptr<Pool>, kKinds> pools_;
+  std::vector<std::unique_ptr<DevicePools>> devices_;
+  std::vector<Pool*> pools_;   // of all devices
   std::vector<Block*> named_;  // live blocks that have uses
   std::vector<Ticket> tickets_;
   size_t filled_tickets_ = 0, waiters_ = 0, foreign_blocks_ = 0;
-  uint32_t serial_ = 0;
+  uint32_t serial_ = 0, run_ = 0;
   int64_t next_sweep_ = 0;  // 0 until the heap has started
   bool abandoned_ = false;
   std::atomic<bool> stopped_{false}, closed_{false};
@@ -214,6 +244,7 @@ class Heap {
   std::array<size_t, kKinds + 1> alarms_{};  // bytes in use, by kind and then in all
   std::function<void()> on_pressure_;
   bool under_pressure_ = false;
+  std::function<void(const Exhausted&)> on_long_wait_;
 
   uint16_t trace_id_ = 0;
   std::array<size_t, kKinds> traced_reserved_{};

@@ -5,13 +5,28 @@
 #include "heap.h"
 
 namespace holopool {
+namespace {
+
+const char* const kBufferInCapture =
+    "this buffer's earlier work cannot be waited for while a CUDA graph is being captured. "
+    "Fill, copy or read it before the capture begins, or after it ends";
+
+}  // namespace
 
 Block* Heap::live_block_around(uintptr_t address) {
-  for (auto& pool : pools_) {
-    Block* block = pool ? pool->supply.arena.containing(address) : nullptr;
+  for (Pool* pool : pools_) {
+    Block* block = pool->supply.arena.containing(address);
+    if (!block && pool->config.source.write_combined)
+      block = pool->supply.arena.containing(pool->supply.source->to_host(address));
     if (block) return block->state == State::live ? block : nullptr;
   }
   return nullptr;
+}
+
+Stream Heap::identify(const Block& block, void* handle, std::optional<int> device) {
+  const Stream stream = Ordering::identify(handle, device.value_or(block.pool->device));
+  block.pool->ordering.record_late_marks(stream);
+  return stream;
 }
 
 void Heap::add_use(Block& block, const Stream& stream, void* keepalive) {
@@ -30,7 +45,7 @@ void Heap::add_use(Block& block, const Stream& stream, void* keepalive) {
 
 void Heap::end_use(Block& block, size_t index, bool mark) noexcept {
   const Use use = block.uses[index];
-  if (mark) ordering_->mark(block, use.stream);
+  if (mark) block.pool->ordering.mark(block, use.stream);
   if (use.keepalive) host.drop(use.keepalive);
   block.uses.erase(block.uses.begin() + index);
   if (!block.uses.empty()) return;
@@ -43,8 +58,14 @@ std::optional<Extent> Heap::find(uintptr_t address) {
   Turn turn(mutex_);
   const Block* block = live_block_around(address);
   if (!block) return std::nullopt;
-  return Extent{block->address, block->requested, block->pool->config.kind,
-                config_.cuda,   device(),         block->subdivided};
+  const Pool& pool = *block->pool;
+  return Extent{block->address,
+                block->requested,
+                pool.config.kind,
+                config_.cuda,
+                pool.device,
+                block->subdivided,
+                pool.supply.source->to_device(block->address)};
 }
 
 bool Heap::name_stream(uintptr_t address, StreamArgument argument) {
@@ -52,44 +73,82 @@ bool Heap::name_stream(uintptr_t address, StreamArgument argument) {
   Block* block = live_block_around(address);
   if (!block) return false;
   if (config_.cuda)
-    add_use(*block, Ordering::identify(argument.handle, device()), argument.keepalive);
+    add_use(*block, identify(*block, argument.handle, {}), argument.keepalive);
   else if (argument.keepalive)
     host.drop(argument.keepalive);
   return true;
 }
 
-bool Heap::mark_stream(uintptr_t address, void* stream, int device) {
+bool Heap::mark_stream(uintptr_t address, void* stream, std::optional<int> device) {
   Turn turn(mutex_);
   Block* block = live_block_around(address);
-  if (block && config_.cuda) ordering_->mark(*block, Ordering::identify(stream, device));
+  if (block && config_.cuda) block->pool->ordering.mark(*block, identify(*block, stream, device));
   return block;
 }
 
-bool Heap::make_follow(uintptr_t address, void* stream, int device) {
+bool Heap::make_follow(uintptr_t address, void* handle, std::optional<int> device) {
   Turn turn(mutex_);
   Block* block = live_block_around(address);
-  if (block && config_.cuda) ordering_->make_follow(Ordering::identify(stream, device), *block);
-  return block;
+  if (!block || !config_.cuda) return block;
+  const Stream stream = identify(*block, handle, device);
+  Ordering& ordering = block->pool->ordering;
+  if (!Ordering::has_events(*block) && !ordering.wait_for_late_marks(turn))
+    throw Error(Fault::capture, kBufferInCapture);
+  ordering.make_follow(stream, *block);
+  return true;
 }
 
-bool Heap::wait_on_host(uintptr_t address, bool named_streams_too) {
+// False while a capture keeps an event from being recorded after the work that `wait` means.
+bool Heap::can_be_waited_for(Block& block, HostWait wait, Turn& turn) {
+  Pool& pool = *block.pool;
+  if (wait == HostWait::all_named) {
+    for (const Use& use : block.uses) {
+      cuda::OnDevice on_device(use.stream.device);
+      if (cuda::is_capturing(use.stream.handle)) return false;
+    }
+    for (const Use& use : block.uses) pool.ordering.mark(block, use.stream);
+  }
+  return (pool.ordering.fenced(block) || pool.ordering.raise_fence()) &&
+         (Ordering::has_events(block) || pool.ordering.wait_for_late_marks(turn));
+}
+
+bool Heap::wait_on_host(uintptr_t address, HostWait wait) {
   Turn turn(mutex_);
   Block* block = live_block_around(address);
   if (!block) return false;
-  if (named_streams_too)
-    for (const Use& use : block->uses) ordering_->mark(*block, use.stream);
-  if (ordering_->known_finished(*block)) return true;
+  const Pool& pool = *block->pool;
+  Ordering& ordering = pool.ordering;
+  const bool needs_idle_device = wait != HostWait::queued && pool.config.kind == Kind::managed &&
+                                 !cuda::shares_managed_memory(pool.device);
+  bool recorded = can_be_waited_for(*block, wait, turn);
+  if (recorded && !needs_idle_device && ordering.known_finished(*block)) return true;
 
   const int64_t started = read_clock();
   const InterruptWatch interrupts;
   for (; block; block = live_block_around(address)) {
-    if (!ordering_->fenced(*block)) ordering_->raise_fence();
-    ordering_->poll_fences();
-    if (!Ordering::has_events(*block) || ordering_->finished(*block)) break;
-    pause(turn, read_clock() - started);
+    recorded = can_be_waited_for(*block, recorded ? HostWait::queued : wait, turn);
+    ordering.poll_fences();
+    bool in_capture = !recorded;
+    if (recorded && ordering.finished(*block)) {
+      if (needs_idle_device)
+        turn.unlocked(
+            [&] { in_capture = !Ordering::wait_for_device(pool.device, DeviceWait::as_free); });
+      if (!in_capture) break;
+    }
+    if (in_capture)
+      pause_for_capture(turn, read_clock() - started, kBufferInCapture);
+    else
+      pause(turn, read_clock() - started);
     interrupts.check(turn);
   }
   return true;
+}
+
+bool Heap::grant_access(uintptr_t address, int peer) {
+  Turn turn(mutex_);
+  Block* block = live_block_around(address);
+  if (block) block->pool->supply.source->grant_access(peer);
+  return block;
 }
 
 std::optional<void*> Heap::first_stream(uintptr_t address) {

@@ -76,7 +76,7 @@ uint32_t Heap::cash_ticket(Pool& pool, size_t size, bool last_resort, Turn& turn
   };
   Ticket* best = nullptr;
   for (Ticket& ticket : tickets_)
-    if (ticket.block && ticket.kind == pool.config.kind && usable(ticket))
+    if (ticket.block && ticket.block->pool == &pool && usable(ticket))
       if (!best || rank(ticket) < rank(*best)) best = &ticket;
   if (!best) return 0;
   best->lent = !mine(*best);

@@ -58,8 +58,9 @@ std::vector<std::shared_ptr<Heap>> Heap::all() {
 Heap::~Heap() {
   abandon();
   // Someone may still use an address that was never freed, so its slab and source stay for good.
-  for (auto& pool : pools_)
-    if (pool && pool->counts.held.now) static_cast<void>(pool.release());
+  for (auto& device : devices_)
+    for (auto& pool : device->by_kind)
+      if (pool && pool->counts.held.now) static_cast<void>(pool.release());
 }
 
 void Heap::configure(const HeapConfig& config) {
@@ -68,14 +69,15 @@ void Heap::configure(const HeapConfig& config) {
   for_each_pool([&](Pool& pool) { in_use = in_use || pool.counts.allocations; });
   if (in_use)
     throw Error(Fault::config, "the allocator is already in use; set its parameters before that");
-  for_each_pool([&](Pool& pool) { pool.trim(0, 0, INT64_MAX, turn); });
+  for_each_pool([&](Pool& pool) {
+    pool.trim(0, 0, INT64_MAX, turn);
+    pool.supply.releaser->finish();
+  });
 
   config_ = config;
   totals_ = {{}, {}, config.limit};
-  pools_ = {};
-  ordering_ = std::make_unique<Ordering>(config.device);
-  for (const PoolConfig& pool : config.pools)
-    pools_[size_t(pool.kind)] = std::make_unique<Pool>(pool, config.device, totals_, *ordering_);
+  pools_.clear(), devices_.clear();
+  pools_of(device());
   next_sweep_ = 0;
 }
 
@@ -85,9 +87,12 @@ void Heap::start() {
 }
 
 void Heap::start_locked(Turn& turn) {
-  for (auto& pool : pools_) {
-    if (!pool || pool->supply.top_up(turn)) continue;
-    for_each_pool([&](Pool& each) { each.trim(0, 0, INT64_MAX, turn); });
+  for (Pool* pool : pools_) {
+    if (pool->supply.top_up(turn)) continue;
+    for_each_pool([&](Pool& each) {
+      each.trim(0, 0, INT64_MAX, turn);
+      each.supply.releaser->finish_in_background();
+    });
     throw exhausted(*pool, pool->config.initial, Shortage::source, 0);
   }
   stopped_ = false;
@@ -103,10 +108,12 @@ void Heap::stop() {
     if (block.lease != Lease::foreign) continue;
     while (!block.uses.empty()) end_use(block, 0, false);
   }
+  ++run_;
   stopped_ = true;
   next_sweep_ = 0;
   drain(turn, 1000 * kMillisecond);
   trim_locked(false, INT64_MAX, turn);
+  finish_releases(turn);
 }
 
 // Waits, for a while, until nothing is pending.
@@ -116,9 +123,10 @@ void Heap::drain(Turn& turn, int64_t patience) {
     bool pending = false;
     for_each_pool([&](Pool& pool) {
       pool.collect();
-      pending = pending || pool.has_work_to_wait_for();
+      if (!pool.counts.pending || waited >= patience) return;
+      pending = (pool.ordering.raise_fence() && pool.ordering.wait_for_late_marks(turn)) || pending;
     });
-    if (!pending || waited >= patience || !ordering_->raise_fence()) return;
+    if (!pending) return;
     pause(turn, waited);
   }
 }
@@ -135,11 +143,18 @@ void Heap::trim_locked(bool to_nothing, int64_t cutoff, Turn& turn) {
   if (finished) close_if_empty();
 }
 
+void Heap::finish_releases(Turn& turn) {
+  std::vector<std::shared_ptr<Releaser>> busy;
+  for (Pool* pool : pools_)
+    if (pool->supply.releaser->bytes()) busy.push_back(pool->supply.releaser);
+  for (const auto& releaser : busy) turn.unlocked([&] { releaser->finish(); });
+}
+
 // The bridge keeps a heap for good, so its streams and events cannot wait for the destructor.
 void Heap::close_if_empty() {
   if (totals_.reserved.now) return;
   for_each_pool([](Pool& pool) { pool.supply.source->close(); });
-  ordering_->close();
+  for (auto& device : devices_) device->ordering.close();
 }
 
 size_t Heap::trim(bool to_nothing) {
@@ -149,7 +164,15 @@ size_t Heap::trim(bool to_nothing) {
   const size_t before = totals_.reserved.now;
   trim_locked(to_nothing, INT64_MAX, turn);
   for_each_pool([](Pool& pool) { pool.dissolve(); });
-  return before - std::min(before, totals_.reserved.now);
+  const size_t released = before - std::min(before, totals_.reserved.now);
+  finish_releases(turn);
+  return released;
+}
+
+void Heap::trim_without_waiting() {
+  Turn turn(mutex_);
+  trim_locked(true, INT64_MAX, turn);
+  for_each_pool([](Pool& pool) { pool.supply.releaser->finish_in_background(); });
 }
 
 void Heap::end_leases(Turn& turn) {
@@ -196,9 +219,11 @@ void Heap::abandon() noexcept {
     try {
       if (pool.counts.pending) {
         turn.will_block();
-        if (Ordering::synchronize(device())) pool.clear_pending(device());
+        if (Ordering::wait_for_device(pool.device, DeviceWait::as_free)) pool.clear_pending();
       }
       pool.trim(0, 0, INT64_MAX, turn);
+      if (pool.supply.releaser->bytes()) turn.will_block();
+      pool.supply.releaser->finish();
     } catch (const Error&) {  // CUDA may be gone already, at exit
     }
   });
@@ -209,24 +234,27 @@ void Heap::abandon() noexcept {
 Snapshot Heap::snapshot() {
   Turn turn(mutex_);
   if (!cuda::lost_to_fork()) for_each_pool([](Pool& pool) { pool.collect(); });
-  Snapshot snapshot = snapshot_locked();
-  for (PoolSnapshot& each : snapshot.pools) {
-    Pool& pool = *pools_[size_t(each.kind)];
-    each.largest_idle = pool.survey().largest_run;
-    if (!cuda::lost_to_fork())
-      each.driver_reserved = pool.supply.source->driver_reserved().value_or(each.reserved.now);
-  }
-  return snapshot;
+  return snapshot_locked(true);
 }
 
-Snapshot Heap::snapshot_locked() {
+// One entry for each kind, over all devices. `thorough` walks every block, and asks the driver.
+Snapshot Heap::snapshot_locked(bool thorough) {
   Snapshot snapshot{totals_, {}};
   for (const PoolConfig& config : config_.pools) {
-    const Pool& pool = *pools_[size_t(config.kind)];
-    const size_t largest_free =
-        std::max({pool.supply.arena.largest_free(), pool.largest_cached(), pool.supply.spare()});
-    snapshot.pools.push_back({pool.counts, config.kind, config.limit, pool.counts.reserved.now,
-                              largest_free, largest_free});
+    PoolSnapshot& sum = snapshot.pools.emplace_back(PoolSnapshot{{}, config.kind, config.limit});
+    for (const auto& device : devices_) {
+      Pool& pool = *device->by_kind[size_t(config.kind)];
+      const Supply& supply = pool.supply;
+      // Free space in an overdraft is beyond the limit, and pending blocks are not idle.
+      const size_t idle = pool.counts.reserved.now - pool.counts.held.now;
+      const size_t largest =
+          std::max({supply.arena.largest_free(), pool.largest_cached(), supply.spare()});
+      sum += pool.counts;
+      sum.largest_free = std::max(sum.largest_free, std::min(idle, largest));
+      sum.largest_idle += std::min(idle, thorough ? pool.survey().largest_run : largest);
+      sum.driver_reserved +=
+          thorough && !cuda::lost_to_fork() ? supply.driver_reserved() : supply.in_slabs();
+    }
   }
   return snapshot;
 }
@@ -261,12 +289,20 @@ size_t Heap::block_size() {
 
 size_t Heap::in_use(Kind kind) {
   Turn turn(mutex_);
-  return pool_for(kind).counts.in_use.now;
+  return sum_of(pool_for(kind).config.kind, &Counts::in_use);
 }
 
-void Heap::grant_access(int peer) {
+// Over all devices.
+size_t Heap::sum_of(Kind kind, Gauge Counts::* gauge) const {
+  size_t sum = 0;
+  for (const Pool* pool : pools_)
+    if (pool->config.kind == kind) sum += (pool->counts.*gauge).now;
+  return sum;
+}
+
+void Heap::watch_long_waits(std::function<void(const Exhausted&)> callback) {
   Turn turn(mutex_);
-  pool_for(Kind::device).supply.source->grant_access(peer);
+  on_long_wait_.swap(callback);
 }
 
 void Heap::watch_pressure(std::array<size_t, kKinds + 1> alarms, std::function<void()> callback) {
@@ -277,8 +313,8 @@ void Heap::watch_pressure(std::array<size_t, kKinds + 1> alarms, std::function<v
 }
 
 bool Heap::over_alarm() const {
-  for (size_t kind = 0; kind < kKinds; ++kind)
-    if (pools_[kind] && pools_[kind]->counts.in_use.now >= alarms_[kind]) return true;
+  for (const Pool* pool : pools_)
+    if (pool->counts.in_use.now >= alarms_[size_t(pool->config.kind)]) return true;
   return totals_.in_use.now >= alarms_[kKinds];
 }
 
@@ -299,9 +335,9 @@ void Heap::record_reserved() {
   if (!trace_id_) return;
   for_each_pool([&](Pool& pool) {
     size_t& traced = traced_reserved_[size_t(pool.config.kind)];
-    if (traced == pool.counts.reserved.now) return;
-    traced = pool.counts.reserved.now;
-    record(trace::Event::reserved, pool, traced, now());
+    const size_t reserved = sum_of(pool.config.kind, &Counts::reserved);
+    if (std::exchange(traced, reserved) != reserved)
+      record(trace::Event::reserved, pool, reserved, now());
   });
 }
 

@@ -12,23 +12,15 @@ namespace {
 // memory that cannot be reused meanwhile, so it is smaller for large blocks and in small pools.
 constexpr size_t kFenceBlocks = 16, kFenceBytes = 32 << 20, kFenceShareOfPool = 4;
 
-bool is_capturing(void* handle) {
-  if (handle == cuda::kLegacyStream) return cuda::capture_under_way();
-  int status = 0;
-  CUDA_CHECK(StreamIsCapturing, handle, &status);
-  return status != 0;
-}
-
 uint64_t id_of(void* handle) {
   unsigned long long id = 0;
   CUDA_CHECK(StreamGetId, handle, &id);
   return id + 1;  // 0 stands for no stream
 }
 
-bool is_blocking(void* handle) {
-  unsigned flags = 0;
-  if (handle != cuda::kLegacyStream) CUDA_CHECK(StreamGetFlags, handle, &flags);
-  return !(flags & cuda::kStreamNonBlocking);
+// Other streams may be blocking too, but asking one for its flags can end its capture.
+bool is_default_stream(void* handle) {
+  return handle == cuda::kLegacyStream || handle == cuda::kPerThreadStream;
 }
 
 // On another thread the same handle is another stream.
@@ -53,7 +45,7 @@ void Ordering::close() noexcept {
 Stream Ordering::identify(void* handle, int device) {
   if (!handle) handle = cuda::kLegacyStream;
   cuda::OnDevice on_device(device);
-  if (is_capturing(handle))
+  if (cuda::is_capturing(handle))
     throw Error(Fault::capture,
                 "this stream is capturing a CUDA graph, or is the default stream during a capture. "
                 "Allocate before the capture begins, and keep the buffer for as long as the graph");
@@ -75,18 +67,18 @@ void* Ordering::take_event(int device) {
   return event;
 }
 
-void Ordering::recycle(const Mark& mark) {
-  if (mark.event) spare_events_[mark.device].push_back(mark.event);
-}
+void Ordering::recycle(const Mark& mark) { spare_events_[mark.device].push_back(mark.event); }
 
 template <typename Covered>
 void Ordering::drop_marks(Block& block, Covered covered) {
   size_t kept = 0;
   for (const Mark& mark : block.marks) {
-    if (covered(mark))
+    if (!covered(mark))
+      block.marks[kept++] = mark;
+    else if (mark.event)
       recycle(mark);
     else
-      block.marks[kept++] = mark;
+      late_marks_.erase(std::find(late_marks_.begin(), late_marks_.end(), &block));
   }
   block.marks.resize(kept);
 }
@@ -103,14 +95,42 @@ void Ordering::record(Block& block, const Stream& stream) {
 void Ordering::mark(Block& block, const Stream& stream, bool just_identified) noexcept {
   try {
     cuda::OnDevice on_device(stream.device);
-    if (just_identified || (!is_capturing(stream.handle) && !out_of_reach(stream)))
+    if (just_identified || (!cuda::is_capturing(stream.handle) && !out_of_reach(stream)))
       return record(block, stream);
-    if (stream.device == device_ && is_blocking(stream.handle))
+    if (stream.device == device_ && is_default_stream(stream.handle))
       return require_fence(block, kUnlimited);
   } catch (const Error&) {
-    if (synchronize(stream.device)) return;
+    if (wait_for_device(stream.device, DeviceWait::as_free)) return;
   }
-  block.marks.push_back({nullptr, stream.id, stream.device});
+  mark_later(block, stream.id, stream.device);
+}
+
+void Ordering::mark_later(Block& block, uint64_t stream_id, int device) {
+  block.marks.push_back({nullptr, stream_id, device});
+  late_marks_.push_back(&block);
+}
+
+void Ordering::record_late_marks_slowly(const Stream& stream) noexcept {
+  const auto its_own = [&](const Mark& mark) { return !mark.event && mark.stream_id == stream.id; };
+  try {
+    cuda::OnDevice on_device(stream.device);
+    for (Block* block : std::vector(late_marks_))
+      if (std::any_of(block->marks.begin(), block->marks.end(), its_own)) record(*block, stream);
+  } catch (const Error&) {  // the rest stay as they are
+  }
+}
+
+bool Ordering::wait_for_late_marks(Turn& turn) {
+  while (!late_marks_.empty()) {
+    const std::vector<Mark>& marks = late_marks_.back()->marks;
+    const auto is_late = [](const Mark& mark) { return !mark.event; };
+    const int device = std::find_if(marks.begin(), marks.end(), is_late)->device;
+    turn.will_block();
+    if (!wait_for_device(device, DeviceWait::as_free)) return false;
+    for (Block* block : std::vector(late_marks_))
+      drop_marks(*block, [&](const Mark& mark) { return mark.device == device; });
+  }
+  return true;
 }
 
 void Ordering::require_fence(Block& block, size_t pool_limit) noexcept {
@@ -148,7 +168,7 @@ void Ordering::poll_fences() {
 }
 
 bool Ordering::marks_finished(Block& block) {
-  cuda::Relaxed relaxed(device_);
+  cuda::Relaxed relaxed(block.marks.back().device);
   while (!block.marks.empty()) {
     const Mark& mark = block.marks.back();
     if (!mark.event) return false;
@@ -204,13 +224,18 @@ void Ordering::make_follow(const Stream& stream, const Block& block) {
 
 void Ordering::clear(Block& block, int device) {
   drop_marks(block, [&](const Mark& mark) { return mark.device == device; });
-  block.fence = 0;
+  if (device == device_) block.fence = 0;
 }
 
-bool Ordering::synchronize(int device) noexcept {
+bool Ordering::wait_for_device(int device, DeviceWait how) noexcept {
   try {
     cuda::Relaxed relaxed(device);
     if (cuda::capture_under_way()) return false;
+    void* scratch = nullptr;
+    if (how == DeviceWait::as_free && cuda::succeeded(cuda::api.Malloc(&scratch, kAlignment))) {
+      if (cuda::succeeded(cuda::api.Free(scratch))) return true;  // step: wait by a free
+      cuda::succeeded(cuda::api.Free(scratch));
+    }
     cuda::check(cuda::api.DeviceSynchronize(), "cudaDeviceSynchronize");  // step: device sync
     return true;
   } catch (const Error&) {

@@ -7,8 +7,15 @@
 #include <vector>
 
 #include "block.h"
+#include "blocking.h"
 
 namespace holopool {
+
+// Two ways to wait for all work on a device.
+enum class DeviceWait {
+  synchronize,  // it ends a graph capture on a non-blocking stream, which we cannot see
+  as_free,      // by a cudaFree, which leaves captures alone
+};
 
 class Ordering {
  public:
@@ -24,6 +31,15 @@ class Ordering {
   // Marks where the stream's work on the block ends. This is the last touch of the handle.
   // Where no event can be recorded, it falls back on something slower that is still safe.
   void mark(Block& block, const Stream& stream, bool just_identified = false) noexcept;
+
+  // A stream that is capturing takes no event, and its handle may die before we hear of it again.
+  // So such a mark has none until the stream is next named, or the whole device is waited for.
+  void mark_later(Block& block, uint64_t stream_id, int device);
+  void record_late_marks(const Stream& stream) noexcept {
+    if (!late_marks_.empty()) record_late_marks_slowly(stream);
+  }
+  // False while a capture forbids that.
+  bool wait_for_late_marks(Turn& turn);
 
   // Reuse will wait for the next fence: an event on the legacy stream, which all blocking streams
   // order themselves with.
@@ -56,7 +72,8 @@ class Ordering {
 
   // After a wait for that whole device.
   void clear(Block& block, int device);
-  [[gnu::noinline]] static bool synchronize(int device) noexcept;
+  // False if it failed, or if a blocking stream is capturing.
+  [[gnu::noinline]] static bool wait_for_device(int device, DeviceWait how) noexcept;
 
  private:
   struct Fence {
@@ -64,6 +81,7 @@ class Ordering {
     void* event;
   };
 
+  [[gnu::noinline]] void record_late_marks_slowly(const Stream& stream) noexcept;
   bool marks_finished(Block& block);
   void record(Block& block, const Stream& stream);
   template <typename Covered>
@@ -74,6 +92,7 @@ class Ordering {
   const int device_;
   std::vector<std::vector<void*>> spare_events_;  // by device
   std::vector<std::pair<void*, int>> all_events_;
+  std::vector<Block*> late_marks_;  // a block for each mark that has no event
   std::deque<Fence> fences_;
   uint64_t raised_ = 0, passed_ = 0;
   size_t unfenced_blocks_ = 0, unfenced_bytes_ = 0;

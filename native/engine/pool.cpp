@@ -10,6 +10,8 @@ namespace {
 
 // A host that runs ahead of the GPU would otherwise fill the cap with pending blocks.
 constexpr size_t kBacklog = 4;
+// With no cap, something must stop a stalled stream from taking all the memory that there is.
+constexpr size_t kUncappedBacklogBytes = 256 << 20;
 // Small requests share slabs, so that each does not cost a system call.
 constexpr size_t kSmallRequest = 128 << 10, kSmallSlab = 1 << 20;
 // A request may borrow a slab up to this many times its size. A smaller one would pin the slab,
@@ -18,10 +20,16 @@ constexpr size_t kLoosestFit = 4;
 
 }  // namespace
 
-// In order: a finished block of this size; free space; new memory; a stream wait; eviction.
 Block* Pool::take_slowly(const Need& need, Turn& turn, Shortage& shortage) {
+  Block* block = find_or_grow(need, turn, shortage);
+  supply.releaser->finish_in_background();
+  return block;
+}
+
+// In order: a finished block of this size; free space; new memory; a stream wait; eviction.
+Block* Pool::find_or_grow(const Need& need, Turn& turn, Shortage& shortage) {
   shortage = Shortage::room;
-  ordering_.poll_fences();
+  ordering.poll_fences();
   if (need.direct) return take_by_evicting(need, turn, shortage);
 
   const size_t size = block_size_for(need.size);
@@ -30,21 +38,20 @@ Block* Pool::take_slowly(const Need& need, Turn& turn, Shortage& shortage) {
     if (Block* block = take_cached(*bin, need)) return block;
   }
 
-  if (Backlog backlog = backlog_of(need); backlog.count >= kBacklog) {
+  if ((need.stream || !capped_) && is_too_long(backlog_of(need), need)) {
     collect();
-    if (backlog = backlog_of(need); backlog.count >= kBacklog) {
-      shortage = Shortage::backlog;
-      if (!stream_ordered(need)) return nullptr;
+    if (const Backlog backlog = backlog_of(need); is_too_long(backlog, need)) {
+      if (!stream_ordered(need)) return shortage = Shortage::backlog, nullptr;
       if (backlog.usable) return take_after_wait(backlog.usable, need);
     }
   }
 
-  if (Block* block = carve(need.size, largest_slab_for(size))) return block;
+  if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   collect();
   dissolve();
-  if (Block* block = carve(need.size, largest_slab_for(size))) return block;
+  if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   if (Block* block = take_similar(need)) return block;
-  if (Block* block = grow(need, turn, shortage)) return block;
+  if (Block* block = grow(need, supply.room(), turn, shortage)) return block;
 
   if (Bin* bin = bins_by_size_.find(size))
     for (Block* pending = bin->oldest; pending; pending = pending->in_bin.newer)
@@ -57,8 +64,8 @@ Block* Pool::take_slowly(const Need& need, Turn& turn, Shortage& shortage) {
 
 Block* Pool::take_after_wait(Block* pending, const Need& need) {
   if (!stream_ordered(need)) return nullptr;
-  if (!ordering_.fenced(*pending) && !ordering_.raise_fence()) return nullptr;
-  ordering_.hand_over(*pending, *need.stream);
+  if (!ordering.fenced(*pending) && !ordering.raise_fence()) return nullptr;
+  ordering.hand_over(*pending, *need.stream);
   return &reuse_pending(*pending);
 }
 
@@ -72,7 +79,7 @@ Block* Pool::take_similar(const Need& need) {
   size_t best_reach = kUnlimited;
   for (Bin* bin : stocked_) {
     Block* block = bin->size <= largest ? bin->lanes.find(need.stream->id) : nullptr;
-    if (!block) continue;
+    if (!block || !admits(size - std::min(size, block->size))) continue;
     const size_t reach = block->size + supply.arena.free_after(*block);
     if (reach >= need.size && reach < best_reach) best = block, best_reach = reach;
   }
@@ -95,25 +102,29 @@ Block* Pool::take_by_evicting(const Need& need, Turn& turn, Shortage& shortage) 
   const size_t size = block_size_for(need.size);
   const bool any_slab = config.fixed || !remaps(config.source.type);
   if (!need.direct)
-    if (Block* block = carve(need.size, any_slab ? kUnlimited : largest_slab_for(size)))
+    if (Block* block = carve_best(need.size, any_slab ? kUnlimited : largest_slab_for(size)))
       return block;
   if (config.fixed) return nullptr;
 
   if (need.direct)
-    if (Block* block = grow(need, turn, shortage)) return block;
+    if (Block* block = grow(need, supply.room(), turn, shortage)) return block;
   const bool refused = shortage == Shortage::source;
+  const size_t under_limit = config.limits_blocks ? config.limit - counts.held.now : 0;
   const std::vector<Block*> free_blocks = supply.arena.free_blocks();
   size_t reachable = supply.room();
   for (Block* free : free_blocks)
     reachable += supply.releasable(free->address, free->size, *free->slab);
-  if (reachable >= need.size) {
+  if (reachable >= need.size + supply.overdraft() || under_limit >= need.size) {
     for (Block* free : free_blocks) {
       if (!refused && supply.room() >= size) break;
       supply.release(*free, refused ? kUnlimited : size - supply.room(), turn);
     }
-    if (Block* block = grow(need, turn, shortage)) return block;
+    const size_t room = std::max(supply.room(), std::min(size, under_limit));
+    if (Block* block = grow(need, room, turn, shortage)) return block;
   }
-  return need.direct ? nullptr : carve(need.size, kUnlimited);
+  if (need.direct) return nullptr;
+  if (Block* block = carve_best(need.size, kUnlimited)) return block;
+  return carve(supply.arena.any_fit(need.size), need.size);
 }
 
 // Waste inside a slab is lost to later requests, so there may be little of it near the cap.
@@ -126,15 +137,14 @@ size_t Pool::largest_slab_for(size_t size) const {
   return remaps(config.source.type) ? std::min(loosest, size + tolerable_waste(size)) : loosest;
 }
 
-Block* Pool::carve(size_t size, size_t largest_slab) {
-  Block* free = supply.arena.best_fit(size, largest_slab);
-  if (!free) return nullptr;
+Block* Pool::carve(Block* free, size_t size) {
+  if (!free || !admits(block_size_for(size))) return nullptr;
   ++counts.cache_hits;
   return &adopt(*free, size);
 }
 
 Block& Pool::adopt(Block& free, size_t size) {
-  Block& block = supply.arena.carve(free, block_size_for(size));
+  Block& block = supply.arena.carve(free, block_size_for(size), size);
   blocks_by_address_.set(block.address, &block);
   block.pool = this;
   join_bin(block);
@@ -149,9 +159,9 @@ void Pool::join_bin(Block& block) {
   block.bin = &bin;
 }
 
-Block* Pool::grow(const Need& need, Turn& turn, Shortage& shortage) {
+Block* Pool::grow(const Need& need, size_t room, Turn& turn, Shortage& shortage) {
   shortage = Shortage::room;
-  if (config.fixed || supply.room() < need.size) return nullptr;
+  if (config.fixed || room < need.size) return nullptr;
   const size_t size = block_size_for(need.size);
   const bool shared = !need.direct && size <= kSmallRequest && !remaps(config.source.type);
 
@@ -169,8 +179,9 @@ Block* Pool::grow(const Need& need, Turn& turn, Shortage& shortage) {
     shed_outgrown_slabs(size, turn);
   }
 
-  Block* free = supply.add_slab(std::min(step, supply.room()), shared, turn);
-  if (!free && step > size) free = supply.add_slab(std::min(size, supply.room()), shared, turn);
+  room = std::max(room, supply.room());
+  Block* free = supply.add_slab(std::min(step, room), shared, turn);
+  if (!free && step > size) free = supply.add_slab(std::min(size, room), shared, turn);
   if (free) return &adopt(*free, need.size);
   shortage = Shortage::source;
   return nullptr;
@@ -189,7 +200,7 @@ bool Pool::has_near_miss(size_t size) const {
 void Pool::shed_outgrown_slabs(size_t size, Turn& turn) {
   const size_t needed = std::max(counts.held.peak, counts.held.now + size);
   const size_t allowed = std::max(config.initial, needed + needed / 8);
-  const auto bloated = [&] { return counts.reserved.now - supply.spare() + size > allowed; };
+  const auto bloated = [&] { return supply.in_slabs() + size > allowed; };
   if (!bloated()) return;
   for (Block* free : supply.arena.free_blocks()) {
     if (free->slab->shared || free->size >= size || !bloated()) break;
@@ -201,9 +212,9 @@ void Pool::put(Block& block, Turn& turn) {
   Bin& bin = *block.bin;
   if (!bin.stocked) stocked_.push_back(&bin), bin.stocked = true;
 
-  if (!ordering_.known_finished(block)) {
+  if (!ordering.known_finished(block)) {
     block.state = State::pending;
-    block.lane = ordering_.lane_of(block);
+    block.lane = ordering.lane_of(block);
     bin.add_pending(block);
     counts.pending += block.size;
     return;
@@ -243,9 +254,10 @@ Pool::Backlog Pool::backlog_of(const Need& need) const {
   for (const Bin* bin : stocked_) {
     if (bin->size < size / 2 || bin->size / 2 > size) continue;
     for (Block* block = bin->oldest; block; block = block->in_bin.newer) {
-      if (block->origin != need.origin || !ordering_.overdue(*block)) continue;
+      if (block->origin != need.origin || !ordering.overdue(*block)) continue;
+      ++backlog.count, backlog.bytes += block->size;
+      backlog.on_own_stream += block->lane == need.origin && Ordering::has_events(*block);
       if (!Ordering::has_events(*block)) continue;
-      ++backlog.count;
       const bool better = !backlog.usable || block->size < backlog.usable->size;
       if (better && block->size >= need.size && block->size <= largest) backlog.usable = block;
     }
@@ -253,11 +265,19 @@ Pool::Backlog Pool::backlog_of(const Need& need) const {
   return backlog;
 }
 
+// A stream can be made to wait for any other. The host waits only for the requester's own, as long
+// as there is room under a cap.
+bool Pool::is_too_long(const Backlog& backlog, const Need& need) const {
+  if (backlog.count < kBacklog) return false;
+  return stream_ordered(need) || backlog.on_own_stream >= kBacklog ||
+         (!capped_ && backlog.bytes >= kUncappedBacklogBytes);
+}
+
 void Pool::collect(Bin& bin, bool one_is_enough) {
   for (Block *block = bin.oldest, *next; block; block = next) {
     next = block->in_bin.newer;
-    if (one_is_enough && !bin.ready.empty() && !ordering_.known_finished(*block)) break;
-    if (!ordering_.finished(*block)) continue;
+    if (one_is_enough && !bin.ready.empty() && !ordering.known_finished(*block)) break;
+    if (!ordering.finished(*block)) continue;
     bin.remove_pending(*block);
     counts.pending -= block->size;
     make_ready(*block);
@@ -266,21 +286,14 @@ void Pool::collect(Bin& bin, bool one_is_enough) {
 
 void Pool::collect() {
   if (!counts.pending) return;
-  ordering_.poll_fences();
+  ordering.poll_fences();
   for (Bin* bin : stocked_) collect(*bin, false);
 }
 
-bool Pool::has_work_to_wait_for() const {
-  for (const Bin* bin : stocked_)
-    for (const Block* block = bin->oldest; block; block = block->in_bin.newer)
-      if (Ordering::has_events(*block)) return true;
-  return false;
-}
-
-void Pool::clear_pending(int device) {
+void Pool::clear_pending() {
   for (Bin* bin : stocked_)
     for (Block* block = bin->oldest; block; block = block->in_bin.newer)
-      ordering_.clear(*block, device);
+      ordering.clear(*block, device);
   collect();
 }
 
@@ -314,7 +327,7 @@ void Pool::trim(size_t idle_kept, size_t floor, int64_t cutoff, Turn& turn) {
 
   size_t released = 0;
   for (Block* free : supply.arena.free_blocks()) {
-    const size_t in_slabs = counts.reserved.now - supply.spare();
+    const size_t in_slabs = supply.in_slabs();
     if (!excess(in_slabs)) break;
     if (free->since > cutoff) continue;
     const bool holds_the_floor = free->slab->shared && in_slabs - free->size < floor;
@@ -336,8 +349,8 @@ Pool::Survey Pool::survey() {
     run = 0;
   };
   supply.arena.for_each([&](Block& block) {
-    const bool returns = block.state == State::free || block.state == State::ready ||
-                         (block.state == State::pending && Ordering::has_events(block));
+    const bool returns =
+        block.state == State::free || block.state == State::ready || block.state == State::pending;
     if (run && (!returns || block.slab != first->slab || block.address != first->address + run))
       end_run();
     if (returns && !run) first = &block;
@@ -351,15 +364,19 @@ size_t Pool::largest_possible(size_t room_elsewhere, bool direct) {
   const auto [largest_run, releasable] = survey();
   if (config.fixed && counts.reserved.now) return largest_run;
 
-  const size_t room = std::min({supply.own_room(), supply.total_room() + room_elsewhere,
-                                supply.source->memory_info().available});
+  const size_t available = supply.source->memory_info().available + supply.releaser->bytes();
+  if (config.limits_blocks)
+    return std::min(config.limit - counts.in_use.now - counts.set_aside,
+                    std::max(largest_run, releasable + available));
+  const size_t room =
+      std::min({supply.own_room(), supply.total_room() + room_elsewhere, available});
   return std::max(direct ? 0 : largest_run, releasable + room);
 }
 
 bool Pool::has_at_hand(size_t size) const {
   const Bin* bin = bins_by_size_.find(block_size_for(size));
-  if (bin && (!bin->ready.empty() || (bin->oldest && Ordering::has_events(*bin->oldest))))
-    return true;
+  if (!admits(block_size_for(size))) return false;
+  if (bin && (!bin->ready.empty() || bin->oldest)) return true;
   return std::max(supply.arena.largest_free(), supply.spare()) >= size;
 }
 
@@ -379,7 +396,7 @@ void Pool::validate() {
   supply.arena.for_each([&](Block& block) {
     require(block.address >= end && block.address % kAlignment == 0, "blocks overlap");
     require((at(block.address) == &block) == (block.state != State::free), "address index");
-    require(block.state != State::ready || ordering_.known_finished(block), "ready too soon");
+    require(block.state != State::ready || ordering.known_finished(block), "ready too soon");
     end = block.address + block.size;
     by_state[size_t(block.state)] += block.size;
     in_slabs += block.size;
@@ -394,8 +411,8 @@ void Pool::validate() {
   require(counts.pending == bytes(State::pending), "pending");
   require(counts.set_aside == bytes(State::set_aside), "set aside");
   require(counts.held.now == counts.in_use.now + counts.pending + counts.set_aside, "held");
-  require(counts.reserved.now == in_slabs + supply.spare(), "reserved");
-  require(counts.reserved.now <= config.limit, "cap");
+  require(supply.in_slabs() == in_slabs, "reserved");
+  require(counts.held.now <= counts.reserved.now && counts.reserved.now <= config.limit, "cap");
 }
 
 }  // namespace holopool

@@ -26,7 +26,11 @@ enum class Shortage {
 class Pool {
  public:
   Pool(const PoolConfig& config, int device, Totals& totals, Ordering& ordering)
-      : config(config), supply(this->config, device, counts, totals), ordering_(ordering) {}
+      : config(config),
+        device(device),
+        ordering(ordering),
+        supply(this->config, device, counts, totals),
+        capped_(std::min(config.limit, totals.limit) < kUnlimited) {}
 
   // A block in no list, or null with the reason in `shortage`.
   Block* take(const Need& need, Turn& turn, Shortage& shortage) {
@@ -46,10 +50,8 @@ class Pool {
 
   // Moves pending blocks whose work has finished to their ready lists.
   void collect();
-  // Whether some pending block will finish by itself.
-  bool has_work_to_wait_for() const;
-  // After a wait for that whole device.
-  void clear_pending(int device);
+  // After a wait for its whole device.
+  void clear_pending();
   // Merges the ready blocks that have been idle since `cutoff` into free space.
   void dissolve(int64_t cutoff = INT64_MAX);
 
@@ -66,6 +68,8 @@ class Pool {
   void validate();
 
   const PoolConfig config;
+  const int device;
+  Ordering& ordering;
   Counts counts;
   Supply supply;
 
@@ -75,10 +79,15 @@ class Pool {
     return need.stream && config.kind == Kind::device;  // step: host completion
   }
 
+  // With no overdraft, whatever fits in the slabs fits under the limit.
+  bool admits(size_t size) const {
+    return !supply.overdraft() || counts.held.now + size <= config.limit;
+  }
+
   Block* take_cached(Bin& bin, const Need& need) {
     Block* block = stream_ordered(need) ? bin.lanes.find(need.stream->id) : nullptr;
     if (block) return &reuse_pending(*block);
-    if (bin.ready.empty()) return nullptr;
+    if (bin.ready.empty() || !admits(bin.size)) return nullptr;
     block = bin.ready.back();
     bin.ready.pop_back();
     ++counts.cache_hits;
@@ -97,31 +106,37 @@ class Pool {
   }
 
   [[gnu::noinline]] Block* take_slowly(const Need& need, Turn& turn, Shortage& shortage);
+  Block* find_or_grow(const Need& need, Turn& turn, Shortage& shortage);
   Block* take_after_wait(Block* pending, const Need& need);
   Block* take_similar(const Need& need);
   Block* take_by_evicting(const Need& need, Turn& turn, Shortage& shortage);
-  Block* carve(size_t size, size_t largest_slab);
+  Block* carve(Block* free, size_t size);
+  Block* carve_best(size_t size, size_t largest_slab) {
+    return carve(supply.arena.best_fit(size, largest_slab), size);
+  }
   Block& adopt(Block& free, size_t size);
   void join_bin(Block& block);
   bool has_near_miss(size_t size) const;
-  Block* grow(const Need& need, Turn& turn, Shortage& shortage);
+  Block* grow(const Need& need, size_t room, Turn& turn, Shortage& shortage);
   void shed_outgrown_slabs(size_t size, Turn& turn);
   size_t tolerable_waste(size_t size) const;
   size_t largest_slab_for(size_t size) const;
 
   // The requester's own pending blocks of about this size, and the oldest that would serve it.
   struct Backlog {
-    size_t count = 0;
+    size_t count = 0, bytes = 0;
+    size_t on_own_stream = 0;  // how many wait for that stream alone
     Block* usable = nullptr;
   };
   Backlog backlog_of(const Need& need) const;
+  bool is_too_long(const Backlog& backlog, const Need& need) const;
 
   void collect(Bin& bin, bool one_is_enough);
   void make_ready(Block& block);
   void discard(Block& block);
   [[gnu::noinline]] void release_direct(Block& block, Turn& turn);
 
-  Ordering& ordering_;
+  const bool capped_;
   std::unordered_map<size_t, Bin> bins_;
   FlatMap<Bin> bins_by_size_;
   FlatMap<Block> blocks_by_address_;

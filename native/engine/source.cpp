@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -85,6 +86,56 @@ class PinnedSource : public CudaSource {
   cuda::MemoryInfo memory_info() override { return system_memory_info(); }
 };
 
+class WriteCombinedSource final : public PinnedSource {
+ public:
+  using PinnedSource::PinnedSource;
+
+  uintptr_t acquire(size_t size) override {
+    const uintptr_t address = PinnedSource::acquire(size);
+    if (!address) return 0;
+    cuda::Relaxed relaxed(device_);
+    void* on_device = nullptr;
+    const int status = cuda::api.HostGetDevicePointer(&on_device, pointer(address), 0);
+    if (status != cuda::kSuccess) cuda::api.FreeHost(pointer(address));
+    cuda::check(status, "cudaHostGetDevicePointer");
+    std::lock_guard guard(mutex_);
+    mappings_.push_back({address, reinterpret_cast<uintptr_t>(on_device), size});
+    return address;
+  }
+
+  void release(uintptr_t address, size_t size) override {
+    {
+      std::lock_guard guard(mutex_);
+      const auto ends = [&](const Mapping& each) { return each.host == address; };
+      mappings_.erase(std::remove_if(mappings_.begin(), mappings_.end(), ends), mappings_.end());
+    }
+    PinnedSource::release(address, size);
+  }
+
+  uintptr_t to_device(uintptr_t address) const override {
+    return translate(address, &Mapping::host, &Mapping::device);
+  }
+  uintptr_t to_host(uintptr_t address) const override {
+    return translate(address, &Mapping::device, &Mapping::host);
+  }
+
+ private:
+  struct Mapping {
+    uintptr_t host, device;
+    size_t size;
+  };
+
+  uintptr_t translate(uintptr_t address, uintptr_t Mapping::* from, uintptr_t Mapping::* to) const {
+    std::lock_guard guard(mutex_);
+    for (const Mapping& each : mappings_)
+      if (address - each.*from < each.size) return address - each.*from + each.*to;
+    return 0;
+  }
+
+  mutable std::mutex mutex_;
+  std::vector<Mapping> mappings_;
+};
+
 class ManagedSource : public CudaSource {
  public:
   using CudaSource::CudaSource;
@@ -105,10 +156,10 @@ class ManagedSource : public CudaSource {
  private:
   void advise(void* address, size_t size) const {
     if (!options_.read_mostly && !options_.preferred_location) return;
-    if (!cuda::can_prefetch(device_)) return;  // such devices take no advice either
+    if (!cuda::shares_managed_memory(device_)) return;  // such devices take no advice either
     if (options_.read_mostly) cuda::advise(address, size, 1 /* SetReadMostly */, device_);
     const std::optional<int> place = options_.preferred_location;
-    if (place && (*place == cuda::kCpuDeviceId || cuda::can_prefetch(*place)))
+    if (place && (*place == cuda::kCpuDeviceId || cuda::shares_managed_memory(*place)))
       cuda::advise(address, size, 3 /* SetPreferredLocation */, *place);
   }
 };
@@ -230,7 +281,9 @@ cuda::MemoryInfo system_memory_info() {
 std::unique_ptr<Source> make_source(const SourceOptions& options, int device) {
   if (options.addresses_only) return std::make_unique<AddressSource>();
   switch (options.type) {
-    case SourceType::pinned: return std::make_unique<PinnedSource>(options, device);
+    case SourceType::pinned:
+      if (options.write_combined) return std::make_unique<WriteCombinedSource>(options, device);
+      return std::make_unique<PinnedSource>(options, device);
     case SourceType::managed: return std::make_unique<ManagedSource>(options, device);
     case SourceType::device_malloc: return std::make_unique<DeviceMallocSource>(options, device);
     case SourceType::device_pool: return std::make_unique<DevicePoolSource>(options, device);

@@ -25,7 +25,8 @@ class Source {
 
   // Memory that any stream may use at once, aligned to 256, or 0 if there is not enough.
   virtual uintptr_t acquire(size_t size) = 0;
-  // No work may be queued on it. If this throws, the memory is still the caller's.
+  // No work may be queued on it, unless the release waits: then any thread may call this, with
+  // no lock. If it throws, the memory is still the caller's.
   virtual void release(uintptr_t address, size_t size) = 0;
   virtual cuda::MemoryInfo memory_info() = 0;
 
@@ -34,6 +35,9 @@ class Source {
   // For a source that remaps: give the device back what it holds beyond `size`.
   virtual void keep_only(size_t /* size */) {}
   virtual std::optional<size_t> driver_reserved() { return std::nullopt; }
+  // The two addresses of write-combined memory can differ. `to_host` gives 0 for any other.
+  virtual uintptr_t to_device(uintptr_t address) const { return address; }
+  virtual uintptr_t to_host(uintptr_t /* address */) const { return 0; }
   virtual void grant_access(int /* peer */) {}
   // Lets go of its CUDA objects, once it has no memory out.
   virtual void close() noexcept {}
@@ -41,6 +45,10 @@ class Source {
 
 // Released memory stays with the source, which can hand it out again in any other shape.
 constexpr bool remaps(SourceType type) { return type == SourceType::device_pool; }
+// A release waits for all work on the device.
+constexpr bool release_waits(SourceType type) {
+  return type != SourceType::system && !remaps(type);
+}
 // Any whole pages of a slab can be released.
 constexpr bool shrinks(SourceType type) { return type == SourceType::system; }
 

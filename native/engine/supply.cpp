@@ -14,14 +14,30 @@ void Supply::unreserve(size_t size) {
   totals_.reserved.now -= size;
 }
 
+size_t Supply::driver_reserved() const {
+  return source->driver_reserved().value_or(in_slabs() + releaser->bytes());
+}
+
+// Slabs on their way back to the source are waited for only if the new one needs their room.
+uintptr_t Supply::acquire(size_t size) {
+  const size_t room_left = config_.limits_blocks ? config_.limit : room() - size;
+  if (releaser->bytes() > room_left) releaser->finish();
+  const bool releasing = releaser->bytes();
+  const uintptr_t address = source->acquire(size);
+  if (address || !releasing) return address;
+  releaser->finish();
+  return source->acquire(size);
+}
+
 Block* Supply::add_slab(size_t size, bool shared, Turn& turn) {
   turn.will_block();
-  const uintptr_t address = source->acquire(size);
+  const uintptr_t address = acquire(size);
   if (!address) return nullptr;
   ++counts_.system_calls;
-  const size_t from_spare = std::min(spare_, size);
+  const size_t counted = std::min(size, room()), from_spare = std::min(spare_, size);
+  overdraft_ += size - counted;
   spare_ -= from_spare;
-  reserve(size - from_spare);
+  reserve(counted - from_spare);
   spare_since = read_clock(CLOCK_MONOTONIC_COARSE);
   return &arena.add(address, size, shared, spare_since);
 }
@@ -59,14 +75,20 @@ size_t Supply::release(Block& free, size_t wanted, Turn& turn) {
   const size_t size = range.end - range.begin;
   if (!size) return 0;
 
-  turn.will_block();
-  source->release(range.begin, size);
+  if (release_waits(config_.source.type) && !config_.source.addresses_only) {
+    releaser->add(range.begin, size);
+  } else {
+    turn.will_block();
+    source->release(range.begin, size);
+  }
   ++counts_.system_calls;
   arena.remove(free, range.begin, size);
+  const size_t repaid = std::min(overdraft_, size);
+  overdraft_ -= repaid;
   if (remaps(config_.source.type))
     spare_ += size;
   else
-    unreserve(size);
+    unreserve(size - repaid);
   return size;
 }
 

@@ -53,7 +53,7 @@ void fill_host_view(const Buffer& buffer, Py_buffer& view, int flags) {
   if (buffer.kind == Kind::device)
     throw nb::buffer_error("the CPU cannot read device memory; use the allocator's copy()");
   auto host = std::make_unique<HostView>(HostView{buffer.make_export(true), {}, {}});
-  if (buffer.size) buffer.handle().heap->wait_on_host(buffer.address, false);
+  if (buffer.size) buffer.handle().heap->wait_on_host(buffer.address, HostWait::for_cpu);
 
   for (nb::handle length : buffer.shape) host->shape.push_back(nb::cast<Py_ssize_t>(length));
   host->strides.resize(host->shape.size());
@@ -156,6 +156,11 @@ void bind_buffer(nb::module_& module) {
       .def_ro("_dtype", &Buffer::dtype)
       .def_ro("_heap", &Buffer::handle_object)
       .def_prop_ro("_kind", [](const Buffer& self) { return int(self.kind); })
+      .def_prop_ro("_device",
+                   [](const Buffer& self) {
+                     return self.handle().heap->uses_cuda() ? nb::cast(self.grant.device)
+                                                            : nb::none();
+                   })
       .def_prop_ro("freed",
                    [](const Buffer& self) {
                      return self.freed || !self.handle().heap->is_current(self.grant);

@@ -48,6 +48,7 @@ struct Buffer {
 nb::object allocate_buffer(nb::handle self, nb::handle shape, nb::handle dtype, nb::handle stream,
                            nb::handle memory, nb::handle alignment, nb::handle label,
                            Patience patience);
-nb::object dlpack_capsule(const Buffer& buffer, int device_type, int device_id, bool versioned);
+nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
+                          bool versioned);
 
 }  // namespace holopool::python

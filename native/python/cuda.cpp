@@ -72,11 +72,14 @@ void bind_cuda(nb::module_& module) {
   module.def("device_count", cuda::device_count, NoGil());
   module.def("device_name", cuda::device_name);
   module.def("has_memory_pools", cuda::has_memory_pools);
-  module.def("can_prefetch", cuda::can_prefetch);
+  module.def("can_prefetch", cuda::shares_managed_memory);
+  module.def("device_attribute", cuda::attribute);
   module.def("enable_peer_access", enable_peer_access, NoGil());
   module.def(
       "device_memory", [=](int device) { return as_pair(cuda::memory_info(device)); }, NoGil());
-  module.def("synchronize_device", Ordering::synchronize, NoGil());
+  module.def(
+      "wait_for_device",
+      [](int device) { return Ordering::wait_for_device(device, DeviceWait::as_free); }, NoGil());
   module.def("system_memory", [=] { return as_pair(system_memory_info()); });
 
   module.def(

@@ -39,7 +39,8 @@ struct Loan {
 };
 
 template <typename Managed>
-nb::object make_capsule(const Buffer& buffer, int device_type, int device_id, Managed managed) {
+nb::object make_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
+                        Managed managed) {
   std::unique_ptr<Loan<Managed>> loan(new Loan<Managed>{managed, buffer.make_export(true), {}, {}});
   for (nb::handle length : buffer.shape) loan->shape.push_back(nb::cast<int64_t>(length));
   loan->strides.resize(loan->shape.size());
@@ -47,7 +48,7 @@ nb::object make_capsule(const Buffer& buffer, int device_type, int device_id, Ma
   for (size_t axis = loan->shape.size(); axis--; stride *= loan->shape[axis])
     loan->strides[axis] = stride;
 
-  loan->managed.tensor = {reinterpret_cast<void*>(buffer.address),
+  loan->managed.tensor = {reinterpret_cast<void*>(address),
                           device_type,
                           device_id,
                           int32_t(loan->shape.size()),
@@ -72,9 +73,10 @@ nb::object make_capsule(const Buffer& buffer, int device_type, int device_id, Ma
 
 }  // namespace
 
-nb::object dlpack_capsule(const Buffer& buffer, int device_type, int device_id, bool versioned) {
-  return versioned ? make_capsule(buffer, device_type, device_id, Versioned{})
-                   : make_capsule(buffer, device_type, device_id, Unversioned{});
+nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
+                          bool versioned) {
+  return versioned ? make_capsule(buffer, address, device_type, device_id, Versioned{})
+                   : make_capsule(buffer, address, device_type, device_id, Unversioned{});
 }
 
 }  // namespace holopool::python

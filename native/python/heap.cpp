@@ -23,7 +23,8 @@ HeapConfig read_config(nb::handle layout) {
   HeapConfig config;
   config.cuda = field<bool>(layout, "cuda");
   config.pinned_serves_system = field<bool>(layout, "pinned_serves_system");
-  config.device = field<int>(layout, "device");
+  config.device = field<std::optional<int>>(layout, "device");
+  if (!config.cuda) config.device = config.device.value_or(0);
   config.limit = limit_of(layout);
   config.unknown_readers = UnknownReaders(field<int>(layout, "unknown_readers"));
   config.release_delay = field<double>(layout, "release_delay");
@@ -38,6 +39,8 @@ HeapConfig read_config(nb::handle layout) {
     pool.block_size = field<size_t>(each, "block_size");
     pool.fixed = field<bool>(each, "fixed");
     pool.direct = field<bool>(each, "direct");
+    pool.limits_blocks = field<bool>(each, "limits_blocks");
+    pool.alignment = field<size_t>(each, "alignment");
     pool.source = {SourceType(field<int>(each, "source")),
                    field<bool>(each, "portable"),
                    field<bool>(each, "write_combined"),
@@ -115,19 +118,24 @@ auto forward(Result (Heap::*method)(Arguments...)) {
   };
 }
 
-void watch_pressure(const Handle& self, std::array<size_t, kKinds + 1> alarms,
-                    nb::object callback) {
+// For the engine to call and to drop, on any thread. Its errors must not fail the request.
+auto engine_callback(nb::object callback, const char* role) {
   const std::shared_ptr<PyObject> shared(callback.release().ptr(),
                                          [](PyObject* object) { host.drop(object); });
-  self.heap->watch_pressure(alarms, [shared] {
+  return [shared, role](const auto&... figures) {
     if (!may_call_python()) return;
     nb::gil_scoped_acquire gil;
     try {
-      nb::handle(shared.get())();
-    } catch (nb::python_error& error) {  // the allocation has succeeded, and must not be lost
-      error.discard_as_unraisable("a memory pressure callback");
+      nb::handle(shared.get())(describe(figures)...);
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(role);
     }
-  });
+  };
+}
+
+void watch_pressure(const Handle& self, std::array<size_t, kKinds + 1> alarms,
+                    nb::object callback) {
+  self.heap->watch_pressure(alarms, engine_callback(callback, "a memory pressure callback"));
 }
 
 // Applies `call` to the heap that has a live block around the address, if there is one.
@@ -144,7 +152,8 @@ void bind_blocks_by_address(nb::module_& module) {
     if (!in_any_heap([&](Heap& heap) { return (found = heap.find(address)).has_value(); }))
       return nb::none();
     return nb::make_tuple(found->address, found->size, int(found->kind),
-                          found->cuda ? nb::cast(found->device) : nb::none(), found->subdivided);
+                          found->cuda ? nb::cast(found->device) : nb::none(), found->subdivided,
+                          found->device_address);
   });
   module.def("name_stream", [](uintptr_t address, nb::handle stream) {
     const StreamArgument argument = read_stream(stream);
@@ -160,13 +169,15 @@ void bind_blocks_by_address(nb::module_& module) {
         name,
         [method = method](uintptr_t address, nb::handle stream, std::optional<int> device) {
           void* handle = read_stream_handle(stream);
-          return in_any_heap([&](Heap& heap) {
-            return (heap.*method)(address, handle, device.value_or(heap.device()));
-          });
+          return in_any_heap([&](Heap& heap) { return (heap.*method)(address, handle, device); });
         },
         "address"_a, "stream"_a, "device"_a = nb::none());
-  module.def("wait_on_host", [](uintptr_t address, bool named_streams_too) {
-    return in_any_heap([&](Heap& heap) { return heap.wait_on_host(address, named_streams_too); });
+  nb::enum_<HostWait>(module, "HostWait")
+      .value("queued", HostWait::queued)
+      .value("for_cpu", HostWait::for_cpu)
+      .value("all_named", HostWait::all_named);
+  module.def("wait_on_host", [](uintptr_t address, HostWait wait) {
+    return in_any_heap([&](Heap& heap) { return heap.wait_on_host(address, wait); });
   });
   module.def("pass_to", [](uintptr_t address, uint32_t holder, bool kept) {
     return in_any_heap([&](Heap& heap) { return heap.pass_to(address, holder, kept); });
@@ -177,8 +188,7 @@ void bind_blocks_by_address(nb::module_& module) {
     drop_references();
   });
   module.def("grant_access", [](uintptr_t address, int peer) {
-    return in_any_heap(
-        [&](Heap& heap) { return heap.find(address) && (heap.grant_access(peer), true); });
+    return in_any_heap([&](Heap& heap) { return heap.grant_access(address, peer); });
   });
   module.def("swap_running_operator",
              [](uint32_t id) { return std::exchange(running_operator, id); });
@@ -208,6 +218,8 @@ void bind_heap(nb::module_& module) {
   heap.def("__init__",
            [](Handle* self, nb::handle layout, nb::object explainer) {
              auto owner = std::make_shared<Owner>(read_config(layout));
+             owner->heap->watch_long_waits(
+                 engine_callback(explainer.attr("log_long_wait"), "logging a long wait"));
              new (self) Handle{owner, owner->heap.get(), 0, std::move(explainer)};
            })
       .def("share",
@@ -269,6 +281,7 @@ void bind_heap(nb::module_& module) {
       .def("start", forward(&Heap::start))
       .def("stop", forward(&Heap::stop))
       .def("trim", forward(&Heap::trim))
+      .def("trim_without_waiting", forward(&Heap::trim_without_waiting))
       .def("reset", forward(&Heap::reset))
       .def("close", forward(&Heap::close))
       .def("reset_peaks", forward(&Heap::reset_peaks))

@@ -101,8 +101,9 @@ nb::dict describe(const Exhausted& error) {
   result["kind"] = int(error.kind);
   result["size"] = error.size;
   result["waited"] = error.waited;
-  result["device_available"] = error.device.available;
-  result["device_total"] = error.device.total;
+  result["device"] = error.device;
+  result["device_available"] = error.memory.available;
+  result["device_total"] = error.memory.total;
   result["snapshot"] = describe(error.snapshot);
   return result;
 }

@@ -5,6 +5,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // buffers may be live at exit
   module.attr("UNLIMITED") = holopool::kUnlimited;
   module.attr("ALIGNMENT") = holopool::kAlignment;
+  module.attr("TEXTURE_ALIGNMENT") = holopool::kTextureAlignment;
   bind_interpreter(module);
   bind_buffer(module);
   bind_heap(module);

@@ -23,16 +23,18 @@ from holoscan import resources as stock
 from holoscan.core import Application, Arg
 
 CLASSES = ("StreamOrderedAllocator", "RMMAllocator", "BlockMemoryPool", "UnboundedAllocator")
-CASES = [("simulated", name) for name in CLASSES] + [("host", name) for name in CLASSES[2:]]
+CASES = [("cuda", name) for name in CLASSES] + [("host", name) for name in CLASSES[2:]]
 
 
 @pytest.mark.parametrize(("runtime", "class_name"), CASES)
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
-def test_an_unmodified_script_gives_the_same_output(tmp_path, runtime, class_name, scheduler):
+def test_an_unmodified_script_gives_the_same_output(
+    tmp_path, cuda_runtime, runtime, class_name, scheduler
+):
     # The replayer stages device tensors through pinned memory, from the same allocator.
     on_cuda = "host" if class_name == "BlockMemoryPool" else "device"
     replayed = "0" if class_name == "StreamOrderedAllocator" else "20"
-    storage = on_cuda if runtime == "simulated" else "system"
+    runtime, storage = (cuda_runtime, on_cuda) if runtime == "cuda" else (runtime, "system")
     command = (TESTS / "scripts/stock_app.py", class_name, scheduler, storage, tmp_path)
     plain = python(*command, runtime=runtime, code=None)
     ours = holopool("run", *command, runtime=runtime, code=3)
@@ -239,6 +241,24 @@ def test_the_whole_gxf_interface_is_served(app, sim):
     assert [allocate(component, 8, kind, ctypes.byref(out)) for kind in (3, 7, 0)] == [1, 9, 0]
     assert [free(component, out, stream.ptr), free(component, out, None)] == [0, 1]
     assert (ours.stats().frees, methods.get("block_size_abiEv")(component)) == (2, 1)
+
+
+@pytest.mark.parametrize("allocates_again", [True, False])
+def test_a_tensor_that_outlives_its_run_does_not_touch_its_dead_stream(app, sim, allocates_again):
+    pointer, ours = ctypes.c_void_p, resources.RMMAllocator(app)
+    component = _component.component_address(ours, app)
+    methods = Methods(component, like=_component.make_component(stock.RMMAllocator(app), app))
+    stream, tensor = sim.stream(), pointer()
+    allocate = methods.get("allocate_abiEmiPPv", ctypes.c_uint64, ctypes.c_int, pointer)
+    assert allocate(component, 8, 1, ctypes.byref(tensor)) == 0
+    handle = stream.ptr
+
+    assert methods.get("12deinitializeEv")(component) == 0
+    stream.destroy()
+    if allocates_again:
+        ours.empty(8)
+    assert methods.get("free_abiEPvS2_", pointer, pointer)(component, tensor, handle) == 0
+    assert (sim.take_violations(), ours.stats().in_use) == ([], 0)
 
 
 def test_an_unknown_layout_is_refused(app):

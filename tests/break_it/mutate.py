@@ -12,7 +12,10 @@ import tempfile
 from break_it import rebuild
 from support.processes import ROOT
 
-TESTS = [ROOT / "tests/engine" / name for name in ("test_streams.py", "test_transfers.py")]
+TESTS = [
+    ROOT / "tests/engine" / name
+    for name in ("test_races.py", "test_streams.py", "test_transfers.py")
+]
 # For each line that ends in `// step: name`, the expression to remove and what takes its place.
 STEPS = {
     "record": ("cuda::api.EventRecord(mark.event, stream.handle)", "0"),
@@ -23,6 +26,7 @@ STEPS = {
     "fence wait": ("CUDA_CHECK(StreamWaitEvent, stream.handle, event, 0)", "void()"),
     "producer wait": ("make_wait(stream, scratch)", "void()"),
     "device sync": ("cuda::api.DeviceSynchronize()", "0"),
+    "wait by a free": ("cuda::api.Free(scratch)", "0"),
     "stream identity": ("id_of(handle)", "reinterpret_cast<uintptr_t>(handle)"),
     "host completion": ("config.kind == Kind::device", "true"),
     "new memory": ("cuda::api.StreamSynchronize(stream_)", "0"),

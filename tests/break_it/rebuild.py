@@ -1,21 +1,15 @@
 """Builds holopool._core from a copy of the tree, for pytest's --core."""
 
-import shutil
 import sys
 from pathlib import Path
 
+from gpu_kit.pack import copy_source
 from simulator import build
 from support.processes import ROOT
 
-_NEEDED = ("apps", "configs", "holopool", "native", "operators", "resources")
-_FILES = ("CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml")
-
 
 def copy_of_the_tree(folder):
-    for name in _NEEDED:
-        shutil.copytree(ROOT / name, Path(folder, name))
-    for name in _FILES:
-        shutil.copy(ROOT / name, folder)
+    copy_source(Path(folder))
     return Path(folder)
 
 

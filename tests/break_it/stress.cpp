@@ -75,7 +75,7 @@ Subject make_subject(Dice& dice, std::optional<int> device) {
   HeapConfig config;
   config.cuda = device.has_value();
   config.device = device.value_or(0);
-  config.unknown_readers = UnknownReaders(dice.one_in(2) ? 0 : dice.below(3));
+  config.unknown_readers = UnknownReaders(dice.one_in(2) ? 0 : dice.below(4));
   config.release_delay = dice.one_in(3) ? 0.004 : 10;
   config.wait_when_exhausted = dice.one_in(4);
   config.wait_timeout = 0.0002;
@@ -96,7 +96,12 @@ Subject make_subject(Dice& dice, std::optional<int> device) {
   } else {
     add(Kind::system, SourceType::system);
   }
-  if (dice.one_in(3)) config.limit = 13 * kMB;
+  PoolConfig& first = config.pools.front();
+  if (dice.one_in(3))
+    config.limit = 13 * kMB;
+  else if (first.source.type == SourceType::device_malloc && !first.fixed)
+    first.limits_blocks = dice.one_in(2);
+  if (device && !first.fixed) first.alignment = kTextureAlignment;
   return {Heap::create(config), config};
 }
 
@@ -210,7 +215,7 @@ class Worker {
 
     const UnknownReaders policy = held.subject->config.unknown_readers;
     const bool covered =
-        policy == UnknownReaders::sync || (policy == UnknownReaders::fence && queue.blocking);
+        policy == UnknownReaders::fence ? queue.blocking : policy != UnknownReaders::trust;
     if (covered && queue.device == heap.device() && dice_.one_in(2)) {
       held.read_undeclared = true;
       if (held.lease == Lease::buffer && !std::exchange(held.exported, true))
@@ -275,7 +280,7 @@ void settle(const Subject& subject, Tally& tally) {
 
 // Each round has new heaps, with new settings.
 void run_round(Dice& dice, Tally& tally) {
-  simConfigure(dice.engine(), kDevices, size_t{64} << 30, true, true, true, true);
+  simConfigure(dice.engine(), kDevices, size_t{64} << 30, true, true, false, true);
   World world;
   for (const auto device : {std::optional(0), std::optional(1), std::optional<int>()})
     world.subjects.push_back(make_subject(dice, device));

@@ -1,14 +1,13 @@
 """Views, and exports to other libraries."""
 
 import ctypes
-import gc
 
 import numpy as np
 import pytest
 
 import holopool
-from holopool import InvalidBufferError, OutOfMemoryError, _libraries
-from support.allocators import KB, MB, engine, on_a_new_thread, pool, soon
+from holopool import InvalidBufferError
+from support.allocators import KB, engine, pool, soon
 
 
 class Only:
@@ -120,72 +119,33 @@ def test_record_stream_finds_blocks_through_arrays_and_ignores_others(cuda):
     assert not holopool.record_stream(np.zeros(3), 0)
 
 
-def test_numpy_allocates_from_the_pool_on_this_thread_only():
-    allocator = pool("8MB", backend="host")
-    with allocator.use_for_numpy():
-        np.ones(MB, "uint8")
-        zeros, grown = np.zeros(MB, "uint8"), np.arange(4)
-        grown.resize(1000, refcheck=False)
-        before = allocator.stats().allocations
-        on_a_new_thread(lambda: np.ones(KB))
-        assert allocator.stats().allocations == before
-        with pytest.raises(MemoryError):
-            np.empty(9 * MB, "uint8")
-    outside = np.ones(KB)
-    assert allocator.stats().requested == MB + 8000
-    del allocator
-    gc.collect()
-    assert (zeros.sum(), grown[:5].tolist(), outside.sum()) == (0, [0, 1, 2, 3, 0], KB)
+def _exported(capsule):
+    """The address and the device type in a DLPack capsule."""
+    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    return ctypes.c_void_p.from_address(tensor).value, ctypes.c_int.from_address(tensor + 8).value
 
 
-def test_the_pytorch_entry_points(cuda, caplog):
-    path, allocate_name, free_name = _libraries.TORCH_ENTRY_POINTS
-    library, size, stream = ctypes.CDLL(path), ctypes.c_ssize_t, ctypes.c_void_p
-    # The signatures in the documentation of torch.cuda.memory.CUDAPluggableAllocator.
-    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, size, ctypes.c_int, stream)(
-        (allocate_name, library)
-    )
-    free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, size, ctypes.c_int, stream)((free_name, library))
-    allocator, side, writer = pool("2MB"), cuda.stream(blocking=False), cuda.stream(blocking=False)
-
-    with _libraries.torch_entry_points_serve(allocator._heap):
-        address = allocate(2 * MB, 0, side.ptr)
-        assert allocator.stats().in_use == 2 * MB
-        assert allocate(MB, 0, side.ptr) is None
-        assert allocate(MB, 1, side.ptr) is None
-    assert "device_memory_max_size" in caplog.text
-    assert allocate(MB, 0, side.ptr) is None
-
-    soon(cuda.stall(side))
-    cuda.fill(address, 1, MB, side)
-    on_a_new_thread(lambda: free(address, 2 * MB, 0, side.ptr))
-    assert cuda.read(allocator.zeros(2 * MB, stream=writer).ptr, 1, writer) == b"\0"
+@pytest.mark.parametrize("write_combined", [True, False])
+def test_the_device_is_given_its_own_address_of_pinned_memory(cuda, write_combined):
+    allocator, stream = engine("MemoryManager", pinned_write_combined=write_combined), cuda.stream()
+    buffer = allocator.empty(KB, memory="pinned").view(16)
+    on_device = cuda.device_address(buffer.ptr)
+    assert cuda.name == "gpu" or (on_device != buffer.ptr) == write_combined
+    assert _exported(buffer.__dlpack__()) == (buffer.ptr, 3)
+    assert _exported(buffer.__dlpack__(dl_device=(2, 0))) == (on_device, 2)
+    assert _exported(buffer.__dlpack__(stream=stream.ptr))[0] == on_device
+    assert holopool.record_stream(on_device, stream)
+    allocator.fill(buffer, 5, stream=stream)
+    assert set(np.asarray(buffer)) == {5}
 
 
-def test_pytorch_shares_host_memory():
-    torch = pytest.importorskip("torch")
-    allocator = pool(backend="host")
-    buffer = allocator.zeros((2, 3), "float32")
-    tensor = torch.from_dlpack(buffer)
-    assert tensor.data_ptr() == buffer.ptr
-    del buffer
-    assert holopool.record_stream(tensor, 0)
-    del tensor
-    assert allocator.stats().in_use == 0
-
-
-def test_cupy_kernels_run_on_pooled_memory(cuda):
-    if cuda.name != "gpu":
-        pytest.skip("kernels need a GPU")
-    import cupy
-
-    allocator = pool("8MB")
-    with cupy.cuda.Stream() as stream, allocator.use_for_cupy():
-        buffer = allocator.zeros(1000, "float32", stream=stream)
-        assert (
-            float((buffer.array() + cupy.from_dlpack(buffer) + cupy.asarray(buffer) + 1).sum())
-            == 1000
-        )
-        with pytest.raises(OutOfMemoryError):
-            cupy.empty(9 * MB, "uint8")
-    assert allocator.stats().allocations > 3
+@pytest.mark.managed
+@pytest.mark.parametrize("consume", list(CONSUMERS)[1:])
+def test_on_jetson_the_cpu_gets_managed_memory_once_the_device_is_idle(sim, consume):
+    sim.configure(jetson=True)
+    buffer, unrelated = engine("MemoryManager").zeros(KB, memory="managed"), sim.stream(False)
+    soon(sim.stall(unrelated))
+    array = CONSUMERS[consume](buffer)
+    sim.host_write(array.ctypes.data, 1, KB)
+    assert sim.take_violations() == []

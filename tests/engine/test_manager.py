@@ -34,7 +34,7 @@ def test_options_of_each_kind_reach_cuda(sim):
 
 @pytest.mark.parametrize("supported", [True, False])
 def test_prefetch_where_the_device_supports_it(sim, supported):
-    sim.configure(prefetch=supported)
+    sim.configure(jetson=not supported)
     pool = engine("MemoryManager", managed_preferred_location="device")
     buffer = pool.empty(KB, memory="managed")
     sim.take_counts()

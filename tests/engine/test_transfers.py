@@ -1,6 +1,8 @@
 """Copies and fills."""
 
+import asyncio
 import itertools
+import threading
 import weakref
 
 import numpy as np
@@ -93,17 +95,26 @@ def test_both_ends_outlive_a_queued_copy(cuda):
     assert reference() is None
 
 
-def test_a_foreign_device_array_is_read_after_its_stream(cuda):
-    manager, stream = engine("MemoryManager"), cuda.stream(False)
-    memory = manager.empty(4)
-    soon(cuda.stall(stream))
-    cuda.fill(memory.ptr, 5, 4, stream)
-    interface = {"shape": (4,), "typestr": "|u1", "data": (memory.ptr, False), "stream": stream.ptr}
-    foreign = type("Foreign", (), {"__cuda_array_interface__": interface})()
-    assert contents(manager, manager.from_array(foreign)).tolist() == [5] * 4
-    interface["strides"] = (2,)
+def test_a_strided_device_array_is_refused(cuda):
+    manager = engine("MemoryManager")
+    memory = manager.empty(8)
+    interface = {"shape": (4,), "typestr": "|u1", "data": (memory.ptr, False), "strides": (2,)}
     with pytest.raises(InvalidBufferError, match="not contiguous"):
-        manager.from_array(foreign)
+        manager.from_array(type("Foreign", (), {"__cuda_array_interface__": interface})())
+
+
+def test_acopy_asks_an_array_for_its_stream_on_the_callers_thread(cuda):
+    manager, askers = engine("MemoryManager"), set()
+    memory, back = manager.from_array(DATA), np.empty_like(DATA)
+
+    class LikeCupy:  # whose answer is the current stream of the thread that asks
+        @property
+        def __cuda_array_interface__(self):
+            askers.add(threading.get_ident())
+            return memory.__cuda_array_interface__
+
+    asyncio.run(manager.acopy(back, LikeCupy()))
+    assert (askers, back.tolist()) == ({threading.get_ident()}, DATA.tolist())
 
 
 @pytest.mark.parametrize("peers", [True, False])

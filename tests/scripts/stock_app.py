@@ -4,6 +4,7 @@ Arguments: allocator class, scheduler, storage type, folder.
 """
 
 import ctypes
+import re
 import sys
 from pathlib import Path
 
@@ -18,6 +19,11 @@ class_name, scheduler, storage, folder = sys.argv[1:5]
 FRAMES, SHAPE = 20, (24, 32, 3)
 PIXELS = np.arange(np.prod(SHAPE)).astype(np.uint8).reshape(SHAPE)
 SIZES = {"device_memory_initial_size": "4MB", "device_memory_max_size": "16MB"}
+
+
+def runtime():
+    """The libcudart that Holoscan has loaded."""
+    return ctypes.CDLL(re.search(r"/\S*libcudart\S*", Path("/proc/self/maps").read_text())[0])
 
 
 class StockApp(Application):
@@ -52,7 +58,7 @@ class Paint(Operator):
         if storage == "system":
             ctypes.memmove(*ends, PIXELS.nbytes)
         else:
-            assert ctypes.CDLL(None).cudaMemcpy(*ends, ctypes.c_size_t(PIXELS.nbytes), 4) == 0
+            assert runtime().cudaMemcpy(*ends, ctypes.c_size_t(PIXELS.nbytes), 4) == 0
         op_output.emit(message, "out")
 
 

@@ -1,4 +1,4 @@
-"""Builds the simulated libcudart."""
+"""Builds the simulated libcudart, and the stand-ins for NVIDIA's other libraries."""
 
 import fcntl
 import hashlib
@@ -12,7 +12,10 @@ from pathlib import Path
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build"
 CXX = os.environ.get("CXX", "c++")
+FLAGS = ("-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", "-fPIC")
 SOURCES = sorted(HERE.glob("*.cpp"))
+NPP, DRIVER = HERE / "libraries/npp.cpp", HERE / "libraries/driver.cpp"
+_NPP_NOT_IMPLEMENTED = -2
 
 
 def run(*command, **options):
@@ -57,38 +60,56 @@ def _package_folder(name):
 def _symbols_that_holoscan_imports():
     folder = _package_folder("holoscan")
     libraries = [path for path in folder.rglob("*.so*") if not path.is_symlink()] if folder else []
-    listing = run("nm", "-D", "--undefined-only", *libraries) if libraries else ""
-    return sorted(set(re.findall(r"(\w+)@libcudart", listing)))
+    return run("nm", "-D", "--undefined-only", *libraries) if libraries else ""
+
+
+def _with_stubs(path, sources, wanted, answer):
+    """One file of `sources`, in which each `wanted` function that they lack gives `answer`."""
+    written = set(re.findall(r"\b(\w+)[(,]", "".join(map(Path.read_text, sources))))
+    path.write_text(
+        "".join(f'#include "{source}"\n' for source in sources)
+        + "".join(
+            f"SIM_API int {name}() {{ return {answer}; }}\n" for name in sorted(wanted - written)
+        )
+    )
+    return path
+
+
+def _link(target, soname, exported, *inputs):
+    versions = target.with_name(f"{soname}.versions")
+    versions.write_text(f"{soname} {{ global: {'; '.join(exported)}; local: *; }};")
+    options = (f"-Wl,-soname,{soname}", f"-Wl,--version-script={versions}", "-Wl,-Bsymbolic")
+    run(CXX, *FLAGS, "-shared", *options, *inputs, "-o", target)
+    return target
+
+
+def _npp_libraries(folder, imports, major):
+    wanted = set(re.findall(r"(\w+)@libnpp", imports))
+    source = _with_stubs(folder / "npp.cpp", [NPP], wanted, _NPP_NOT_IMPLEMENTED)
+    run(CXX, *FLAGS, "-c", source, "-o", folder / "npp.o")
+    names = [f"lib{name}.so.{major}" for name in ("nppc", "nppicc", "nppidei", "nppig")]
+    return [_link(folder / name, name, ["npp*"], folder / "npp.o") for name in names]
 
 
 def runtime(*extra_flags):
+    """The simulated libcudart. Loading it loads the stand-ins for NPP too."""
     major = cuda_major()
+    soname = f"libcudart.so.{major}"
 
     def make(target):
-        # What Holoscan's libraries import and the simulator lacks answers "not supported".
-        written = set(
-            re.findall(r"^SIM_API .*?(\w+)\(", "".join(map(Path.read_text, SOURCES)), re.M)
-        )
-        stubs = [name for name in _symbols_that_holoscan_imports() if name not in written]
-        folder = target.parent
-        (folder / "all.cpp").write_text(
-            "".join(f'#include "{source}"\n' for source in SOURCES)
-            + "".join(f"SIM_API int {name}() {{ return sim::kNotSupported; }}\n" for name in stubs)
-        )
-        (folder / "versions").write_text(
-            f"libcudart.so.{major} {{ global: cuda*; __cuda*; sim*; local: *; }};"
-        )
-        run(
-            *(CXX, "-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"),
-            *("-pthread", "-ftls-model=initial-exec", f"-DCUDA_MAJOR={major}", folder / "all.cpp"),
-            *(f"-Wl,-soname,libcudart.so.{major}", f"-Wl,--version-script={folder / 'versions'}"),
-            *("-Wl,-Bsymbolic", *extra_flags, "-o", target),
-        )
+        folder, imports = target.parent, _symbols_that_holoscan_imports()
+        wanted = set(re.findall(r"(\w+)@libcudart", imports))
+        source = _with_stubs(folder / "all.cpp", SOURCES, wanted, "sim::kNotSupported")
+        npp = ("-Wl,--no-as-needed,-rpath,$ORIGIN", *_npp_libraries(folder, imports, major))
+        options = ("-pthread", "-ftls-model=initial-exec", f"-DCUDA_MAJOR={major}", *extra_flags)
+        _link(target, soname, ["cuda*", "__cuda*", "sim*"], *options, source, *npp)
 
-    inputs = [
-        *SOURCES,
-        *sorted(HERE.glob("*.h")),
-        Path(__file__),
-        version_of(f"holoscan-cu{major}"),
-    ]
-    return built_once(f"libcudart.so.{major}", [*inputs, *extra_flags], make)
+    inputs = [*SOURCES, NPP, *sorted(HERE.glob("*.h")), Path(__file__)]
+    return built_once(soname, [*inputs, version_of(f"holoscan-cu{major}"), *extra_flags], make)
+
+
+def driver():
+    """A libcuda whose kernels do nothing."""
+    return built_once(
+        "libcuda.so.1", [DRIVER], lambda target: _link(target, "libcuda.so.1", ["cu*"], DRIVER)
+    )

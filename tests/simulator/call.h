@@ -3,9 +3,8 @@
 
 #include <string_view>
 
+#include "launch.h"
 #include "machine.h"
-
-#define SIM_API extern "C" __attribute__((visibility("default")))
 
 namespace sim {
 
@@ -87,6 +86,43 @@ inline Stream& use_stream(void* handle, const char* call) {
   respect_captures(call, kCaptureImplicit,
                    [&](const Stream& each) { return ties_up_legacy(each, used); });
   return used;
+}
+
+struct Range {
+  Range(const void* pointer, size_t size, const char* call)
+      : address(static_cast<char*>(const_cast<void*>(pointer))),
+        allocation(machine.allocation_at(pointer)) {
+    if (allocation && size > allocation->size - allocation->offset_of(address))
+      refuse(kInvalidValue, std::string(call) + " runs past the end of an allocation");
+  }
+  char* bytes() const {
+    return allocation ? allocation->backing + allocation->offset_of(address) : address;
+  }
+  bool on_device() const { return allocation && allocation->memory == Memory::device; }
+
+  char* address;
+  std::shared_ptr<Allocation> allocation;  // null for pageable memory
+};
+
+// For questions about a stream. NVIDIA's own libraries ask none during its capture.
+inline Stream& ask_stream(void* handle, const char* call) {
+  Stream& stream = use_stream(handle, call);
+  respect_captures(call, kCaptureUnsupported, [&](const Stream& each) { return &each == &stream; });
+  return stream;
+}
+
+inline void require_device_address(const Allocation& allocation, const void* address) {
+  if (size_t(static_cast<const char*>(address) - allocation.device_address) >= allocation.size)
+    refuse(kIllegalAddress, "the GPU was given the host address of write-combined memory");
+}
+
+// On Jetson, work on any memory at all keeps the CPU from managed memory.
+inline void require_cpu_access(const Allocation& allocation) {
+  if (!machine.jetson || allocation.memory != Memory::managed) return;
+  for (const auto& stream : machine.streams)
+    if (stream->device == allocation.device && stream->queued &&
+        !machine.host.covers(stream->end()))
+      refuse(kIllegalAddress, "the CPU touched managed memory while the GPU had work");
 }
 
 template <typename Body>

@@ -23,12 +23,12 @@ const char* text(std::string value) {
 }  // namespace
 
 SIM_API void simConfigure(uint64_t seed, int devices, size_t capacity, int pools, int peers,
-                          int prefetch, int checks) {
+                          int jetson, int checks) {
   std::lock_guard guard(machine.mutex);
   machine.random.seed(seed);
   machine.device_count = devices;
   machine.capacity = capacity;
-  machine.has_pools = pools, machine.has_peers = peers, machine.has_prefetch = prefetch;
+  machine.has_pools = pools, machine.has_peers = peers, machine.jetson = jetson;
   machine.checks = checks;
   machine.calls_until_failure = -1;
 }
@@ -45,8 +45,7 @@ SIM_API uint64_t simStall(void* stream) {
 
 SIM_API void simRelease(uint64_t gate) {  // 0 for all
   std::lock_guard guard(machine.mutex);
-  gate ? void(machine.closed_gates.erase(gate)) : machine.closed_gates.clear();
-  machine.gate_opened.notify_all();
+  machine.open_gate(gate);
 }
 
 // As a kernel on the stream would, or the CPU if `on_host`. It moves no bytes.
@@ -55,7 +54,9 @@ SIM_API int simTouch(void* address, size_t size, int write, void* handle, int on
     const auto allocation = machine.allocation_at(address);
     if (!allocation) refuse(kInvalidValue, "access to memory that is not CUDA's, or was freed");
     Stream* stream = on_host ? nullptr : &use_stream(handle, "simTouch");
+    if (stream) require_device_address(*allocation, address);
     if (stream) machine.enqueue(*stream, {});
+    if (!stream) require_cpu_access(*allocation);
     machine.access(*allocation, address, size, write, stream);
   });
 }

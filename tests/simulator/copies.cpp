@@ -7,22 +7,6 @@ using namespace sim;
 
 namespace {
 
-struct Range {
-  Range(const void* pointer, size_t size, const char* call)
-      : address(static_cast<char*>(const_cast<void*>(pointer))),
-        allocation(machine.allocation_at(pointer)) {
-    if (allocation && size > allocation->size - (address - allocation->address))
-      refuse(kInvalidValue, std::string(call) + " runs past the end of an allocation");
-  }
-  char* bytes() const {
-    return allocation ? allocation->backing + (address - allocation->address) : address;
-  }
-  bool on_device() const { return allocation && allocation->memory == Memory::device; }
-
-  char* address;
-  std::shared_ptr<Allocation> allocation;  // null for pageable memory
-};
-
 bool reaches(int device, const Allocation& allocation) {
   if (allocation.pool) return allocation.pool->peers.count(device);
   return machine.devices[device].peers.count(allocation.device);
@@ -93,6 +77,7 @@ SIM_API int cudaMemsetAsync(void* address, int value, size_t size, void* handle)
     const Range to(address, size, "cudaMemsetAsync");
     if (!to.allocation)
       refuse(kInvalidValue, "cudaMemsetAsync of memory that is not CUDA's, or was freed");
+    require_device_address(*to.allocation, address);
     if (!machine.checks) return void(memset(to.bytes(), value, size));
     machine.enqueue(stream, {{}, [=] { memset(to.bytes(), value, size); }});
     machine.access(*to.allocation, address, size, true, &stream);

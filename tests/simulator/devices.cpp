@@ -79,13 +79,19 @@ SIM_API int cudaSetDevice(int device) {
 SIM_API int cudaDeviceGetAttribute(int* value, int attribute, int device) {
   return simulate(__func__, [&] {
     require_device(device);
-    const std::map<int, int> known = {{41 /* UnifiedAddressing */, 1},
+    const std::map<int, int> known = {{18 /* Integrated */, machine.jetson},
+                                      {41 /* UnifiedAddressing */, 1},
                                       {75 /* ComputeCapabilityMajor */, 8},
-                                      {83 /* ManagedMemory */, 1},
-                                      {89 /* ConcurrentManagedAccess */, machine.has_prefetch},
+                                      {83 /* ManagedMemory */, machine.has_managed},
+                                      {89 /* ConcurrentManagedAccess */, !machine.jetson},
                                       {115 /* MemoryPoolsSupported */, machine.has_pools}};
     *value = known.count(attribute) ? known.at(attribute) : 0;
   });
+}
+
+// Only the name is filled in: the rest of the layout differs between versions.
+SIM_API int cudaGetDeviceProperties(char* properties, int device) {
+  return cuDeviceGetName(properties, 256, device);
 }
 
 SIM_API int cudaDeviceSynchronize() {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 
 namespace sim {
 
@@ -114,37 +115,55 @@ void Machine::wait_for_device(int device) {
   for (const auto& [point, clock] : ends) wait(point), host.join(clock);
 }
 
+void Machine::open_gate(uint64_t gate) {
+  gate ? void(closed_gates.erase(gate)) : closed_gates.clear();
+  gate_opened.notify_all();
+}
+
+// Device memory is aligned for textures, and no better.
+constexpr size_t kDeviceOffset = 512;
+
 Allocation::~Allocation() {
-  munmap(address, size);
+  const size_t offset = memory == Memory::device ? kDeviceOffset : 0;
+  munmap(address - offset, size + offset);
+  if (device_address != address) munmap(device_address, size);
   if (backing != address) free(backing);
 }
 
-std::shared_ptr<Allocation> Machine::add_allocation(size_t size, Memory memory, int device) {
-  const auto map = [size](int protection) {
-    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    return static_cast<char*>(mmap(nullptr, size, protection, flags, -1, 0));
+std::shared_ptr<Allocation> Machine::add_allocation(size_t size, Memory memory, int device,
+                                                    unsigned flags) {
+  const auto map = [](size_t length, int protection) {
+    const int options = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    return static_cast<char*>(mmap(nullptr, length, protection, options, -1, 0));
   };
+  const bool on_device = memory == Memory::device;
+  const size_t offset = on_device ? kDeviceOffset : 0;
+  char* mapping = map(size + offset, on_device ? PROT_NONE : PROT_READ | PROT_WRITE);
+  if (mapping == MAP_FAILED) return nullptr;
   // Device bytes are on the heap: with two mappings each, the kernel's limit would come too soon.
-  char* address = map(memory == Memory::device ? PROT_NONE : PROT_READ | PROT_WRITE);
-  if (address == MAP_FAILED) return nullptr;
-  char* backing = memory == Memory::device ? static_cast<char*>(calloc(size, 1)) : address;
-  if (!backing) return munmap(address, size), nullptr;
-  return allocations[address] = std::shared_ptr<Allocation>(
-             new Allocation{address, backing, size, memory, device, 0, nullptr, {}});
+  char* backing = on_device ? static_cast<char*>(malloc(size)) : mapping;
+  if (!backing) return munmap(mapping, size + offset), nullptr;
+  memset(backing, 0xA5, std::min<size_t>(size, 4096));  // new memory is not cleared
+
+  char* address = mapping + offset;
+  char* device_address = flags & kWriteCombined ? map(size, PROT_NONE) : address;
+  return allocations[address] = allocations[device_address] =
+             std::shared_ptr<Allocation>(new Allocation{
+                 address, backing, device_address, size, memory, device, flags, nullptr, 0, {}});
 }
 
 std::shared_ptr<Allocation> Machine::allocation_at(const void* pointer) {
   const auto address = static_cast<const char*>(pointer);
   const auto after = allocations.upper_bound(address);
   if (after == allocations.begin()) return nullptr;
-  const auto& found = std::prev(after)->second;
-  return size_t(address - found->address) < found->size ? found : nullptr;
+  const auto& [start, found] = *std::prev(after);
+  return size_t(address - start) < found->size ? found : nullptr;
 }
 
 // By the stream's latest work, or by the host.
 void Machine::access(Allocation& allocation, const void* address, size_t size, bool write,
                      Stream* stream) {
-  const size_t begin = static_cast<const char*>(address) - allocation.address, end = begin + size;
+  const size_t begin = allocation.offset_of(address), end = begin + size;
   const Clock& clock = stream ? stream->clock : host;
   size_t kept = 0;
   for (const Access& earlier : allocation.accesses) {
@@ -162,10 +181,33 @@ void Machine::access(Allocation& allocation, const void* address, size_t size, b
   if (stream) allocation.accesses.push_back({begin, end, stream->end(), write});
 }
 
+size_t Pool::place(size_t size) {
+  size_t offset = 0;
+  for (const auto& [start, length] : placed) {
+    if (start - offset >= size) break;
+    offset = start + length;
+  }
+  placed[offset] = size;
+  return offset;
+}
+
+size_t Pool::pinned_down(const Clock& host) {
+  const auto seen = [&](const Freed& each) { return host.covers(each.point); };
+  freed.erase(std::remove_if(freed.begin(), freed.end(), seen), freed.end());
+  std::set<size_t> chunks;
+  const auto cover = [&](size_t offset, size_t size) {
+    for (size_t chunk = offset / kChunk; chunk * kChunk < offset + size; ++chunk)
+      chunks.insert(chunk);
+  };
+  for (const auto& [offset, size] : placed) cover(offset, size);
+  for (const Freed& each : freed) cover(each.offset, each.size);
+  return chunks.size() * kChunk;
+}
+
 void Machine::trim(Pool& pool, size_t keep) {
-  constexpr size_t kStep = 2 << 20;
+  const size_t wanted = std::max(pool.used, std::min(keep, pool.reserved));
   const size_t needed =
-      (std::max(pool.used, std::min(keep, pool.reserved)) + kStep - 1) / kStep * kStep;
+      std::max((wanted + Pool::kChunk - 1) / Pool::kChunk * Pool::kChunk, pool.pinned_down(host));
   devices[pool.device].used += needed - pool.reserved;
   pool.reserved = needed;
 }

@@ -24,11 +24,13 @@ enum Status : int {
   kInvalidValue = 1,
   kOutOfMemory = 2,
   kNotInitialized = 3,
+  kInvalidDeviceFunction = 98,
   kNoDevice = 100,
   kInvalidDevice = 101,
   kInvalidHandle = 400,
   kIllegalState = 401,
   kNotReady = 600,
+  kIllegalAddress = 700,
   kPeerAlreadyEnabled = 704,
   kNotPermitted = 800,
   kNotSupported = 801,
@@ -40,6 +42,7 @@ enum Status : int {
 };
 
 constexpr int kMaxDevices = 4;
+constexpr unsigned kWriteCombined = 4;
 constexpr int kGlobalCapture = 0, kThreadLocalCapture = 1, kRelaxedCapture = 2;
 
 struct Point {  // a place in one stream's work
@@ -83,10 +86,21 @@ struct Event {
   Clock clock;
 };
 
+// It reserves in large chunks, and cannot give back one that any allocation lies in.
 struct Pool {
-  int device;
+  static constexpr size_t kChunk = 32 << 20;
+  struct Freed {
+    size_t offset, size;
+    Point point;  // it counts as allocated until the host has seen this point pass
+  };
+  int device = 0;
   size_t used = 0, reserved = 0, threshold = 0;
   std::set<int> peers;
+  std::map<size_t, size_t> placed;  // sizes, by offset
+  std::vector<Freed> freed;
+
+  size_t place(size_t size);
+  size_t pinned_down(const Clock& host);
 };
 
 enum class Memory { pinned = 1, device = 2, managed = 3 };  // as cudaMemoryType
@@ -100,12 +114,17 @@ struct Access {
 // Device addresses fault if the CPU touches them; their bytes live at `backing`.
 struct Allocation {
   ~Allocation();
-  char *address, *backing;
+  size_t offset_of(const void* pointer) const {
+    const size_t offset = static_cast<const char*>(pointer) - address;
+    return offset < size ? offset : static_cast<const char*>(pointer) - device_address;
+  }
+  char *address, *backing, *device_address;  // the last differs only if it is write-combined
   size_t size;
   Memory memory;
   int device;
   unsigned flags = 0;
   Pool* pool = nullptr;
+  size_t pool_offset = 0;
   std::vector<Access> accesses;
 };
 
@@ -125,7 +144,9 @@ struct Machine {
 
   int device_count = 2;
   size_t capacity = size_t{64} << 30;
-  bool checks = true, has_pools = true, has_peers = true, has_prefetch = true, forked = false;
+  bool checks = true, has_pools = true, has_peers = true, forked = false;
+  bool jetson = false;  // the CPU and the GPU take turns on managed memory, with no prefetch
+  const bool has_managed = !getenv("SIMULATOR_NO_MANAGED");
   Device devices[kMaxDevices];
 
   std::vector<std::unique_ptr<Stream>> streams;  // by slot
@@ -151,8 +172,10 @@ struct Machine {
   bool poll(Point point);
   void wait(Point point);
   void wait_for_device(int device);
+  void open_gate(uint64_t gate);  // 0 for all
 
-  std::shared_ptr<Allocation> add_allocation(size_t size, Memory memory, int device);
+  std::shared_ptr<Allocation> add_allocation(size_t size, Memory memory, int device,
+                                             unsigned flags = 0);
   std::shared_ptr<Allocation> allocation_at(const void* address);
   void access(Allocation& allocation, const void* address, size_t size, bool write, Stream* stream);
   void trim(Pool& pool, size_t keep);

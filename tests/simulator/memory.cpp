@@ -32,14 +32,15 @@ void allocate(const char* call, void** address, size_t size, Memory memory, unsi
   Device& device = machine.devices[current_device()];
   unsafe_in_capture(call);
   *address = nullptr;
+  if (memory == Memory::managed && !machine.has_managed)
+    refuse(kNotSupported, "managed memory was asked for, on a machine that must not be");
   if (!size && memory == Memory::managed) throw Refusal{kInvalidValue};
   if (!size) return;
   if (size + (memory == Memory::device ? device.used : 0) > machine.capacity)
     throw Refusal{kOutOfMemory};
-  const auto allocation = machine.add_allocation(size, memory, current_device());
+  const auto allocation = machine.add_allocation(size, memory, current_device(), flags);
   if (!allocation) throw Refusal{kOutOfMemory};
   if (memory == Memory::device) device.used += size;
-  allocation->flags = flags;
   *address = allocation->address;
 }
 
@@ -49,10 +50,13 @@ std::shared_ptr<Allocation> take_back(const char* call, void* address, bool pinn
       (allocation->memory == Memory::pinned) != pinned)
     refuse(kInvalidValue, std::string(call) + " of an address that it cannot free");
   machine.allocations.erase(allocation->address);
-  if (allocation->pool)
+  machine.allocations.erase(allocation->device_address);
+  if (allocation->pool) {
     allocation->pool->used -= allocation->size;
-  else if (allocation->memory == Memory::device)
+    allocation->pool->placed.erase(allocation->pool_offset);
+  } else if (allocation->memory == Memory::device) {
     machine.devices[allocation->device].used -= allocation->size;
+  }
   return allocation;
 }
 
@@ -60,10 +64,11 @@ void release(const char* call, void* address, bool pinned) {
   current_device();
   if (!address) return;
   unsafe_in_capture(call);
+  // It waits for every stream of its own device, and for no other. On a pool's memory, for none.
+  if (const auto found = machine.allocation_at(address); found && !found->pool)
+    machine.wait_for_device(found->device);
   const auto allocation = take_back(call, address, pinned);
-  // CUDA says only that it may wait for the device, so to lean on that is a race.
   machine.access(*allocation, address, allocation->size, true, nullptr);
-  if (!allocation->pool) machine.wait_for_device(allocation->device);
 }
 
 Pool& find_pool(Pool* pool, const char* call) {
@@ -81,6 +86,7 @@ void allocate_from(Pool& pool, void** address, size_t size, Stream& stream) {
   if (!allocation) throw Refusal{kOutOfMemory};
   allocation->pool = &pool;
   pool.used += size;
+  allocation->pool_offset = machine.checks ? pool.place(size) : SIZE_MAX;
   machine.trim(pool, SIZE_MAX);
   *address = allocation->address;
   if (!machine.checks) {
@@ -95,7 +101,7 @@ Allocation& find_managed(const void* address, int device) {
   const auto allocation = machine.allocation_at(address);
   if (!allocation || allocation->memory != Memory::managed) throw Refusal{kInvalidValue};
   if (device != -1) require_device(device);
-  if (device != -1 && !machine.has_prefetch) throw Refusal{kInvalidDevice};
+  if (device != -1 && machine.jetson) throw Refusal{kInvalidDevice};
   return *allocation;
 }
 
@@ -106,7 +112,7 @@ int advise(const void* address, int advice, int device) {
 int prefetch(const void* address, int device, void* stream) {
   return simulate("cudaMemPrefetchAsync", [&] {
     find_managed(address, device);
-    if (!machine.has_prefetch) throw Refusal{kInvalidDevice};  // to the host too
+    if (machine.jetson) throw Refusal{kInvalidDevice};  // to the host too
     machine.enqueue(use_stream(stream, "cudaMemPrefetchAsync"), {});
   });
 }
@@ -137,16 +143,21 @@ SIM_API int cudaFreeHost(void* address) {
 }
 
 SIM_API int cudaHostGetDevicePointer(void** device_pointer, void* address, unsigned) {
-  return *device_pointer = address, kSuccess;
+  return simulate(__func__, [&] {
+    const auto found = machine.allocation_at(address);
+    if (!found || found->memory != Memory::pinned) throw Refusal{kInvalidValue};
+    *device_pointer = found->device_address + found->offset_of(address);
+  });
 }
 
 SIM_API int cudaPointerGetAttributes(PointerAttributes* attributes, const void* address) {
   return simulate(__func__, [&] {
     const auto found = machine.allocation_at(address);
     *attributes = {0, -2, nullptr, address};
-    if (found)
-      *attributes = {int(found->memory), found->device, address,
-                     found->memory == Memory::device ? nullptr : address};
+    if (!found) return;
+    const size_t offset = found->offset_of(address);
+    *attributes = {int(found->memory), found->device, found->device_address + offset,
+                   found->memory == Memory::device ? nullptr : found->address + offset};
   });
 }
 
@@ -157,13 +168,15 @@ SIM_API int cudaMemPoolCreate(Pool** pool, const PoolProperties* properties) {
     if (!machine.has_pools) throw Refusal{kNotSupported};
     if (properties->allocation_type != 1 || properties->location.type != 1)
       throw Refusal{kInvalidValue};
-    machine.pools.insert(*pool = new Pool{properties->location.id, 0, 0, 0, {}});
+    machine.pools.insert(*pool = new Pool);
+    (*pool)->device = properties->location.id;
   });
 }
 
 SIM_API int cudaMemPoolDestroy(Pool* pool) {
   return simulate(__func__, [&] {
-    machine.trim(find_pool(pool, "cudaMemPoolDestroy"), 0);
+    find_pool(pool, "cudaMemPoolDestroy").freed.clear();
+    machine.trim(*pool, 0);
     machine.pools.erase(pool);
     if (!pool->used) delete pool;  // else it lasts as long as its allocations do
   });
@@ -235,7 +248,9 @@ SIM_API int cudaFreeAsync(void* address, void* handle) {
     if (!address) return;
     const auto allocation = take_back("cudaFreeAsync", address, false);
     if (!machine.checks) return;
-    machine.enqueue(stream, {{}, [allocation] {}});
+    const Point end = machine.enqueue(stream, {{}, [allocation] {}});
+    if (allocation->pool && allocation->pool_offset != SIZE_MAX)
+      allocation->pool->freed.push_back({allocation->pool_offset, allocation->size, end});
     machine.access(*allocation, address, allocation->size, true, &stream);
   });
 }

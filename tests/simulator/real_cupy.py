@@ -1,9 +1,10 @@
 """Makes the installed CuPy see the simulator.
 
 Its wheel links the CUDA runtime statically, so its one runtime module is rebuilt from the sdist
-with dynamic linking. Pools, arrays and copies then work. Kernels do not.
+with dynamic linking. Pools, arrays and copies then work. Kernels compile, and then do nothing.
 """
 
+import ctypes
 import importlib.util
 import os
 import re
@@ -84,4 +85,5 @@ class _Finder:
 
 def install():
     """Call it after loading the simulator, and before importing CuPy."""
+    ctypes.CDLL(str(build.driver()))
     sys.meta_path.insert(0, _Finder)

@@ -22,8 +22,7 @@ void finish(const char* call, Point point, Clock clock, bool blocking) {
 }
 
 void finish_stream(const char* call, void* handle, bool blocking) {
-  Stream& stream = use_stream(handle, call);
-  respect_captures(call, kCaptureUnsupported, [&](const Stream& each) { return &each == &stream; });
+  Stream& stream = ask_stream(handle, call);
   if (stream.legacy && blocking) machine.enqueue(stream, {});
   finish(call, stream.end(), stream.clock, blocking);
 }
@@ -61,22 +60,16 @@ SIM_API int cudaStreamDestroy(void* handle) {
 
 SIM_API int cudaStreamGetId(void* handle, unsigned long long* id) {
   UNCHECKED(*id = reinterpret_cast<uintptr_t>(handle));
-  return simulate(__func__, [&] {
-    // Reports conflict on whether this is safe during a capture, so it is taken not to be.
-    Stream& stream = use_stream(handle, "cudaStreamGetId");
-    respect_captures("cudaStreamGetId", kCaptureUnsupported,
-                     [&](const Stream& each) { return &each == &stream; });
-    *id = stream.id;
-  });
+  return simulate(__func__, [&] { *id = ask_stream(handle, "cudaStreamGetId").id; });
 }
 
 SIM_API int cudaStreamGetFlags(void* handle, unsigned* flags) {
-  return simulate(__func__, [&] { *flags = !find_stream(handle, "cudaStreamGetFlags").blocking; });
+  return simulate(__func__, [&] { *flags = !ask_stream(handle, "cudaStreamGetFlags").blocking; });
 }
 
 SIM_API int cudaStreamGetDevice(void* handle, int* device) {
   UNCHECKED(*device = 0);
-  return simulate(__func__, [&] { *device = find_stream(handle, "cudaStreamGetDevice").device; });
+  return simulate(__func__, [&] { *device = ask_stream(handle, "cudaStreamGetDevice").device; });
 }
 
 SIM_API int cudaStreamSynchronize(void* handle) {
@@ -107,8 +100,17 @@ SIM_API int cudaLaunchHostFunc(void* handle, void (*function)(void*), void* data
   UNCHECKED(function(data));
   return simulate(__func__, [&] {
     Stream& stream = use_stream(handle, "cudaLaunchHostFunc");
-    const auto call = [=] { in_host_callback = true, function(data), in_host_callback = false; };
-    if (!stream.capturing) machine.enqueue(stream, {{}, call});
+    if (stream.capturing) return;
+    // It runs on a thread of CUDA's, and holds back only its own stream.
+    const uint64_t gate = *machine.closed_gates.insert(++machine.last_id).first;
+    const auto call = [=] {
+      in_host_callback = true;
+      function(data);
+      std::lock_guard guard(machine.mutex);
+      machine.open_gate(gate);
+    };
+    machine.enqueue(stream, {{}, [call] { std::thread(call).detach(); }});
+    machine.enqueue(stream, {{}, {}, gate});
   });
 }
 

@@ -1,4 +1,4 @@
-"""Runs Python in a child process, with no GPU or on the simulated runtime."""
+"""Runs Python in a child process, with no GPU, on the simulated runtime, or on a GPU."""
 
 import os
 import shutil
@@ -17,15 +17,21 @@ SCHEDULERS = ("greedy", "multi_thread", "event_based")
 
 
 def environment(runtime="host", seed=0):
-    variables = os.environ | {"PYTHONPATH": str(TESTS), "HOLOSCAN_LOG_LEVEL": "ERROR"}
-    variables |= {"PYTHONWARNINGS": "ignore:Current stack size", "CUDA_VISIBLE_DEVICES": ""}
+    variables = os.environ | {"PYTHONPATH": _before(TESTS, "PYTHONPATH")}
+    variables |= {"HOLOSCAN_LOG_LEVEL": "ERROR", "PYTHONWARNINGS": "ignore:Current stack size"}
+    if runtime != "gpu":
+        variables["CUDA_VISIBLE_DEVICES"] = ""
     if runtime == "simulated":
         return variables | {"LD_PRELOAD": str(build.runtime()), "SIMULATOR_SEED": str(seed)}
     # Scripts that do not import holopool have to find the real libcudart themselves.
-    real = next(
-        Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/lib/libcudart.so.{build.cuda_major()}")
-    )
-    return variables | {"LD_LIBRARY_PATH": str(real.parent)}
+    wheels = Path(sysconfig.get_path("purelib"), "nvidia")
+    for real in wheels.glob(f"*/lib/libcudart.so.{build.cuda_major()}"):
+        variables["LD_LIBRARY_PATH"] = _before(real.parent, "LD_LIBRARY_PATH")
+    return variables
+
+
+def _before(folder, variable):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
 
 
 def private_network():

@@ -1,0 +1,137 @@
+"""Where an app can tell, memory is of the kind and on the device that the stock class gives."""
+
+import random
+
+import pytest
+
+from holopool import OutOfMemoryError
+from simulator import FROM_A_POOL
+from support.allocators import KB, MB, contents, engine, on_a_new_thread, resource
+from support.processes import script
+
+
+def rmm(initial="16MB", most="32MB"):
+    return engine("RMMAllocator", device_memory_initial_size=initial, device_memory_max_size=most)
+
+
+@pytest.mark.parametrize(
+    ("memory", "calls"),
+    [("device", ("cudaMalloc", "cudaFree")), ("pinned", ("cudaHostAlloc", "cudaFreeHost"))],
+)
+def test_unbounded_makes_the_calls_that_stock_makes(sim, memory, calls):
+    allocator = engine("UnboundedAllocator")
+    allocator.empty(1)
+    sim.take_counts()
+    for _ in range(10):
+        allocator.free(allocator.allocate(MB, memory))
+    assert sim.take_counts() == dict.fromkeys(calls, 10)
+    assert allocator.stats().driver_reserved == 0
+
+
+@pytest.mark.parametrize("policy", ["sync", "fence"])
+def test_unbounded_follows_the_threads_current_device(sim, policy):
+    allocator = resource("UnboundedAllocator", unknown_readers=policy)
+
+    def allocate(device):
+        with sim.on_device(device):
+            buffer = allocator.zeros(KB)
+            assert allocator.dev_id == buffer.dev_id == sim.device_of(buffer.ptr) == device
+            return buffer
+
+    for _ in range(20):
+        buffers = [on_a_new_thread(lambda device=device: allocate(device)) for device in (1, 0)]
+        assert [buffer.__dlpack_device__() for buffer in buffers] == [(2, 1), (2, 0)]
+        assert not contents(allocator, buffers[0]).any()
+        assert (allocator.stats("device").in_use, allocator.dev_id) == (2 * KB, 0)
+        del buffers
+    allocator._heap.validate()
+    assert allocator.stats().frees == 40
+
+
+def test_unbounded_keeps_to_a_dev_id_that_it_is_given(sim):
+    allocator = engine("UnboundedAllocator", dev_id=0)
+    with sim.on_device(1):
+        assert allocator.dev_id == sim.device_of(allocator.allocate(KB)) == 0
+
+
+@pytest.mark.simulated
+def test_unbounded_on_device_1_leaves_device_0_untouched():
+    source = """
+        import simulator
+        from support.allocators import *
+        allocator, sim = engine("UnboundedAllocator"), simulator.load()
+        sim.call("cudaSetDevice", 1)
+        buffers = [allocator.zeros(100, memory=memory, stream=2) for memory in KINDS]
+        on_a_new_thread(buffers.clear)
+        allocator.stats(), allocator.trim()
+        print(*map(sim.library.simHasContext, (0, 1)))
+    """
+    assert script(source, runtime="simulated").stdout == "0 1\n"
+
+
+def test_rmm_device_memory_is_from_cuda_malloc(sim):
+    assert not sim.flags(rmm().allocate(MB)) & FROM_A_POOL
+
+
+def test_rmms_cap_counts_blocks_and_driver_reserved_shows_the_slabs(cuda):
+    allocator = rmm()
+    small, large = allocator.empty(MB), allocator.empty(20 * MB)
+    stats = allocator.stats("device")
+    assert (stats.reserved, stats.idle, stats.driver_reserved) == (32 * MB, 11 * MB, 36 * MB)
+    assert allocator.largest_allocation() == 11 * MB
+    with pytest.raises(OutOfMemoryError) as caught:
+        allocator.empty(12 * MB)  # though the first slab has room for it
+    assert caught.value.cause == "cap"
+    del small, large
+    cuda.synchronize()
+    allocator.clear_cache()
+    assert allocator.stats("device").driver_reserved == 16 * MB
+
+
+@pytest.mark.parametrize("most", [4 * MB, 4_000_001])
+def test_all_of_rmms_cap_is_usable_whatever_is_live(cuda, most):
+    allocator, dice, live, slabs = rmm("2MB", f"{most}B"), random.Random(0), [], []
+    for _ in range(300):
+        room = most - allocator.stats("device").in_use
+        assert allocator.largest_allocation() == room
+        assert not allocator.is_available(room + 1)
+        if room and dice.random() < 0.6:
+            live.append(allocator.empty(dice.choice([room, *[1 + dice.randrange(room)] * 3, 1])))
+            assert live[-1].ptr % 512 == 0
+        elif live:
+            live.pop(dice.randrange(len(live)))
+        allocator._heap.validate()
+        slabs.append(allocator.stats("device").driver_reserved)
+    assert most < max(slabs) <= 4 * most
+
+
+@pytest.mark.parametrize(
+    "class_name", ["UnboundedAllocator", "RMMAllocator", "StreamOrderedAllocator"]
+)
+@pytest.mark.parametrize("on_stream", [False, True])
+@pytest.mark.parametrize(("size", "counted"), [(100, 256), (700, 768)])
+def test_device_blocks_suit_textures(cuda, class_name, on_stream, size, counted):
+    allocator, stream = engine(class_name), cuda.stream() if on_stream else None
+    allocator.empty(4 * counted, stream=stream)
+    cuda.synchronize()
+    buffers = [allocator.empty(size, stream=stream) for _ in range(4)]
+    assert [buffer.ptr % 512 for buffer in buffers] == [0] * 4
+    assert allocator.stats().in_use == 4 * counted
+
+
+@pytest.mark.parametrize(
+    ("class_name", "extra"),
+    [
+        ("RMMAllocator", {}),
+        ("StreamOrderedAllocator", {}),
+        ("MemoryManager", {"rdma": True}),
+        ("MemoryManager", {"strategy": "preallocated"}),
+    ],
+)
+def test_alignment_costs_the_cap_nothing(cuda, class_name, extra):
+    sizes = {"device_memory_initial_size": "3KB", "device_memory_max_size": "3KB"}
+    allocator = engine(class_name, **sizes, **extra)
+    for size, count in ((3 * KB, 1), (768, 4), (256, 12)):
+        buffers = [allocator.empty(size) for _ in range(count)]
+        assert allocator.stats("device").in_use == 3 * KB
+        del buffers

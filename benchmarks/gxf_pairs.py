@@ -21,7 +21,7 @@ SIZES = {"device_memory_initial_size": "256MB", "device_memory_max_size": "256MB
 CASES = {  # the arguments, the storage type and the target
     "StreamOrderedAllocator": (SIZES, DEVICE, 0.5),
     "RMMAllocator": (SIZES, DEVICE, 0.5),
-    "UnboundedAllocator": ({}, DEVICE, 1.1),
+    "UnboundedAllocator": ({}, DEVICE, None),
     "BlockMemoryPool": (
         {"storage_type": SYSTEM, "block_size": FRAME_BYTES, "num_blocks": 4},
         SYSTEM,

@@ -24,7 +24,7 @@ def _check_the_machine():
     missing = [name for name in NEEDED.split() if find_spec(name) is None]
     missing += [name for name in ("cmake", build.CXX) if shutil.which(name) is None]
     if missing:
-        sys.exit(f"This machine lacks {', '.join(missing)}; docs/testing.md lists what it needs")
+        sys.exit(f"This machine lacks {', '.join(missing)}; docs/gpu.md lists what it needs")
 
 
 def _link_holoscans_libraries(site):

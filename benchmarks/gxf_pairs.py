@@ -18,6 +18,7 @@ from holoscan.core import Operator
 
 DEVICE, SYSTEM = 1, 2
 SIZES = {"device_memory_initial_size": "256MB", "device_memory_max_size": "256MB"}
+SLOW, SLOW_PAIRS_A_ROUND = "UnboundedAllocator", 50  # a real cudaMalloc can take a millisecond
 CASES = {  # the arguments, the storage type and the target
     "StreamOrderedAllocator": (SIZES, DEVICE, 0.5),
     "RMMAllocator": (SIZES, DEVICE, 0.5),
@@ -65,7 +66,9 @@ def measure(cuda):
                 component = component_address(allocator, self.fragment)
                 like = component_address(allocators[name, stock], self.fragment)
                 contenders[name, side] = _contender(loop, component, like, CASES[name][1])
-            times.update(interleaved(contenders, nothing=_contender(loop)))
+            slow = {key: contenders.pop(key) for key in list(contenders) if key[0] == SLOW}
+            times.update(interleaved(contenders, _contender(loop)))
+            times.update(interleaved(slow, _contender(loop), SLOW_PAIRS_A_ROUND))
 
     def compose(app):
         for name, (arguments, _, _) in CASES.items():

@@ -55,16 +55,16 @@ def timed(statement, **names):
     return scope["contender"]
 
 
-def interleaved(contenders, nothing=None):
+def interleaved(contenders, nothing=None, pairs=PAIRS_A_ROUND):
     """Nanoseconds for each pair, by contender, less the median that `nothing` takes."""
     contenders = contenders | {None: nothing or timed("pass")}
     samples = {name: [] for name in contenders}
     gc.disable()
     for contender in contenders.values():
-        contender(PAIRS_A_ROUND)
+        contender(pairs)
     for _ in range(ROUNDS):
         for name, contender in contenders.items():
-            samples[name].append(np.array(contender(PAIRS_A_ROUND)))
+            samples[name].append(np.array(contender(pairs)))
     gc.enable()
     clock_cost = np.median(samples.pop(None))
     return {name: np.concatenate(times) - clock_cost for name, times in samples.items()}

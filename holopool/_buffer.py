@@ -210,7 +210,7 @@ class Buffer(_core.Buffer):
 def device_address(address: int) -> int:
     """The GPU's address for host memory. It differs only for write-combined memory."""
     found = _core.find(address)
-    return address if found is None else address - found[0] + found[5]
+    return address if found is None else found[5]
 
 
 def address_of(target: Any) -> int:

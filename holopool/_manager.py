@@ -155,12 +155,12 @@ class Manager(Allocator):
             math.inf if timeout is None else _parameters.read_parameter("timeout", timeout, readers)
         )
         started = time.monotonic()
-        # On another thread that handle is another stream. This call never waits for memory.
-        on_this_thread = _is_per_thread(options.get("stream"))
+        if _is_per_thread(options.get("stream")):  # on the worker, that handle is another stream
+            buffer = await self.aempty(shape, dtype, timeout=timeout, **options | {"stream": None})
+            buffer.record_stream(PER_THREAD_STREAM)
+            return buffer
         while True:
             try:
-                if on_this_thread:
-                    return self._heap.empty_at_once(shape, dtype, **options)
                 # If this is cancelled, the buffer goes with the thread's result.
                 return await asyncio.to_thread(self._heap.empty_at_once, shape, dtype, **options)
             except OutOfMemoryError as error:

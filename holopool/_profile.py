@@ -69,7 +69,9 @@ class Profile:
         stats, pool = stats_of(state["snapshot"], state["kind"]), self.layout.pool(state["kind"])
         assert pool is not None
         streams = "the streams that used it"
-        if self.settings.get("unknown_readers") == "fence":
+        if not stats.pending:
+            streams = "the whole device, as cudaFree does"
+        elif self.settings.get("unknown_readers") == "fence":
             streams += ", and with `unknown_readers: fence` every blocking stream"
         key = "num_blocks" if pool.block_size else f"{pool.keys}_max_size"
         if self.layout.limit and key not in self.given:
@@ -81,7 +83,7 @@ class Profile:
             state["waited"],
             format_size(state["size"]),
             pool.kind.name,
-            format_size(stats.pending),
+            format_size(stats.pending) if stats.pending else "Enough",
             streams,
             "" if stats.limit is None else f", or raise `{key}`",
         )

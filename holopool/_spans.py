@@ -56,8 +56,7 @@ def _raw_span(address: int) -> Span:
         raise InvalidBufferError(
             f"{address:#x} is not live holopool memory: it was freed, or came from elsewhere"
         )
-    start, size, kind, device, *_ = found
-    nbytes = max(0, start + size - address)
+    address, nbytes, kind, device, *_ = found
     return Span(address, nbytes, Kind(kind), device, shape=(nbytes,))
 
 

@@ -27,11 +27,11 @@ class PooledOperator(Operator):
             raise ConfigError("a PooledOperator's allocator must come from holopool.resources")
         self.allocator = allocator
         self.dropped_frames = 0
-        self._device = allocator.dev_id  # it may follow the thread, and the stream cannot
+        self.__device = allocator.dev_id  # it may follow the thread, and the stream cannot
         has_streams = any(isinstance(arg, CudaStreamPool) for arg in (*args, *kwargs.values()))
-        if self._device and not has_streams:  # Holoscan's default streams are on device 0
+        if self.__device and not has_streams:  # Holoscan's default streams are on device 0
             name = f"{kwargs.get('name', 'operator')}_streams"
-            args = (*args, CudaStreamPool(fragment, dev_id=self._device, name=name))
+            args = (*args, CudaStreamPool(fragment, dev_id=self.__device, name=name))
         super().__init__(fragment, *args, **kwargs)
 
     def process(self, tick: Tick) -> None:
@@ -45,7 +45,7 @@ class PooledOperator(Operator):
             # Pinned memory that stands in for system memory is too scarce for temporaries.
             if "system" in allocator.memory_kinds and allocator._kind("system").name == "system":
                 stack.enter_context(allocator.use_for_numpy())
-            tick = Tick(self, holder, stream, op_input, op_output, context)
+            tick = Tick(self, holder, stream, op_input, op_output, context, self.__device)
             self.process(tick)
             tick._note_what_was_kept()
 
@@ -57,9 +57,10 @@ class PooledOperator(Operator):
             )
         # Holoscan's streams end with the run, and its deleters run late.
         stack.callback(_core.forget_stream, stream)
+        stack.callback(_core.CurrentDevice(self.__device).leave)
         if cupy := _cupy_with_a_device():
-            stack.enter_context(cupy.cuda.Device(self._device))
-            stack.enter_context(cupy.cuda.ExternalStream(stream, self._device))
+            stack.enter_context(cupy.cuda.Device(self.__device))
+            stack.enter_context(cupy.cuda.ExternalStream(stream, self.__device))
             if "device" in self.allocator.memory_kinds:
                 stack.enter_context(self.allocator.use_for_cupy())
         return stream

@@ -26,10 +26,11 @@ class Tick:
         op_input: Any,
         op_output: Any,
         context: Any,
+        device: int,
     ) -> None:
         self.stream = stream
         self.op_input, self.op_output, self.context = op_input, op_output, context
-        self._operator, self._holder = operator, holder
+        self._operator, self._holder, self._device = operator, holder, device
         self._received: dict[int, weakref.ref[Any]] = {}
 
     def receive(self, port: str = "in") -> dict[str, Any]:
@@ -47,9 +48,8 @@ class Tick:
 
         if self.stream is not None:
             # Holoscan's synchronize_streams makes its event on the current device, not ours.
-            device = self._operator._device
             for upstream in set(self.op_input.receive_cuda_streams(port)) - {None, self.stream}:
-                _core.Event(upstream, device).make_wait(self.stream, device)
+                _core.Event(upstream, self._device).make_wait(self.stream, self._device)
         for tensor in tensors.values():
             address = address_of(tensor)
             if _core.pass_to(address, self._holder, False):

@@ -32,7 +32,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if (path := config.getoption("--outcomes")) and not hasattr(config, "workerinput"):
         config.pluginmanager.register(Outcomes(path))
-    if not config.getoption("--gpu"):
+    if config.getoption("--gpu"):
+        # Streams that share a hardware queue wait for one another, which spoils a stall.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+    else:
         simulator.load()
     if path := config.getoption("--core"):
         spec = importlib.util.spec_from_file_location("holopool._core", path)

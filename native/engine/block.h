@@ -35,6 +35,7 @@ struct Mark {
   void* event;
   uint64_t stream_id;
   int device;
+  bool awaited = false;  // with no event: by the wait for its device that is under way
 };
 
 enum class Lease : uint8_t {

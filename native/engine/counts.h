@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -54,6 +56,8 @@ struct Counts {
 struct Totals {
   Gauge in_use, reserved;
   size_t limit = kUnlimited;
+  // No longer reserved, and not yet back with a source. Other threads lower it.
+  std::shared_ptr<std::atomic<size_t>> releasing = std::make_shared<std::atomic<size_t>>(0);
 };
 
 struct PoolSnapshot : Counts {

@@ -15,8 +15,8 @@ thread_local uint32_t running_operator = 0;
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
-constexpr double kShortestLoggedWait = 0.05, kShortestCaptureWait = 1;  // seconds
-constexpr uint64_t kHolderOrigin = uint64_t{1} << 63;  // apart from every stream id
+constexpr double kMoment = 0.05, kShortestCaptureWait = 1;  // seconds
+constexpr uint64_t kHolderOrigin = uint64_t{1} << 63;       // apart from every stream id
 
 struct Keepalive {
   ~Keepalive() {
@@ -137,7 +137,10 @@ void Heap::prepare(Pool& pool, int64_t time, Turn& turn) {
       trim_locked(false, time - delay, turn);
     else
       start_locked(turn);
-    for_each_pool([](Pool& each) { each.supply.releaser->finish_in_background(); });
+    for_each_pool([](Pool& each) {
+      each.supply.releaser->finish_in_background();
+      each.ordering.settle_late_marks();
+    });
     next_sweep_ = time + delay / 4;
   }
   if (pool.ordering.fence_due()) pool.ordering.raise_fence();
@@ -177,7 +180,7 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
 
 // What the pool cannot do alone: use a ticket, or take room from the other kinds of memory.
 Block* Heap::take_at_any_cost(Pool& pool, const Need& need, Turn& turn, Shortage& shortage) {
-  if (shortage == Shortage::backlog) return nullptr;
+  if (shortage == Shortage::backlog || shortage == Shortage::releasing) return nullptr;
   const size_t filled = filled_tickets_;
   if (filled && need.origin != kTicketOrigin) cash_ticket(pool, need.size, true, turn);
   if (filled != filled_tickets_)
@@ -187,8 +190,7 @@ Block* Heap::take_at_any_cost(Pool& pool, const Need& need, Turn& turn, Shortage
   for (Pool* other : pools_) {
     if (other == &pool || other->config.fixed) continue;
     other->trim(0, 0, INT64_MAX, turn);
-    turn.will_block();
-    other->supply.releaser->finish();
+    other->supply.releaser->finish_in_background();
     if (Block* block = pool.take(need, turn, shortage)) return block;
   }
   return nullptr;
@@ -196,6 +198,7 @@ Block* Heap::take_at_any_cost(Pool& pool, const Need& need, Turn& turn, Shortage
 
 // Other kinds of memory count only where they are in the way, since only then are they collected.
 bool Heap::pending_work_would_serve(Pool& pool, const Need& need, Shortage shortage) {
+  if (shortage == Shortage::releasing) return true;
   const bool shared_cap = pool.supply.total_room() < pool.supply.own_room();
   bool pending = false;
   for_each_pool([&](Pool& each) {
@@ -217,11 +220,12 @@ Block& Heap::take_or_wait(Pool& pool, const Need& need, Patience patience, Turn&
 
   for (; !(block = take_at_any_cost(pool, need, turn, shortage)); waited = read_clock() - started) {
     const bool pending = pending_work_would_serve(pool, need, shortage);
-    const bool capturing =
-        pending && !(pool.ordering.raise_fence() && pool.ordering.wait_for_late_marks(turn));
+    const bool releasing = shortage == Shortage::releasing;
+    const bool capturing = pending && !releasing && !pool.ordering.hasten();
     const double seconds = double(waited) / kSecond;
 
-    if (patience == Patience::none ||
+    // On an idle device a release is over at once, so even a poller gives it a moment.
+    if ((patience == Patience::none && !(releasing && seconds < kMoment)) ||
         (!pending && (!may_wait || seconds >= config_.wait_timeout))) {
       if (waited) record(trace::Event::wait, pool, need.size, now(), running_operator, 0, waited);
       throw exhausted(pool, need.size, pending ? Shortage::backlog : shortage, seconds);
@@ -232,7 +236,7 @@ Block& Heap::take_or_wait(Pool& pool, const Need& need, Patience patience, Turn&
                         "the only memory left cannot be reused until a CUDA graph capture ends. "
                         "Allocate before the capture begins, or raise the pool's max size");
     } else if (pending && on_long_wait_ && !logged &&
-               seconds >= std::max(kShortestLoggedWait, config_.wait_timeout)) {
+               seconds >= std::max(kMoment, config_.wait_timeout)) {
       logged = true;
       const Exhausted state = exhausted(pool, need.size, Shortage::backlog, seconds);
       turn.unlocked([&] { on_long_wait_(state); });
@@ -351,19 +355,23 @@ void Heap::order_reuse(Block& block, Turn& turn, bool wait_for_device) noexcept 
   const bool unknown = on_gpu && block.unknown_readers && policy != UnknownReaders::trust;
   if (unknown && policy == UnknownReaders::free && block.size == block.slab->size)
     block.direct = true;
-  const bool release_will_wait = on_gpu && block.direct && release_waits(pool.config.source.type);
 
-  while (!block.uses.empty()) {
-    const bool covered = release_will_wait && block.uses.back().stream.device == pool.device;
-    end_use(block, block.uses.size() - 1, !covered);
-  }
-  if (release_will_wait) {
-    pool.ordering.clear(block, pool.device);
-    while (!block.marks.empty())
-      if (!wait_unlocked(block, block.marks.back().device, DeviceWait::as_free, turn)) return;
-    return;
+  // A real free waits for the block's own device. Any other must be waited for first.
+  if (on_gpu && block.direct && release_waits(pool.config.source.type)) {
+    std::vector<int> others;
+    for (const Use& use : block.uses)
+      if (use.stream.device != pool.device) others.push_back(use.stream.device);
+    for (const Mark& mark : block.marks)
+      if (mark.device != pool.device) others.push_back(mark.device);
+    while (!others.empty() && wait_unlocked(block, others.back(), DeviceWait::as_free, turn))
+      others.pop_back();
+    if (others.empty()) {
+      while (!block.uses.empty()) end_use(block, block.uses.size() - 1, false);
+      return pool.ordering.clear(block, pool.device);
+    }
   }
 
+  while (!block.uses.empty()) end_use(block, block.uses.size() - 1, true);
   const bool must_wait =
       on_gpu && (wait_for_device || block.direct || (unknown && policy != UnknownReaders::fence));
   const DeviceWait how =

@@ -77,6 +77,7 @@ struct KindNotServed : std::exception {
   Kind kind;
 };
 
+// From an address in a live block to the end of what was asked for. `address` is the host's.
 struct Extent {
   uintptr_t address;
   size_t size;
@@ -201,7 +202,7 @@ class Heap {
   void pause_for_capture(Turn& turn, int64_t waited, const char* advice);
 
   Stream identify(const Block& block, void* handle, std::optional<int> device);
-  bool can_be_waited_for(Block& block, HostWait wait, Turn& turn);
+  bool can_be_waited_for(Block& block, HostWait wait);
   void add_use(Block& block, const Stream& stream, void* keepalive);
   void end_use(Block& block, size_t index, bool mark) noexcept;
 

@@ -59,13 +59,15 @@ std::optional<Extent> Heap::find(uintptr_t address) {
   const Block* block = live_block_around(address);
   if (!block) return std::nullopt;
   const Pool& pool = *block->pool;
-  return Extent{block->address,
-                block->requested,
+  const Source& source = *pool.supply.source;
+  if (address - block->address >= block->size) address = source.to_host(address);
+  return Extent{address,
+                block->requested - std::min(block->requested, address - block->address),
                 pool.config.kind,
                 config_.cuda,
                 pool.device,
                 block->subdivided,
-                pool.supply.source->to_device(block->address)};
+                source.to_device(address)};
 }
 
 bool Heap::name_stream(uintptr_t address, StreamArgument argument) {
@@ -87,19 +89,19 @@ bool Heap::mark_stream(uintptr_t address, void* stream, std::optional<int> devic
 }
 
 bool Heap::make_follow(uintptr_t address, void* handle, std::optional<int> device) {
-  Turn turn(mutex_);
-  Block* block = live_block_around(address);
-  if (!block || !config_.cuda) return block;
-  const Stream stream = identify(*block, handle, device);
-  Ordering& ordering = block->pool->ordering;
-  if (!Ordering::has_events(*block) && !ordering.wait_for_late_marks(turn))
-    throw Error(Fault::capture, kBufferInCapture);
-  ordering.make_follow(stream, *block);
-  return true;
+  for (;; wait_on_host(address, HostWait::queued)) {  // only the host can wait for a late mark
+    Turn turn(mutex_);
+    Block* block = live_block_around(address);
+    if (!block || !config_.cuda) return block;
+    const Stream stream = identify(*block, handle, device);
+    if (!Ordering::has_events(*block)) continue;
+    block->pool->ordering.make_follow(stream, *block);
+    return true;
+  }
 }
 
 // False while a capture keeps an event from being recorded after the work that `wait` means.
-bool Heap::can_be_waited_for(Block& block, HostWait wait, Turn& turn) {
+bool Heap::can_be_waited_for(Block& block, HostWait wait) {
   Pool& pool = *block.pool;
   if (wait == HostWait::all_named) {
     for (const Use& use : block.uses) {
@@ -108,8 +110,8 @@ bool Heap::can_be_waited_for(Block& block, HostWait wait, Turn& turn) {
     }
     for (const Use& use : block.uses) pool.ordering.mark(block, use.stream);
   }
-  return (pool.ordering.fenced(block) || pool.ordering.raise_fence()) &&
-         (Ordering::has_events(block) || pool.ordering.wait_for_late_marks(turn));
+  if (!Ordering::has_events(block)) pool.ordering.settle_late_marks();
+  return pool.ordering.fenced(block) || pool.ordering.raise_fence();
 }
 
 bool Heap::wait_on_host(uintptr_t address, HostWait wait) {
@@ -120,14 +122,14 @@ bool Heap::wait_on_host(uintptr_t address, HostWait wait) {
   Ordering& ordering = pool.ordering;
   const bool needs_idle_device = wait != HostWait::queued && pool.config.kind == Kind::managed &&
                                  !cuda::shares_managed_memory(pool.device);
-  bool recorded = can_be_waited_for(*block, wait, turn);
+  bool recorded = can_be_waited_for(*block, wait);
   if (recorded && !needs_idle_device && ordering.known_finished(*block)) return true;
 
   const int64_t started = read_clock();
   const InterruptWatch interrupts;
   for (; block; block = live_block_around(address)) {
-    recorded = can_be_waited_for(*block, recorded ? HostWait::queued : wait, turn);
-    ordering.poll_fences();
+    recorded = can_be_waited_for(*block, recorded ? HostWait::queued : wait);
+    ordering.poll();
     bool in_capture = !recorded;
     if (recorded && ordering.finished(*block)) {
       if (needs_idle_device)

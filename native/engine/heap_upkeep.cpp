@@ -124,7 +124,7 @@ void Heap::drain(Turn& turn, int64_t patience) {
     for_each_pool([&](Pool& pool) {
       pool.collect();
       if (!pool.counts.pending || waited >= patience) return;
-      pending = (pool.ordering.raise_fence() && pool.ordering.wait_for_late_marks(turn)) || pending;
+      pending = pool.ordering.hasten() || pending;
     });
     if (!pending) return;
     pause(turn, waited);

@@ -1,6 +1,8 @@
 #include "ordering.h"
 
 #include <algorithm>
+#include <set>
+#include <thread>
 
 #include "cuda.h"
 #include "errors.h"
@@ -120,17 +122,26 @@ void Ordering::record_late_marks_slowly(const Stream& stream) noexcept {
   }
 }
 
-bool Ordering::wait_for_late_marks(Turn& turn) {
-  while (!late_marks_.empty()) {
-    const std::vector<Mark>& marks = late_marks_.back()->marks;
-    const auto is_late = [](const Mark& mark) { return !mark.event; };
-    const int device = std::find_if(marks.begin(), marks.end(), is_late)->device;
-    turn.will_block();
-    if (!wait_for_device(device, DeviceWait::as_free)) return false;
-    for (Block* block : std::vector(late_marks_))
-      drop_marks(*block, [&](const Mark& mark) { return mark.device == device; });
-  }
-  return true;
+void Ordering::settle_late_marks() {
+  if (late_marks_.empty() || devices_waited_for_.valid()) return;
+  std::set<int> devices;
+  for (Block* block : late_marks_)
+    for (Mark& mark : block->marks)
+      if (!mark.event) mark.awaited = true, devices.insert(mark.device);
+  std::packaged_task<bool()> wait([devices] {
+    const auto waited = [](int device) { return wait_for_device(device, DeviceWait::as_free); };
+    return std::all_of(devices.begin(), devices.end(), waited);
+  });
+  std::future<bool> result = wait.get_future();
+  std::thread(std::move(wait)).detach();
+  devices_waited_for_ = std::move(result);
+}
+
+void Ordering::poll_late_marks() {
+  if (devices_waited_for_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+  if (!devices_waited_for_.get()) throw Error(Fault::cuda, "a wait for the device failed");
+  for (Block* block : std::vector(late_marks_))
+    drop_marks(*block, [](const Mark& mark) { return mark.awaited; });
 }
 
 void Ordering::require_fence(Block& block, size_t pool_limit) noexcept {
@@ -156,7 +167,8 @@ bool Ordering::raise_fence() {
   return true;
 }
 
-void Ordering::poll_fences() {
+void Ordering::poll() {
+  if (devices_waited_for_.valid()) poll_late_marks();
   if (fences_.empty()) return;
   cuda::Relaxed relaxed(device_);
   while (!fences_.empty()) {
@@ -230,12 +242,12 @@ void Ordering::clear(Block& block, int device) {
 bool Ordering::wait_for_device(int device, DeviceWait how) noexcept {
   try {
     cuda::Relaxed relaxed(device);
-    if (cuda::capture_under_way()) return false;
     void* scratch = nullptr;
     if (how == DeviceWait::as_free && cuda::succeeded(cuda::api.Malloc(&scratch, kAlignment))) {
       if (cuda::succeeded(cuda::api.Free(scratch))) return true;  // step: wait by a free
       cuda::succeeded(cuda::api.Free(scratch));
     }
+    if (cuda::capture_under_way()) return false;
     cuda::check(cuda::api.DeviceSynchronize(), "cudaDeviceSynchronize");  // step: device sync
     return true;
   } catch (const Error&) {

@@ -4,10 +4,10 @@
 #pragma once
 
 #include <deque>
+#include <future>
 #include <vector>
 
 #include "block.h"
-#include "blocking.h"
 
 namespace holopool {
 
@@ -38,8 +38,8 @@ class Ordering {
   void record_late_marks(const Stream& stream) noexcept {
     if (!late_marks_.empty()) record_late_marks_slowly(stream);
   }
-  // False while a capture forbids that.
-  bool wait_for_late_marks(Turn& turn);
+  // Starts that wait, on a thread of its own. `poll` finds out when it is over.
+  void settle_late_marks();
 
   // Reuse will wait for the next fence: an event on the legacy stream, which all blocking streams
   // order themselves with.
@@ -47,12 +47,14 @@ class Ordering {
   bool fence_due() const { return fence_due_; }
   // Records the fence if any block needs it. False while a capture forbids that.
   [[gnu::noinline]] bool raise_fence();
+  // Starts whatever pending blocks need in order to finish. False as for `raise_fence`.
+  bool hasten() { return settle_late_marks(), raise_fence(); }
   bool fenced(const Block& block) const { return block.fence <= raised_; }
   // Whether its fence, if it needs one, is older than the latest, and so ought to be over by now.
   bool overdue(const Block& block) const { return block.fence < raised_ || block.fence <= passed_; }
 
-  void poll_fences();
-  // As of the last `poll_fences`. Drops the marks that have finished.
+  void poll();
+  // As of the last `poll`. Drops the marks that have finished.
   bool finished(Block& block) {
     return block.fence <= passed_ && (block.marks.empty() || marks_finished(block));
   }
@@ -72,7 +74,7 @@ class Ordering {
 
   // After a wait for that whole device.
   void clear(Block& block, int device);
-  // False if it failed, or if a blocking stream is capturing.
+  // False if it failed, or if it would end the capture of a blocking stream.
   [[gnu::noinline]] static bool wait_for_device(int device, DeviceWait how) noexcept;
 
  private:
@@ -82,6 +84,7 @@ class Ordering {
   };
 
   [[gnu::noinline]] void record_late_marks_slowly(const Stream& stream) noexcept;
+  [[gnu::noinline]] void poll_late_marks();
   bool marks_finished(Block& block);
   void record(Block& block, const Stream& stream);
   template <typename Covered>
@@ -93,6 +96,7 @@ class Ordering {
   std::vector<std::vector<void*>> spare_events_;  // by device
   std::vector<std::pair<void*, int>> all_events_;
   std::vector<Block*> late_marks_;  // a block for each mark that has no event
+  std::future<bool> devices_waited_for_;
   std::deque<Fence> fences_;
   uint64_t raised_ = 0, passed_ = 0;
   size_t unfenced_blocks_ = 0, unfenced_bytes_ = 0;

@@ -29,7 +29,7 @@ Block* Pool::take_slowly(const Need& need, Turn& turn, Shortage& shortage) {
 // In order: a finished block of this size; free space; new memory; a stream wait; eviction.
 Block* Pool::find_or_grow(const Need& need, Turn& turn, Shortage& shortage) {
   shortage = Shortage::room;
-  ordering.poll_fences();
+  ordering.poll();
   if (need.direct) return take_by_evicting(need, turn, shortage);
 
   const size_t size = block_size_for(need.size);
@@ -98,9 +98,10 @@ Block* Pool::take_similar(const Need& need) {
 Block* Pool::take_by_evicting(const Need& need, Turn& turn, Shortage& shortage) {
   collect();
   dissolve();
-  // Reshaping is cheap for a source that remaps. For the others it stalls the device.
+  // Reshaping is cheap for a source that remaps. For the others it stalls the device, but where
+  // slabs may pass the limit, small blocks that pin large slabs would do so many times over.
   const size_t size = block_size_for(need.size);
-  const bool any_slab = config.fixed || !remaps(config.source.type);
+  const bool any_slab = config.fixed || !(remaps(config.source.type) || config.limits_blocks);
   if (!need.direct)
     if (Block* block = carve_best(need.size, any_slab ? kUnlimited : largest_slab_for(size)))
       return block;
@@ -108,6 +109,7 @@ Block* Pool::take_by_evicting(const Need& need, Turn& turn, Shortage& shortage) 
 
   if (need.direct)
     if (Block* block = grow(need, supply.room(), turn, shortage)) return block;
+  if (shortage == Shortage::releasing) return nullptr;
   const bool refused = shortage == Shortage::source;
   const size_t under_limit = config.limits_blocks ? config.limit - counts.held.now : 0;
   const std::vector<Block*> free_blocks = supply.arena.free_blocks();
@@ -119,7 +121,7 @@ Block* Pool::take_by_evicting(const Need& need, Turn& turn, Shortage& shortage) 
       if (!refused && supply.room() >= size) break;
       supply.release(*free, refused ? kUnlimited : size - supply.room(), turn);
     }
-    const size_t room = std::max(supply.room(), std::min(size, under_limit));
+    const size_t room = std::max(supply.room(), under_limit);
     if (Block* block = grow(need, room, turn, shortage)) return block;
   }
   if (need.direct) return nullptr;
@@ -179,11 +181,13 @@ Block* Pool::grow(const Need& need, size_t room, Turn& turn, Shortage& shortage)
     shed_outgrown_slabs(size, turn);
   }
 
-  room = std::max(room, supply.room());
+  const bool releasing = supply.releaser->under_way();
+  room = config.limits_blocks ? std::max(room, supply.room()) : supply.room_at_once();
+  if (room < std::min(size, supply.room())) return shortage = Shortage::releasing, nullptr;
   Block* free = supply.add_slab(std::min(step, room), shared, turn);
   if (!free && step > size) free = supply.add_slab(std::min(size, room), shared, turn);
   if (free) return &adopt(*free, need.size);
-  shortage = Shortage::source;
+  shortage = releasing ? Shortage::releasing : Shortage::source;
   return nullptr;
 }
 
@@ -286,7 +290,7 @@ void Pool::collect(Bin& bin, bool one_is_enough) {
 
 void Pool::collect() {
   if (!counts.pending) return;
-  ordering.poll_fences();
+  ordering.poll();
   for (Bin* bin : stocked_) collect(*bin, false);
 }
 

@@ -18,9 +18,10 @@ struct Need {
 };
 
 enum class Shortage {
-  backlog,  // this requester is too far ahead of the GPU to be given more
-  room,     // the caps leave none
-  source,   // the device or the OS has none
+  backlog,    // this requester is too far ahead of the GPU to be given more
+  releasing,  // its room is still taken by slabs on their way back to the source
+  room,       // the caps leave none
+  source,     // the device or the OS has none
 };
 
 class Pool {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "errors.h"
 
@@ -11,12 +12,16 @@ namespace holopool {
 void Releaser::add(uintptr_t address, size_t size) {
   std::lock_guard guard(queue_mutex_);
   queue_.push_back({address, size});
-  bytes_ += size;
+  under_way_ += size, *all_under_way_ += size;
 }
 
-void Releaser::finish() {
-  if (!bytes_ || cuda::lost_to_fork()) return;
+void Releaser::release_queued(bool retry) {
+  if (!bytes() || cuda::lost_to_fork()) return;
   std::lock_guard one_at_a_time(finishing_);
+  if (retry) {
+    for (const Range& range : std::exchange(failures_, {})) add(range.address, range.size);
+    failed_ = 0;
+  }
   std::vector<Range> ranges;
   {
     std::lock_guard guard(queue_mutex_);
@@ -27,28 +32,28 @@ void Releaser::finish() {
   for (const Range& range : ranges) {
     try {
       source_->release(range.address, range.size);
-      bytes_ -= range.size;
     } catch (const Error& error) {
       failure = error;
-      std::lock_guard guard(queue_mutex_);
-      queue_.push_back(range);
+      failures_.push_back(range);
+      failed_ += range.size;
     }
+    *all_under_way_ -= range.size, under_way_ -= range.size;
   }
   if (failure) throw *failure;
 }
 
 void Releaser::finish_in_background() noexcept {
-  if (!bytes_ || cuda::lost_to_fork()) return;
+  if (!under_way_ || cuda::lost_to_fork()) return;
   std::lock_guard guard(queue_mutex_);
   if (queue_.empty() || thread_due_.exchange(true)) return;
   try {
     std::thread([self = shared_from_this()] {
       try {
-        self->finish();
+        self->release_queued(false);
       } catch (const Error&) {  // the next trim tries again, and reports it
       }
     }).detach();
-  } catch (const std::system_error&) {  // no thread to be had: the next trim does it
+  } catch (const std::system_error&) {  // no thread to be had: the next call tries again
     thread_due_ = false;
   }
 }

@@ -13,15 +13,18 @@ namespace holopool {
 
 class Releaser : public std::enable_shared_from_this<Releaser> {
  public:
-  explicit Releaser(std::shared_ptr<Source> source) : source_(std::move(source)) {}
+  // `all_under_way` is shared by the pools of one heap.
+  Releaser(std::shared_ptr<Source> source, std::shared_ptr<std::atomic<size_t>> all_under_way)
+      : source_(std::move(source)), all_under_way_(std::move(all_under_way)) {}
 
   void add(uintptr_t address, size_t size);
-  // Added, and not yet back with the source.
-  size_t bytes() const { return bytes_; }
+  // Added, and not yet back with the source. The first leaves out what has failed.
+  size_t under_way() const { return under_way_; }
+  size_t bytes() const { return under_way_ + failed_; }
 
-  // Releases all that was added. What fails stays for the next time, and its error is thrown.
-  void finish();
-  // The same on a thread of its own, which ends when it is done.
+  // Releases all that was added, or has failed before. It throws if any fails again.
+  void finish() { release_queued(true); }
+  // Releases what was added, on a thread that ends when it is done.
   void finish_in_background() noexcept;
 
  private:
@@ -30,11 +33,14 @@ class Releaser : public std::enable_shared_from_this<Releaser> {
     size_t size;
   };
 
+  void release_queued(bool retry);
+
   const std::shared_ptr<Source> source_;
+  const std::shared_ptr<std::atomic<size_t>> all_under_way_;
   std::mutex finishing_;  // held throughout, so that `finish` also waits for one under way
   std::mutex queue_mutex_;
-  std::vector<Range> queue_;
-  std::atomic<size_t> bytes_{0};
+  std::vector<Range> queue_, failures_;
+  std::atomic<size_t> under_way_{0}, failed_{0};
   std::atomic<bool> thread_due_{false};
 };
 

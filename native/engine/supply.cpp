@@ -18,20 +18,15 @@ size_t Supply::driver_reserved() const {
   return source->driver_reserved().value_or(in_slabs() + releaser->bytes());
 }
 
-// Slabs on their way back to the source are waited for only if the new one needs their room.
-uintptr_t Supply::acquire(size_t size) {
-  const size_t room_left = config_.limits_blocks ? config_.limit : room() - size;
-  if (releaser->bytes() > room_left) releaser->finish();
-  const bool releasing = releaser->bytes();
-  const uintptr_t address = source->acquire(size);
-  if (address || !releasing) return address;
-  releaser->finish();
-  return source->acquire(size);
+size_t Supply::room_at_once() const {
+  const auto less = [](size_t room, size_t taken) { return room - std::min(room, taken); };
+  return spare_ +
+         std::min(less(own_room(), releaser->under_way()), less(total_room(), *totals_.releasing));
 }
 
 Block* Supply::add_slab(size_t size, bool shared, Turn& turn) {
   turn.will_block();
-  const uintptr_t address = acquire(size);
+  const uintptr_t address = source->acquire(size);
   if (!address) return nullptr;
   ++counts_.system_calls;
   const size_t counted = std::min(size, room()), from_spare = std::min(spare_, size);

@@ -25,13 +25,15 @@ class Supply {
   Supply(const PoolConfig& config, int device, Counts& counts, Totals& totals)
       : arena(config.alignment),
         source(make_source(config.source, device)),
-        releaser(std::make_shared<Releaser>(source)),
+        releaser(std::make_shared<Releaser>(source, totals.releasing)),
         config_(config),
         counts_(counts),
         totals_(totals) {}
 
   // The largest slab that the caps allow now.
   size_t room() const { return spare_ + std::min(own_room(), total_room()); }
+  // The same, while the slabs that are on their way back still count.
+  size_t room_at_once() const;
   size_t own_room() const { return config_.limit - counts_.reserved.now; }
   size_t total_room() const { return totals_.limit - totals_.reserved.now; }
   size_t spare() const { return spare_; }
@@ -61,7 +63,6 @@ class Supply {
     uintptr_t begin, end;
   };
   Range releasable_range(uintptr_t address, size_t size, const Slab& slab) const;
-  uintptr_t acquire(size_t size);
   void reserve(size_t size);
   void unreserve(size_t size);
 

@@ -53,6 +53,10 @@ class Event {
   int device_;
 };
 
+struct CurrentDevice {
+  std::optional<cuda::OnDevice> scope;
+};
+
 bool enable_peer_access(int device, int peer) {
   int possible = 0;
   CUDA_CHECK(DeviceCanAccessPeer, &possible, device, peer);
@@ -113,6 +117,11 @@ void bind_cuda(nb::module_& module) {
         cuda::prefetch(pointer(address), size, to, pointer(stream));
       },
       NoGil());
+
+  nb::class_<CurrentDevice>(module, "CurrentDevice")
+      .def("__init__", [](CurrentDevice* self,
+                          int device) { (new (self) CurrentDevice)->scope.emplace(device); })
+      .def("leave", [](CurrentDevice& self) { self.scope.reset(); });
 
   nb::class_<Event>(module, "Event")
       .def(nb::init<uintptr_t, int>())

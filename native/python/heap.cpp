@@ -138,6 +138,17 @@ void watch_pressure(const Handle& self, std::array<size_t, kKinds + 1> alarms,
   self.heap->watch_pressure(alarms, engine_callback(callback, "a memory pressure callback"));
 }
 
+void log_long_waits(Heap& heap, nb::handle explainer) {
+  const auto log = engine_callback(explainer.attr("log_long_wait"), "logging a long wait");
+  heap.watch_long_waits([log](const Exhausted& state) {
+    if (!in_library_hook) return log(state);
+    fprintf(stderr,
+            "holopool: a request for %zu bytes has waited %.1f s for GPU work on freed memory. "
+            "Look for a stalled stream, or raise the pool's max size\n",
+            state.size, state.waited);
+  });
+}
+
 // Applies `call` to the heap that has a live block around the address, if there is one.
 template <typename Call>
 bool in_any_heap(Call call) {
@@ -218,8 +229,7 @@ void bind_heap(nb::module_& module) {
   heap.def("__init__",
            [](Handle* self, nb::handle layout, nb::object explainer) {
              auto owner = std::make_shared<Owner>(read_config(layout));
-             owner->heap->watch_long_waits(
-                 engine_callback(explainer.attr("log_long_wait"), "logging a long wait"));
+             log_long_waits(*owner->heap, explainer);
              new (self) Handle{owner, owner->heap.get(), 0, std::move(explainer)};
            })
       .def("share",

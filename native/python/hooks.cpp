@@ -6,11 +6,18 @@
 #include "interpreter.h"
 
 namespace holopool::python {
+
+thread_local bool in_library_hook = false;
+
 namespace {
 
 void* allocate_foreign(const Handle& handle, Kind kind, size_t size) {
   Request request{kind, std::clamp<size_t>(size, 1, kUnlimited), {}, handle.holder, Lease::foreign};
   request.subdivided = kind == Kind::device;  // PyTorch's segments
+  struct InHook {
+    InHook() { in_library_hook = true; }
+    ~InHook() { in_library_hook = false; }
+  } in_hook;
   return reinterpret_cast<void*>(handle.heap->allocate(request).address);
 }
 

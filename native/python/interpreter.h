@@ -41,6 +41,9 @@ inline void drop_references() {
   if (references_to_drop.load(std::memory_order_relaxed)) drop_references_now();
 }
 
+// Set while NumPy or PyTorch is asking. It may hold a lock, so no Python code may run.
+extern thread_local bool in_library_hook;
+
 // False once the interpreter is shutting down, when taking the GIL would end this thread.
 bool may_call_python();
 

@@ -54,6 +54,23 @@ def test_three_streams_deliver_every_byte(scheduler):
     )
 
 
+def test_it_keeps_to_the_device_that_was_current_when_it_was_made():
+    source = """
+        import simulator
+        sim = simulator.load()
+
+        def compose(app):
+            with sim.on_device(1):
+                note = lambda tick: print(sim.device_of(tick.empty(8).ptr))
+                operator = pooled(app, "it", "", note, UnboundedAllocator(app), CountCondition(app, 1))
+            operator._device = "cuda:0"  # a name that subclasses use
+            app.add_operator(operator)
+
+        run(compose, "multi_thread")
+    """
+    assert app_script(source, runtime="simulated").stdout == "1\n"
+
+
 def test_the_same_app_is_caught_when_it_copies_on_a_stray_stream():
     result = app_script(RELAY, "greedy", "stray", 1, runtime="simulated", code=None)
     assert "unordered access" in result.stderr

@@ -6,7 +6,7 @@ import pytest
 
 from holopool import OutOfMemoryError
 from simulator import FROM_A_POOL
-from support.allocators import KB, MB, contents, engine, on_a_new_thread, resource
+from support.allocators import KB, MB, contents, engine, on_a_new_thread, resource, soon
 from support.processes import script
 
 
@@ -48,6 +48,22 @@ def test_unbounded_follows_the_threads_current_device(sim, policy):
     assert allocator.stats().frees == 40
 
 
+@pytest.mark.parametrize("failing", [False, True])
+def test_unbounded_waits_for_declared_readers_on_both_devices(sim, failing):
+    allocator, spare = engine("UnboundedAllocator", dev_id=0), engine().empty(2 * KB)
+    readers, writer = [sim.stream(False, device) for device in (0, 1)], sim.stream(False)
+    buffer = allocator.zeros(KB)
+    for number, reader in enumerate(readers):
+        soon(sim.stall(reader))
+        sim.copy(spare.ptr + number * KB, buffer.ptr, KB, reader)
+        buffer.record_stream(reader)
+    if failing:
+        sim.fail("cudaMalloc")
+    buffer.free()
+    allocator.zeros(KB, stream=writer)
+    assert (sim.take_violations(), allocator.stats().pending <= KB) == ([], True)
+
+
 def test_unbounded_keeps_to_a_dev_id_that_it_is_given(sim):
     allocator = engine("UnboundedAllocator", dev_id=0)
     with sim.on_device(1):
@@ -67,6 +83,13 @@ def test_unbounded_on_device_1_leaves_device_0_untouched():
         print(*map(sim.library.simHasContext, (0, 1)))
     """
     assert script(source, runtime="simulated").stdout == "0 1\n"
+
+
+def test_rmms_small_blocks_share_slabs_up_to_the_cap(cuda):
+    allocator = rmm("1MB", "2MB")
+    buffers = [allocator.empty(100) for _ in range(2 * MB // 256)]
+    assert allocator.stats("device").in_use == 256 * len(buffers)
+    assert allocator.stats("device").system_calls < 50
 
 
 def test_rmm_device_memory_is_from_cuda_malloc(sim):
@@ -101,8 +124,9 @@ def test_all_of_rmms_cap_is_usable_whatever_is_live(cuda, most):
         elif live:
             live.pop(dice.randrange(len(live)))
         allocator._heap.validate()
+        allocator.trim()  # so that slabs on their way back are not counted
         slabs.append(allocator.stats("device").driver_reserved)
-    assert most < max(slabs) <= 4 * most
+    assert most < max(slabs) <= 3 * most
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,10 @@ def test_the_device_is_given_its_own_address_of_pinned_memory(cuda, write_combin
     assert holopool.record_stream(on_device, stream)
     allocator.fill(buffer, 5, stream=stream)
     assert set(np.asarray(buffer)) == {5}
+    allocator.fill(on_device, 6)
+    assert set(np.asarray(buffer)) == {6}
+    with pytest.raises(InvalidBufferError, match="do not fit"):
+        allocator.fill(on_device, count=KB)
 
 
 @pytest.mark.managed

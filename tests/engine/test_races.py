@@ -1,12 +1,14 @@
 """No block is reused unordered. Each test checks the bytes, and the simulator checks for races."""
 
 import asyncio
+import contextlib
 import gc
 
 import numpy as np
 import pytest
 
 import holopool
+from simulator.runtime import THREAD_LOCAL_CAPTURE
 from support.allocators import contents, engine, manager, on_a_new_thread, pool, soon
 from support.races import SIZE, Reader, overwrite, race, sevens
 
@@ -45,8 +47,9 @@ def test_an_undeclared_reader_of_an_export_is_waited_for(cuda, guard, policy):
 
 
 @pytest.mark.parametrize("spare_room", [False, True])
+@pytest.mark.parametrize("capture", [False, True])
 @race
-def test_unbounded_waits_for_an_undeclared_reader_on_any_stream(cuda, guard, spare_room):
+def test_unbounded_waits_for_an_undeclared_reader_on_any_stream(cuda, guard, spare_room, capture):
     allocator, stream, reader = engine("UnboundedAllocator"), cuda.stream(False), Reader(cuda)
     if spare_room:  # a block that shares its slab cannot be given to cudaFree
         allocator.empty(2 * SIZE, stream=stream)
@@ -54,7 +57,10 @@ def test_unbounded_waits_for_an_undeclared_reader_on_any_stream(cuda, guard, spa
     capsule = buffer.__dlpack__(stream=-1)
     reader.read(buffer.ptr)
     soon(reader.release)
+    held, blocking = [buffer, capsule], cuda.stream()
     del buffer, capsule
+    with cuda.capture(blocking, THREAD_LOCAL_CAPTURE) if capture else contextlib.nullcontext():
+        on_a_new_thread(held.clear)
     overwrite(cuda, allocator, stream)
     return reader.saw_sevens()
 
@@ -139,11 +145,24 @@ def test_aempty_takes_the_callers_own_per_thread_stream(cuda, guard):
     allocator, reader = manager(most="64KB"), Reader(cuda)
     buffer = sevens(cuda, allocator, reader.stream)
     reader.read(buffer.ptr)
+    soon(reader.release)
     if guard.on:
         buffer.free()
         buffer = asyncio.run(allocator.aempty(SIZE, stream=2))
     cuda.fill(buffer.ptr, 9, SIZE, 2)
     cuda.runs_dry(2)
+    return reader.saw_sevens()
+
+
+@race
+def test_a_buffer_from_aempty_is_held_back_for_the_callers_own_stream(cuda, guard):
+    allocator, reader = manager(most="64KB", unknown_readers="trust"), Reader(cuda)
+    reader.stream, writer = 2, cuda.stream(False)
+    buffer = asyncio.run(allocator.aempty(SIZE, stream=2 if guard.on else None))
+    allocator.fill(buffer, 7)
+    reader.read(buffer.ptr)
+    del buffer
+    overwrite(cuda, allocator, writer)
     return reader.saw_sevens()
 
 

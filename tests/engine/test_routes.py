@@ -60,6 +60,19 @@ def test_the_pytorch_entry_points(cuda, caplog):
     assert cuda.read(allocator.zeros(2 * MB, stream=writer).ptr, 1, writer) == b"\0"
 
 
+def test_a_long_wait_runs_no_logging_handler_inside_pytorchs_hook(cuda, caplog, capfd):
+    (allocate, free), allocator = (
+        entry_points(*_libraries.TORCH_ENTRY_POINTS),
+        pool("2MB", wait_timeout=0),
+    )
+    stream = cuda.stream()
+    threading.Timer(0.3, cuda.stall(stream)).start()
+    allocator.empty(2 * MB, stream=stream)
+    with _libraries.torch_entry_points_serve(allocator._heap):
+        free(allocate(2 * MB, 0, None), 2 * MB, 0, None)
+    assert ("stalled stream" in capfd.readouterr().err, caplog.records) == (True, [])
+
+
 def test_pytorch_shares_host_memory():
     torch = pytest.importorskip("torch")
     allocator = pool(backend="host")

@@ -1,5 +1,6 @@
 """No request blocks the host for another stream while there is room under the cap."""
 
+import gc
 import threading
 import time
 
@@ -40,6 +41,7 @@ class Stall:
     """Holds a stream back until the end of `with`. It gives up in time for the test to fail."""
 
     def __init__(self, cuda):
+        gc.collect()  # dropping an earlier test's pool would wait for the device
         self.cuda, self.stream = cuda, cuda.stream()
 
     def __enter__(self):
@@ -102,11 +104,11 @@ def _cross_the_pressure_threshold(allocator, memory, stream):
 
 @pytest.mark.parametrize("memory", ["device", "pinned"])
 @pytest.mark.parametrize("use", [_outgrow, _outlast_the_delay, _cross_the_pressure_threshold])
-def test_giving_memory_back_does_not_make_a_request_wait(sim, memory, use):
+def test_giving_memory_back_does_not_make_a_request_wait(cuda, memory, use):
     """cudaFree waits for the whole device."""
     options = {"release_delay": 0.02, "release_threshold": "0B", "unknown_readers": "trust"}
     allocator = manager(memory, "1GB", rdma=True, **options)
-    with Stall(sim):
+    with Stall(cuda):
         use(allocator, memory, None)
         during = allocator.stats()
     assert during.driver_reserved > during.reserved
@@ -114,10 +116,10 @@ def test_giving_memory_back_does_not_make_a_request_wait(sim, memory, use):
     assert allocator.stats().driver_reserved == allocator.stats().reserved
 
 
-def test_a_free_that_waits_for_the_device_does_not_hold_up_other_threads(sim):
+def test_a_free_that_waits_for_the_device_does_not_hold_up_other_threads(cuda):
     allocator = engine("UnboundedAllocator")
     thread = threading.Thread(target=allocator.empty(MB).free)
-    with Stall(sim):
+    with Stall(cuda):
         thread.start()
         while not allocator.stats().frees:
             time.sleep(0.001)
@@ -125,6 +127,39 @@ def test_a_free_that_waits_for_the_device_does_not_hold_up_other_threads(sim):
         assert thread.is_alive()
     thread.join()
     assert allocator.stats().driver_reserved == held.nbytes
+
+
+def test_rmm_changes_shape_under_its_cap_without_waiting(cuda):
+    allocator = engine("RMMAllocator", device_memory_initial_size="16MB", unknown_readers="trust")
+    with Stall(cuda):
+        for size in (18, 22, 26, 30, 18):
+            allocator.empty(size * MB)
+    assert allocator.stats().waits == 0
+
+
+def test_a_wait_for_slabs_to_go_back_is_counted_and_holds_no_lock(cuda):
+    allocator = manager("pinned", "32MB", unknown_readers="trust")
+    allocator.empty(18 * MB, memory="pinned")
+    thread = threading.Thread(target=lambda: allocator.empty(22 * MB, memory="pinned"))
+    with Stall(cuda):
+        thread.start()
+        while not allocator.stats().waits:
+            time.sleep(0.001)
+        assert allocator.stats().driver_reserved == 18 * MB
+    thread.join()
+    assert allocator.stats().driver_reserved == 22 * MB
+
+
+def test_a_block_dropped_in_a_capture_does_not_make_other_waits_longer(cuda):
+    allocator, own, capturing = manager("pinned", "1GB"), cuda.stream(False), cuda.stream(False)
+    dropped = allocator.empty(KB, stream=capturing)
+    with cuda.capture(capturing):
+        del dropped
+    with Stall(cuda):
+        soon(cuda.stall(own))
+        for _ in range(6):
+            allocator.empty(MB, memory="pinned", stream=own)
+    assert allocator.stats("pinned").peak_reserved == 4 * MB
 
 
 def test_a_long_wait_says_what_it_is_for_and_its_advice_works(cuda, caplog):

@@ -30,7 +30,7 @@ SUITES = {  # the time limit, and pytest's arguments
     "demo": (70, "-n3 tests/gpu/test_demo.py"),
     "C++ operators": (90, "-n4 tests/apps/test_cpp_operators.py"),
     "drop-in apps": (90, f"-n4 tests/apps/{_UNMODIFIED} -k cuda"),
-    "InferenceOp and HolovizOp": (90, "-n2 tests/gpu/test_optional_operators.py"),
+    "InferenceOp and HolovizOp": (90, "-n3 tests/gpu/test_optional_operators.py"),
 }
 BENCHMARKS = {
     "against stock Holoscan": "gxf_pairs",

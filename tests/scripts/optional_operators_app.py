@@ -1,6 +1,8 @@
 """An app that knows nothing of holopool, around an operator that needs TensorRT or Vulkan.
 
-Arguments: InferenceOp or HolovizOp, allocator class, folder. It prints what reached the sink.
+Arguments: InferenceOp or HolovizOp, allocator class, folder, and "a pool's" if the operator's
+streams are to come from a CudaStreamPool, which makes blocking ones.
+It prints what reached the sink.
 """
 
 import sys
@@ -77,6 +79,8 @@ class App(Application):
                 "enable_render_buffer_output": True,
                 "tensors": [{"name": "input", "type": "color"}],
             }
+        if sys.argv[4] == "a pool's":
+            options["cuda_stream_pool"] = resources.CudaStreamPool(self, name="streams")
         middle = operator_class(self, allocator=pool, **options)
         self.add_flow(Source(self, CountCondition(self, FRAMES)), middle, {("out", "receivers")})
         self.add_flow(

@@ -1,6 +1,4 @@
 // Kernel launches. GPU code cannot run here, so each kernel that is known has a twin for the CPU.
-#include <regex>
-
 #include "call.h"
 
 using namespace sim;
@@ -48,12 +46,12 @@ Launch segmentation(bool softmax, bool planar, void** arguments) {
 }
 
 Launch twin_of(const void* kernel, void** arguments) {
-  static const std::regex pattern("postprocessing_kernel.*OutputTypeE(\\d).*DataFormatE(\\d)");
   const std::string& name = kernel_names()[kernel];
-  std::smatch choices;
-  if (!std::regex_search(name, choices, pattern))
+  const auto has = [&](const char* part) { return name.find(part) != name.npos; };
+  if (!has("postprocessing_kernel"))
     refuse(kInvalidDeviceFunction, "there is no stand-in for the kernel " + name);
-  return segmentation(choices[1] == "1", choices[2] == "0", arguments);
+  return segmentation(has("OutputTypeE1"), has("DataFormatE0"),
+                      arguments);  // its template's values
 }
 
 void queue(void* handle, const Launch& launch) {

@@ -85,7 +85,7 @@ class Profile:
             pool.kind.name,
             format_size(stats.pending) if stats.pending else "Enough",
             streams,
-            "" if stats.limit is None else f", or raise `{key}`",
+            f", or raise `{key}`" if stats.limit and stats.pending else "",
         )
 
     def exhausted(self, failure: Mapping[str, Any]) -> OutOfMemoryError:

@@ -117,7 +117,9 @@ def test_a_probe_that_crashes_is_a_finding(tmp_path):
         [sys.executable, "-m", "holopool", "doctor"], env=variables, capture_output=True, text=True
     )
     assert result.returncode == 0  # with no GPU, nothing needs PyTorch
-    assert all(words in result.stdout for words in ("exit code -6", "To fix PyTorch", "it fits"))
+    assert all(
+        words in result.stdout for words in ("crashed (Aborted)", "Reinstall PyTorch", "it fits")
+    )
 
 
 def test_the_install_compiles_the_samples_kernels_with_no_toolkit(tmp_path):

@@ -5,6 +5,7 @@ Each probe runs in a process of its own, since a broken CUDA stack can crash or 
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -68,7 +69,11 @@ def _run_apart(name: str, seconds: float = _PROBE_SECONDS) -> list[Finding]:
     if child.returncode == 0:
         return [Finding(**fields) for fields in json.loads(child.stdout.splitlines()[-1])]
     last_words = child.stderr.strip().splitlines()[-1:] or [f"exit code {child.returncode}"]
+    if child.returncode < 0:
+        last_words = [f"it crashed ({signal.strsignal(-child.returncode)})"]
     fix = "Mend any other fault first. If this one stays, report it with `holopool doctor --json`"
+    if name in installation.PROBES:
+        fix = f"Reinstall {name}, with its dependencies"
     return [Finding(name, "fault", f"the check failed: {last_words[0]}", fix)]
 
 

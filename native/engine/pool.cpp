@@ -17,6 +17,8 @@ constexpr size_t kSmallRequest = 128 << 10, kSmallSlab = 1 << 20;
 // A request may borrow a slab up to this many times its size. A smaller one would pin the slab,
 // and the frame that it was made for would need another.
 constexpr size_t kLoosestFit = 4;
+// Where slabs may pass the limit, those on their way back must still not fill the device.
+constexpr size_t kMostCapsReleasing = 2;
 
 }  // namespace
 
@@ -98,10 +100,14 @@ Block* Pool::take_similar(const Need& need) {
 Block* Pool::take_by_evicting(const Need& need, Turn& turn, Shortage& shortage) {
   collect();
   dissolve();
-  // Reshaping is cheap for a source that remaps. For the others it stalls the device, but where
-  // slabs may pass the limit, small blocks that pin large slabs would do so many times over.
   const size_t size = block_size_for(need.size);
-  const bool any_slab = config.fixed || !(remaps(config.source.type) || config.limits_blocks);
+  const size_t under_limit = config.limits_blocks ? config.limit - counts.held.now : 0;
+  // A small block would pin a large slab, and the frame that it was for would overdraw far more.
+  if (size <= std::min(kSmallRequest, under_limit) && !need.direct)
+    if (Block* block = grow(need, under_limit, turn, shortage)) return block;
+
+  // Reshaping is cheap for a source that remaps. For the others it stalls the device.
+  const bool any_slab = config.fixed || !remaps(config.source.type);
   if (!need.direct)
     if (Block* block = carve_best(need.size, any_slab ? kUnlimited : largest_slab_for(size)))
       return block;
@@ -111,7 +117,6 @@ Block* Pool::take_by_evicting(const Need& need, Turn& turn, Shortage& shortage) 
     if (Block* block = grow(need, supply.room(), turn, shortage)) return block;
   if (shortage == Shortage::releasing) return nullptr;
   const bool refused = shortage == Shortage::source;
-  const size_t under_limit = config.limits_blocks ? config.limit - counts.held.now : 0;
   const std::vector<Block*> free_blocks = supply.arena.free_blocks();
   size_t reachable = supply.room();
   for (Block* free : free_blocks)
@@ -181,8 +186,14 @@ Block* Pool::grow(const Need& need, size_t room, Turn& turn, Shortage& shortage)
     shed_outgrown_slabs(size, turn);
   }
 
-  const bool releasing = supply.releaser->under_way();
-  room = config.limits_blocks ? std::max(room, supply.room()) : supply.room_at_once();
+  const size_t releasing = supply.releaser->under_way();
+  if (!config.limits_blocks) {
+    room = supply.room_at_once();
+  } else if (releasing / kMostCapsReleasing > config.limit) {
+    return shortage = Shortage::releasing, nullptr;
+  } else if (releasing > config.limit && !shared) {
+    step = room;  // the device is not taking slabs back, so this one must serve any size
+  }
   if (room < std::min(size, supply.room())) return shortage = Shortage::releasing, nullptr;
   Block* free = supply.add_slab(std::min(step, room), shared, turn);
   if (!free && step > size) free = supply.add_slab(std::min(size, room), shared, turn);

@@ -92,6 +92,16 @@ def test_rmms_small_blocks_share_slabs_up_to_the_cap(cuda):
     assert allocator.stats("device").system_calls < 50
 
 
+@pytest.mark.parametrize("sizes", [(32 * MB, 100), (32 * MB, MB), (30 * MB, 7 * MB, 18 * MB)])
+def test_rmm_settles_when_sizes_take_turns_at_a_full_cap(cuda, sizes):
+    allocator, calls = rmm(), []
+    for _ in range(10):
+        for size in sizes:
+            allocator.empty(size)
+        calls.append(allocator.stats().system_calls)
+    assert calls[2] == calls[-1]
+
+
 def test_rmm_device_memory_is_from_cuda_malloc(sim):
     assert not sim.flags(rmm().allocate(MB)) & FROM_A_POOL
 

@@ -35,6 +35,7 @@ def main():
     copy_source(KIT / "source")
     pip = (sys.executable, "-m", "pip", "download", "--no-deps", *TARGET)
     build.run(*pip, "--dest", KIT / "wheels", *WHEELS)
+    shutil.copy(ROOT / "docs/gpu.md", KIT / "README.md")
     (KIT / "run").write_text(LAUNCHER)
     (KIT / "run").chmod(0o755)
 

@@ -5,6 +5,7 @@ Each step is a process of its own with a time limit, so a failure, a crash or a 
 
 import argparse
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -38,11 +39,18 @@ BENCHMARKS = {
 }
 
 
+def has_a_gpu():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
 class Run:
     def __init__(self, options, work):
         self.options, self.work, self.started = options, work, time.monotonic()
         self.source, self.variables = Path(__file__).parents[2], dict(os.environ)
-        self.steps, self.needs_a_gpu = [], []
+        self.steps, self.needs_a_gpu, self.runs_on = [], [], None
 
     def python(self, limit, *arguments, **variables):
         """Returns how it went, and what it printed."""
@@ -112,7 +120,6 @@ class Run:
             f"doctor: {each['name']}" for each in tests if NEEDS_A_GPU in each["detail"]
         ]
         self.add("doctor", step)
-        return step.get("result")
 
     def suite(self, name, limit, arguments):
         log = self.work / f"{len(self.steps)}.jsonl"
@@ -152,6 +159,11 @@ class Run:
             )
 
     def everything(self):
+        if not self.options.simulate and not has_a_gpu():
+            self.add("find a GPU", {"status": "failed"})
+            print("There is no GPU here. To rehearse on the simulator, add --simulate.")
+            return
+        self.runs_on = "simulator" if self.options.simulate else "gpu"
         if self.options.install_from and not self.install():
             return
         # Not the source folder itself, whose `holopool` has no compiled module.
@@ -168,11 +180,7 @@ class Run:
         if not self.options.managed:
             self.variables["SIMULATOR_NO_MANAGED"] = "1"
 
-        report = self.doctor()
-        if report and report["gpu"] is None:
-            self.add("find a GPU", {"status": "failed"})
-            print("There is no GPU here. To rehearse on the simulator, add --simulate.")
-            return
+        self.doctor()
         for name, group in BENCHMARKS.items():
             self.benchmark(name, group)
         for name, (limit, arguments) in SUITES.items():
@@ -184,7 +192,7 @@ class Run:
         result = {
             "ok": ok,
             "finished": finished,
-            "runs_on": "simulator" if self.options.simulate else "gpu",
+            "runs_on": self.runs_on,
             "seconds": round(time.monotonic() - self.started, 1),
             "needs_real_hardware": self.needs_a_gpu,
             "steps": self.steps,
@@ -194,13 +202,17 @@ class Run:
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="gpu-kit/run", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="gpu-kit/run",
+        description=__doc__,
+        epilog="docs/gpu.md, the kit's README.md, lists what it needs.",
+    )
     parser.add_argument("--output", type=Path, default="gpu-results.json", help="(%(default)s)")
     parser.add_argument("--managed", action="store_true", help="test managed memory too")
     parser.add_argument("--simulate", action="store_true", help="rehearse on the simulator")
     parser.add_argument("--install-from", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.output.is_dir() or not os.access(options.output.parent, os.W_OK):
+    if options.output.is_dir() or not os.access(f"{options.output.parent}/.", os.W_OK):
         parser.error(
             f"cannot write {options.output}; name a file in a folder that you can write to"
         )

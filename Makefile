@@ -1,13 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-RUN := PYTHONPATH=$(abspath tests) $(BIN)/python -m
+RUN := PYTHONPATH=$(abspath devtools):$(abspath tests) $(BIN)/python -m
 MODULES := apps configs operators resources
-SOURCES := pyproject.toml CMakeLists.txt $(wildcard native/*/*)
+SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo test lint test-all test-gpu gpu-kit bench break-it stress sanitize faults mutate soak fuzz
+.PHONY: demo test lint test-all test-gpu gpu-kit bench break-it stress sanitize races faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
@@ -38,7 +38,7 @@ test-all: test test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13
 
 test-holoscan-%:
 	test -d .venv-$* || $(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python $(PIP) $(HOLOSCAN_$*) matplotlib pillow pydicom pyyaml rich \
+	.venv-$*/bin/python $(PIP) $(HOLOSCAN_$*) beautifulsoup4 jinja2 matplotlib pillow pydicom pyyaml rich \
 	  hypothesis pytest pytest-timeout pytest-xdist
 	.venv-$*/bin/python $(PIP) --no-deps --force-reinstall $(BUILD) .
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
@@ -53,7 +53,7 @@ gpu-kit: $(VENV)/installed
 bench: $(VENV)/installed
 	@$(RUN) benchmarks $(ARGS)
 
-break-it: stress sanitize faults mutate soak fuzz
+break-it: stress sanitize races faults mutate soak fuzz
 
 stress: $(VENV)/installed
 	$(RUN) break_it.stress
@@ -62,6 +62,9 @@ sanitize: $(VENV)/installed
 	$(RUN) break_it.stress --operations 1000000 --sanitize address,undefined
 	$(RUN) break_it.stress --operations 1000000 --sanitize thread
 	$(RUN) break_it.sanitize_bindings
+
+races: $(VENV)/installed
+	$(RUN) break_it.races
 
 faults: $(VENV)/installed
 	$(BIN)/pytest -q tests/engine/test_faults.py

@@ -1,26 +1,29 @@
 """Several cameras on one budget. One stage stalls, and the cameras pause or drop frames."""
 
 import math
+import sys
 import time
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, ClassVar
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
 
-from holopool import _parameters as read
-from holopool._sections import Section
-from holopool.apps._sample import FrameLog, Keys, SampleApp, config_argument, read_section
+from holopool.apps.timing import make_scheduler, seconds
 from holopool.operators import PooledOperator, Tick
 from holopool.resources import BufferAvailableCondition, StreamOrderedAllocator
 
 from holoscan.conditions import CountCondition, PeriodicCondition
-from holoscan.core import IOSpec
+from holoscan.core import Application, IOSpec
 
-CAMERA_KEYS: Keys = {
-    "width": (read.integer(1), 640),
-    "height": (read.integer(1), 480),
-    "fps": (read.integer(1, 100_000), 30),
-    "frames": (read.integer(1), 90),
-    "stall_at_frame": (read.integer(0), None),
-    "stall_for": (read.seconds, 1.0),
+DEFAULTS = {"when_full": "pause", "scheduler": "greedy"}
+CAMERA: dict[str, Any] = {
+    "width": 640,
+    "height": 480,
+    "fps": 30,
+    "frames": 90,
+    "stall_at_frame": None,
+    "stall_for": 1,
 }
 
 
@@ -43,8 +46,10 @@ class Camera(PooledOperator):
 
 
 class Analysis(PooledOperator):
-    def __init__(self, *args: Any, camera: dict[str, Any], log: FrameLog, **kwargs: Any) -> None:
-        self.camera, self.log = camera, log
+    def __init__(
+        self, *args: Any, camera: dict[str, Any], on_frame: Callable[[float], None], **kwargs: Any
+    ) -> None:
+        self.camera, self.on_frame = camera, on_frame
         self.numbers: list[int] = []
         super().__init__(*args, **kwargs)
 
@@ -55,23 +60,23 @@ class Analysis(PooledOperator):
     def process(self, tick: Tick) -> None:
         tick.receive_tensors()
         if len(self.numbers) == self.camera["stall_at_frame"]:
-            time.sleep(self.camera["stall_for"])
+            time.sleep(seconds(self.camera["stall_for"]))
         self.numbers.append(self.metadata["number"])
-        self.log.add(self.metadata["started"])
+        self.on_frame(self.metadata["started"])
 
 
-class CamerasApp(SampleApp):
-    shipped = "cameras"
-    keys: ClassVar = {"when_full": (read.choice("pause", "drop"), "pause")}
+class CamerasApp(Application):
+    def __init__(self, config: Path | None = None) -> None:
+        super().__init__([sys.executable, "cameras"])  # or Holoscan would parse sys.argv
+        self.config(str(config or files("holopool.configs") / "cameras.yaml"))
+        self.settings = DEFAULTS | self.kwargs("app")
+        self.on_frame: Callable[[float], None] = lambda started: None
 
     def compose(self) -> None:
-        pool = StreamOrderedAllocator.from_yaml(self, "pool")
-        cameras = {}
-        for section in Section.named(self.file, "cameras").subsections():
-            if "." in section.entry.key:
-                raise self.file.fault(section.entry.line, "Holoscan allows no dot in a name")
-            cameras[section.entry.key] = read_section(section, CAMERA_KEYS)
-        self.log.begin(pool, sum(camera["frames"] for camera in cameras.values()))
+        self.scheduler(make_scheduler(self, self.settings["scheduler"]))
+        self.pool = pool = StreamOrderedAllocator.from_yaml(self, "pool")
+        cameras = {name: CAMERA | (given or {}) for name, given in self.kwargs("cameras").items()}
+        self.frames = sum(camera["frames"] for camera in cameras.values())
         drops = self.settings["when_full"] == "drop"
         self.branches = {}
 
@@ -85,19 +90,19 @@ class CamerasApp(SampleApp):
                 conditions.append(BufferAvailableCondition(self, pool, math.prod(shape)))
             source = Camera(self, *conditions, allocator=pool, shape=shape, drops=drops, name=name)
             stage = Analysis(
-                self, allocator=pool, camera=camera, log=self.log, name=f"{name}_analysis"
+                self, allocator=pool, camera=camera, on_frame=self.on_frame, name=f"{name}_analysis"
             )
             self.add_flow(source, stage)
             self.branches[name] = source, stage
 
-    def summary(self) -> dict[str, Any]:
-        return self.log.summary() | {
+    def results(self) -> dict[str, Any]:
+        return {
             "delivered": {name: len(stage.numbers) for name, (_, stage) in self.branches.items()},
             "dropped": {name: source.dropped_frames for name, (source, _) in self.branches.items()},
         }
 
 
 if __name__ == "__main__":
-    app = CamerasApp(config_argument())
+    app = CamerasApp(*map(Path, sys.argv[1:]))
     app.run()
-    print(app.summary())
+    print(app.results())

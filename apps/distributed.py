@@ -5,11 +5,11 @@ Holoscan listens on every network interface while this runs, whatever `--address
 
 import os
 import sys
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from holopool.apps._sample import config_argument, shipped_config
 from holopool.operators import PooledOperator, Tick
 from holopool.resources import StreamOrderedAllocator
 
@@ -69,7 +69,7 @@ if __name__ == "__main__":
     # Under the default, event-based, Holoscan 4.6 stops receiving large tensors after a few.
     os.environ.setdefault("HOLOSCAN_DISTRIBUTED_APP_SCHEDULER", "multi_thread")
     app = DistributedApp([sys.executable, sys.argv[0]])
-    app.config(str(config_argument() or shipped_config("distributed")))
+    app.config(sys.argv[1] if sys.argv[1:] else str(files("holopool.configs") / "distributed.yaml"))
     app.run()
     print(f"received {app.receiver.sum.frames} frames")
     for fragment in (app.sender, app.receiver):

@@ -1,20 +1,31 @@
 """A 12-lead ECG in windows of varying length, batched until memory pressure says to flush."""
 
 import random
+import sys
 import threading
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from importlib.resources import files
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from holopool import _parameters as read
-from holopool.apps._dicom import load_ecg
-from holopool.apps._sample import FrameLog, SampleApp, config_argument
 from holopool.apps.heartbeat import heart_rate, slope_energy
+from holopool.apps.recordings import load_ecg
+from holopool.apps.timing import make_scheduler, seconds
 from holopool.operators import PooledOperator, Tick
 from holopool.resources import MemoryManager
 
 from holoscan.conditions import CountCondition, PeriodicCondition
+from holoscan.core import Application
+
+DEFAULTS = {
+    "passes": 10,
+    "window_interval": "5ms",
+    "shortest_window": "100ms",
+    "longest_window": "500ms",
+    "scheduler": "greedy",
+}
 
 
 class WindowSource(PooledOperator):
@@ -39,8 +50,10 @@ class WindowSource(PooledOperator):
 class Batcher(PooledOperator):
     """Keeps its inputs, and so their memory, until `flush`."""
 
-    def __init__(self, *args: Any, manager: MemoryManager, log: FrameLog, **kwargs: Any) -> None:
-        self.manager, self.log, self.lock = manager, log, threading.RLock()
+    def __init__(
+        self, *args: Any, manager: MemoryManager, on_frame: Callable[[float], None], **kwargs: Any
+    ) -> None:
+        self.manager, self.on_frame, self.lock = manager, on_frame, threading.RLock()
         self.batch: list[list[Any]] = []
         self.energy: list[float] = []
         self.flushes = 0
@@ -57,7 +70,7 @@ class Batcher(PooledOperator):
         # The callback comes once per crossing, and late releases can keep the pressure high.
         if self.manager.memory_pressure >= self.manager.memory_pressure_threshold:
             self.flush()
-        self.log.add(self.metadata["started"])
+        self.on_frame(self.metadata["started"])
 
     def flush(self, pressure: float = 0) -> None:
         """The manager calls this on whichever thread made the allocation."""
@@ -71,36 +84,32 @@ class Batcher(PooledOperator):
         self.flush()
 
 
-class EcgApp(SampleApp):
-    shipped = "ecg"
-    keys: ClassVar = {
-        "passes": (read.integer(1, 1000), 10),
-        "window_interval": (read.seconds, 0.005),
-        "shortest_window": (read.seconds, 0.1),
-        "longest_window": (read.seconds, 0.5),
-    }
-
+class EcgApp(Application):
     def __init__(self, config: Path | None = None, input: Path | None = None) -> None:
-        super().__init__(config)
+        super().__init__([sys.executable, "ecg"])  # or Holoscan would parse sys.argv
+        self.config(str(config or files("holopool.configs") / "ecg.yaml"))
+        self.settings = DEFAULTS | self.kwargs("app")
+        self.on_frame: Callable[[float], None] = lambda started: None
         self.samples, self.rate = load_ecg(input)
 
     def compose(self) -> None:
-        manager = MemoryManager.from_yaml(self, "memory")
+        self.scheduler(make_scheduler(self, self.settings["scheduler"]))
+        self.pool = manager = MemoryManager.from_yaml(self, "memory")
         windows = self._windows()
-        self.log.begin(manager, len(windows))
-        interval = timedelta(seconds=self.settings["window_interval"])
+        self.frames = len(windows)
+        interval = timedelta(seconds=seconds(self.settings["window_interval"]))
         conditions = [CountCondition(self, len(windows))]
         if interval:
             conditions.append(PeriodicCondition(self, interval))
         source = WindowSource(
             self, *conditions, allocator=manager, windows=windows, name="recording"
         )
-        self.batcher = Batcher(self, manager=manager, log=self.log, name="batcher")
+        self.batcher = Batcher(self, manager=manager, on_frame=self.on_frame, name="batcher")
         self.add_flow(source, self.batcher)
 
     def _windows(self) -> list[Any]:
         lengths, windows = random.Random(0), []
-        bounds = self.settings["shortest_window"], self.settings["longest_window"]
+        bounds = [seconds(self.settings[key]) for key in ("shortest_window", "longest_window")]
         for _ in range(self.settings["passes"]):
             rest = self.samples
             while rest.size:
@@ -109,12 +118,12 @@ class EcgApp(SampleApp):
                 rest = rest[:, length:]
         return windows
 
-    def summary(self) -> dict[str, Any]:
+    def results(self) -> dict[str, Any]:
         rate = heart_rate(self.batcher.energy, self.rate)
-        return self.log.summary() | {"batches": self.batcher.flushes, "heart_rate_bpm": rate}
+        return {"batches": self.batcher.flushes, "heart_rate_bpm": rate}
 
 
 if __name__ == "__main__":
-    app = EcgApp(config_argument())
+    app = EcgApp(*map(Path, sys.argv[1:]))
     app.run()
-    print(app.summary())
+    print(app.results())

@@ -1,23 +1,26 @@
 """An ultrasound cine → resize and normalise → despeckle → segment → report."""
 
 import itertools
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from holopool import _parameters as read
 from holopool.apps import imaging
-from holopool.apps._dicom import load_cine
-from holopool.apps._picture import check_picture_path, save_picture
-from holopool.apps._sample import FrameLog, SampleApp, config_argument
+from holopool.apps.recordings import load_cine
+from holopool.apps.timing import make_scheduler
 from holopool.operators import PooledOperator, Tick
 from holopool.resources import StreamOrderedAllocator
 
 from holoscan.conditions import CountCondition
+from holoscan.core import Application
+
+DEFAULTS = {"frames": 300, "width": 256, "height": 256, "threshold": 0.2, "scheduler": "greedy"}
 
 
 class CineSource(PooledOperator):
@@ -54,8 +57,10 @@ class ImageStep(PooledOperator):
 
 
 class Report(PooledOperator):
-    def __init__(self, *args: Any, log: FrameLog, last_mask: Any, **kwargs: Any) -> None:
-        self.log, self.last_mask = log, last_mask
+    def __init__(
+        self, *args: Any, on_frame: Callable[[float], None], last_mask: Any, **kwargs: Any
+    ) -> None:
+        self.on_frame, self.last_mask = on_frame, last_mask
         self.areas: list[int] = []
         super().__init__(*args, **kwargs)
 
@@ -65,38 +70,31 @@ class Report(PooledOperator):
     def process(self, tick: Tick) -> None:
         self.allocator.copy(self.last_mask, tick.receive()["image"])
         self.areas.append(int(self.last_mask.sum()))
-        self.log.add(self.metadata["started"])
+        self.on_frame(self.metadata["started"])
 
 
-class UltrasoundApp(SampleApp):
-    shipped = "ultrasound"
-    keys: ClassVar = {
-        "frames": (read.integer(1), 300),
-        "width": (read.integer(1, 8192), 256),
-        "height": (read.integer(1, 8192), 256),
-        "threshold": (read.fraction, 0.2),
-    }
-
-    def __init__(
-        self, config: Path | None = None, input: Path | None = None, output: Path | None = None
-    ) -> None:
-        super().__init__(config)
-        if output:
-            check_picture_path(output)
-        self.cine, self.output = load_cine(input), output
+class UltrasoundApp(Application):
+    def __init__(self, config: Path | None = None, input: Path | None = None) -> None:
+        super().__init__([sys.executable, "ultrasound"])  # or Holoscan would parse sys.argv
+        self.config(str(config or files("holopool.configs") / "ultrasound.yaml"))
+        self.settings = DEFAULTS | self.kwargs("app")
+        self.on_frame: Callable[[float], None] = lambda started: None
+        self.cine, self.frames = load_cine(input), self.settings["frames"]
 
     def compose(self) -> None:
-        frames, shape = self.settings["frames"], (self.settings["height"], self.settings["width"])
-        pool = StreamOrderedAllocator.from_yaml(self, "pool")
-        self.log.begin(pool, frames)
+        self.scheduler(make_scheduler(self, self.settings["scheduler"]))
+        shape = self.settings["height"], self.settings["width"]
+        self.pool = pool = StreamOrderedAllocator.from_yaml(self, "pool")
 
         stage = partial(ImageStep, self, allocator=pool, shape=shape)
         segment = partial(imaging.segment, threshold=self.settings["threshold"])
         last_mask = np.zeros(shape, np.uint8)
-        self.report = Report(self, allocator=pool, log=self.log, last_mask=last_mask, name="report")
+        self.report = Report(
+            self, allocator=pool, on_frame=self.on_frame, last_mask=last_mask, name="report"
+        )
         chain = [
             CineSource(
-                self, CountCondition(self, frames), allocator=pool, cine=self.cine, name="cine"
+                self, CountCondition(self, self.frames), allocator=pool, cine=self.cine, name="cine"
             ),
             stage(step=imaging.resize_and_normalise, dtype="float32", name="resize"),
             stage(step=imaging.despeckle, dtype="float32", name="despeckle"),
@@ -106,19 +104,13 @@ class UltrasoundApp(SampleApp):
         for upstream, downstream in itertools.pairwise(chain):
             self.add_flow(upstream, downstream)
 
-    def run(self) -> None:
-        super().run()
-        if self.output and self.report.areas:
-            last = (len(self.report.areas) - 1) % len(self.cine)
-            save_picture(self.output, self.cine[last], self.report.last_mask)
-
-    def summary(self) -> dict[str, Any]:
+    def results(self) -> dict[str, Any]:
         areas, pixels = self.report.areas, self.report.last_mask.size
         share = sum(areas) / len(areas) / pixels if areas else None
-        return self.log.summary() | {"mean_segmented_share": share}
+        return {"mean_segmented_share": share}
 
 
 if __name__ == "__main__":
-    app = UltrasoundApp(config_argument())
+    app = UltrasoundApp(*map(Path, sys.argv[1:]))
     app.run()
-    print(app.summary())
+    print(app.results())

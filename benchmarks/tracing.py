@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measuring import bounded, interleaved, row
 from benchmarks.python_pairs import pair_on
 from holopool._holders import holder_number
-from holopool._trace_writer import TraceWriter
+from holopool._trace.writer import TraceWriter
 from support.allocators import GB, KB, MB, engine
 
 EVENTS, HOLDERS = 10_000_000, 8
@@ -21,7 +21,7 @@ EVENTS, HOLDERS = 10_000_000, 8
 @contextlib.contextmanager
 def _traced(path):
     pool, writer = engine(device_memory_max_size="256MB", backend="host"), TraceWriter(path, GB)
-    writer.add(1, pool._profile, pool._heap)
+    writer.add(1, pool._info, pool._heap)
     yield pool
     writer.close()
 

@@ -5,7 +5,7 @@ Import this package before `holoscan`: it makes the CUDA runtime loadable. The a
 """
 
 from holopool import _cudart
-from holopool._buffer import Buffer, record_stream
+from holopool._config.sizes import parse_size
 from holopool._errors import (
     CaptureError,
     ClosedError,
@@ -14,7 +14,8 @@ from holopool._errors import (
     InvalidBufferError,
     OutOfMemoryError,
 )
-from holopool._sizes import parse_size
+from holopool._memory.buffer import Buffer, record_stream
+from holopool._naming import claim_public_names as _claim_public_names
 from holopool._stats import Compaction, HolderStats, MemoryInfo, Stats
 
 __all__ = [
@@ -34,3 +35,4 @@ __all__ = [
 ]
 
 _cudart.load()
+_claim_public_names(__name__)

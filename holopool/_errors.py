@@ -1,5 +1,6 @@
 """The exceptions that holopool raises."""
 
+import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -9,6 +10,14 @@ from holopool import _core
 
 class ConfigError(ValueError):
     """A parameter, a size or a config file is wrong. The message says what to write instead."""
+
+    _key = ""  # the parameter at fault, by which a reader of YAML finds the line
+
+
+def bad_parameter(key: str, message: str) -> ConfigError:
+    error = ConfigError(message)
+    error._key = key
+    return error
 
 
 class InvalidBufferError(ValueError):
@@ -29,6 +38,8 @@ class CaptureError(CudaError):
 
 class OutOfMemoryError(MemoryError):
     """A request did not fit. Sizes are in bytes, and describe the kind of memory asked for."""
+
+    _hopeless = False  # no wait would help
 
     def __init__(
         self,
@@ -57,18 +68,22 @@ class OutOfMemoryError(MemoryError):
         self.cause = cause
         self.fix = fix
 
-    def _is_hopeless(self) -> bool:
-        """Whether no amount of waiting would help."""
-        return self.cause == "block_size" or (
-            self.limit is not None and self.requested > self.limit
-        )
-
     def __reduce__(self) -> tuple[Any, ...]:
         fields = {key: value for key, value in vars(self).items() if not key.startswith("_")}
         return partial(type(self), **fields), self.args
 
 
-# In the order of `Fault`, in native/engine/errors.h.
 _core.set_faults(
-    (InvalidBufferError, ClosedError, CudaError, CaptureError, KeyboardInterrupt, ConfigError)
+    {
+        _core.Fault.invalid_buffer: InvalidBufferError,
+        _core.Fault.closed: ClosedError,
+        _core.Fault.cuda: CudaError,
+        _core.Fault.capture: CaptureError,
+        _core.Fault.interrupted: KeyboardInterrupt,
+        _core.Fault.config: ConfigError,
+    }
 )
+
+# Stored pickles name a constructor's error as holopool._parameters.ParameterError.
+ParameterError = ConfigError
+sys.modules["holopool._parameters"] = sys.modules[__name__]

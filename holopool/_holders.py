@@ -1,6 +1,7 @@
 """The names that memory is counted under. The engine and traces know them by number."""
 
 import json
+import os
 import threading
 
 from holopool import _core
@@ -8,6 +9,9 @@ from holopool import _core
 _names = ["(unnamed)"]
 _numbers: dict[str, int] = {}
 _lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def holder_number(name: str) -> int:

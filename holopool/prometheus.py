@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from holopool._allocator import Allocator
 from holopool._errors import ConfigError
+from holopool._memory.allocator import Allocator
 from holopool._stats import stats_of
 
 __all__ = ["PoolCollector"]
@@ -40,7 +40,7 @@ class PoolCollector(Collector):
         """It takes the place of an earlier allocator of the same name, as after a second run."""
         if not isinstance(allocator, Allocator):
             raise ConfigError("PoolCollector takes allocators from holopool.resources")
-        self._allocators = self._allocators | {allocator._profile.name: allocator}
+        self._allocators = self._allocators | {allocator._info.name: allocator}
 
     def collect(self) -> Iterator[Metric]:
         labels = ["pool", "memory"]
@@ -55,7 +55,7 @@ class PoolCollector(Collector):
 
         for name, allocator in self._allocators.items():
             snapshot = allocator._heap.snapshot()
-            for pool in allocator._profile.layout.pools:
+            for pool in allocator._info.heap_config.pools:
                 stats = stats_of(snapshot, pool.kind)
                 for field, family in families.items():
                     if (value := getattr(stats, field)) is not None:

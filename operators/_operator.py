@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from holopool import ConfigError, _core
-from holopool._allocator import Allocator
 from holopool._holders import holder_number
+from holopool._memory.allocator import Allocator
 from holopool.operators._tick import Tick
 
 from holoscan.core import Operator

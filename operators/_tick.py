@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from holopool import Buffer, OutOfMemoryError, _core
-from holopool._arguments import Shape
-from holopool._buffer import DLPACK_CUDA, DLPACK_MANAGED, NO_SYNC, address_of
+from holopool._memory.arguments import Shape
+from holopool._memory.buffer import DLPACK_CUDA, DLPACK_MANAGED, NO_SYNC, address_of
 
 from holoscan.core import Tensor
 
@@ -69,7 +69,7 @@ class Tick:
         try:
             return heap.empty_unless_full(shape, dtype, stream=self.stream, **options)
         except OutOfMemoryError as error:
-            if error._is_hopeless():
+            if error._hopeless:
                 raise
             self._operator.dropped_frames += 1
             return None

@@ -1,5 +1,6 @@
 """Holoscan allocators and conditions. Four take the place of the stock classes of their names."""
 
+from holopool._naming import claim_public_names as _claim_public_names
 from holopool.resources._condition import BufferAvailableCondition
 from holopool.resources._drop_ins import (
     BlockMemoryPool,
@@ -17,3 +18,5 @@ __all__ = [
     "StreamOrderedAllocator",
     "UnboundedAllocator",
 ]
+
+_claim_public_names(__name__)

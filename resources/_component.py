@@ -1,4 +1,4 @@
-"""Makes a resource's GXF component, and hands it to the bridge (native/python/gxf_bridge.cpp)."""
+"""Makes a resource's GXF component, and hands it to the bridge (native/holoscan/bridge.cpp)."""
 
 import ctypes
 from collections.abc import Callable

@@ -7,17 +7,19 @@ always get back the memory that its own output took, and a source cannot starve 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from holopool import ConfigError, OutOfMemoryError, _parameters, parse_size
-from holopool._allocator import Allocator
-from holopool._arguments import MemoryLike, Size
+from holopool import ConfigError, OutOfMemoryError, parse_size
+from holopool._config import parameters
+from holopool._core import Claimant
 from holopool._holders import holder_number
+from holopool._memory.allocator import Allocator
+from holopool._memory.arguments import MemoryLike, Size
+from holopool._memory.failures import FailureExplainer
 from holopool.resources._resource import check_parent, fragment_of
 
 from holoscan.core import Condition, SchedulingStatusType
 
 _SECOND = 1_000_000_000
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 100_000, 10_000_000  # nanoseconds
-_NAMED, _UNNAMED, _ANYONE = range(3)  # as `Bearer`, in native/engine/heap.h
 
 
 class BufferAvailableCondition(Condition):
@@ -42,17 +44,17 @@ class BufferAvailableCondition(Condition):
                 raise ConfigError("pool must be an allocator from holopool.resources")
             sizes: Any = size if isinstance(size, list | tuple) else [size]
             self._sizes = [size for size in map(parse_size, sizes) if size]
-            readers = {"timeout": _parameters.seconds}
-            self._timeout: float = _parameters.read_parameter("timeout", timeout, readers)
+            readers = {"timeout": parameters.seconds}
+            self._timeout: float = parameters.read_parameter("timeout", timeout, readers)
             self._kind = pool._kind(pool.memory_kinds[0] if memory is None else memory)
         except ConfigError as error:
             raise ConfigError(f"BufferAvailableCondition {name!r}: {error}") from None
-        self._profile, self._heap = pool._profile, pool._heap
+        self._info, self._heap = pool._info, pool._heap
         self._owner = 0
-        self._own_tickets: list[int] | None = None
-        self._tickets_to_fill: list[int] | None = None
-        self._spare_tickets: list[int] = []
-        self._served: list[str] = []
+        self._own_reservations: list[int] | None = None
+        self._reservations_to_fill: list[int] | None = None
+        self._spare_reservations: list[int] = []
+        self._owners: dict[int, str] = {}  # of each reservation that this condition made
         self._waited = 0
         self._last_refusal: int | None = None
         super().__init__(fragment, name=name)
@@ -62,21 +64,21 @@ class BufferAvailableCondition(Condition):
         pass
 
     def check(self, timestamp: int) -> tuple[Any, int | None]:
-        if self._tickets_to_fill is None:
-            self._tickets_to_fill = self._plan()
+        if self._reservations_to_fill is None:
+            self._reservations_to_fill = self._plan()
         # A spare is a guess, and must never be what stops the pipeline.
-        spares = self._spare_tickets if self._waited < self._timeout * _SECOND / 2 else []
+        spares = self._spare_reservations if self._waited < self._timeout * _SECOND / 2 else []
         try:
-            for ticket in spares + self._tickets_to_fill:
-                self._heap.fill_ticket(ticket)
+            for reservation in spares + self._reservations_to_fill:
+                self._heap.fill_reservation(reservation)
         except OutOfMemoryError as error:
             return SchedulingStatusType.WAIT_TIME, self._retry_time(timestamp, error)
-        self._heap.arm_tickets(self._owner)
+        self._heap.arm_reservations(self._owner)
         self._last_refusal = None
         return SchedulingStatusType.READY, timestamp
 
     def on_execute(self, timestamp: int) -> None:
-        self._heap.disarm_tickets(self._owner)
+        self._heap.disarm_reservations(self._owner)
         self._waited = 0
 
     def _retry_time(self, now: int, error: OutOfMemoryError) -> int:
@@ -85,56 +87,62 @@ class BufferAvailableCondition(Condition):
             # A long gap is time that the scheduler spent on something else, not on waiting.
             self._waited += min(now - self._last_refusal, 5 * _LONGEST_PAUSE)
         self._last_refusal = now
-        hopeless = error._is_hopeless()
+        hopeless = error._hopeless
         if hopeless or self._waited > self._timeout * _SECOND:
             self._heap.count_failure(self._kind, error.requested)
             waited = "" if hopeless else f" after {self._timeout:g} s"
-            error.args = (f"{self.name!r} gave up{waited}. {error}{self._who_has_tickets()}",)
-            self._profile.log_failure(error)
+            error.args = (f"{self.name!r} gave up{waited}. {error}{self._who_has_reservations()}",)
+            FailureExplainer(self._info).log_failure(error)
             raise error
         return now + min(max(self._waited // 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
-    def _who_has_tickets(self) -> str:
+    def _who_has_reservations(self) -> str:
         names = [
             name
             for operator in self._graph.get_nodes()
             for condition in self._conditions_of(operator)
-            for name in condition._served
+            for name in condition._owners.values()
         ]
         listed = ", ".join(map(repr, dict.fromkeys(names)))
         return f"\n  Conditions set memory aside for {listed}; the pool needs room for all at once."
 
     def _plan(self) -> list[int]:
-        """The tickets that must be filled before this operator runs, furthest downstream first."""
+        """What must be set aside before this operator runs, furthest downstream first."""
         operator = next(op for op in self._graph.get_nodes() if self in self._conditions_of(op))
-        tickets: list[int] = []
+        reservations: list[int] = []
         for stage in self._downstream_first(operator, set()):
             conditions = self._conditions_of(stage)
             for condition in conditions:
-                tickets += condition._tickets(stage)
+                reservations += condition._reservations(stage)
             passes_on = bool(self._graph.get_next_nodes(stage))
             if not conditions and passes_on and self._has_this_pool(stage):
                 self._keep_a_spare(stage)
-        return tickets
+        return reservations
 
-    def _tickets(self, operator: Any) -> list[int]:
-        if self._own_tickets is None:
+    def _reservations(self, operator: Any) -> list[int]:
+        if self._own_reservations is None:
             self._owner = holder_number(operator.name)
-            self._served.append(operator.name)
-            bearer = _NAMED if getattr(operator, "_names_its_requests", False) else _UNNAMED
-            self._own_tickets = [
-                self._heap.add_ticket(self._kind, size, self._owner, bearer) for size in self._sizes
+            claimant = (
+                Claimant.named
+                if getattr(operator, "_names_its_requests", False)
+                else Claimant.unnamed
+            )
+            self._own_reservations = [
+                self._reserve(size, operator, claimant) for size in self._sizes
             ]
-        return self._own_tickets
+        return self._own_reservations
+
+    def _reserve(self, size: int, owner: Any, claimant: Claimant) -> int:
+        number = self._heap.add_reservation(self._kind, size, holder_number(owner.name), claimant)
+        self._owners[number] = owner.name
+        return number
 
     def _keep_a_spare(self, stage: Any) -> None:
         """A stage that shares the pool and has no condition is taken to need one frame."""
-        frame, pool = max(self._sizes, default=0), self._profile.layout.pool(self._kind)
-        needed = sum(self._sizes) + frame * (len(self._spare_tickets) + 1)
+        frame, pool = max(self._sizes, default=0), self._info.heap_config.pool(self._kind)
+        needed = sum(self._sizes) + frame * (len(self._spare_reservations) + 1)
         if frame and pool is not None and needed <= (pool.limit or needed):
-            owner = holder_number(stage.name)
-            self._served.append(stage.name)
-            self._spare_tickets.append(self._heap.add_ticket(self._kind, frame, owner, _ANYONE))
+            self._spare_reservations.append(self._reserve(frame, stage, Claimant.anyone))
 
     def _downstream_first(self, operator: Any, seen: set[str]) -> Iterator[Any]:
         seen.add(operator.name)
@@ -147,12 +155,9 @@ class BufferAvailableCondition(Condition):
         return [
             condition
             for condition in operator.conditions.values()
-            if isinstance(condition, BufferAvailableCondition)
-            and condition._profile is self._profile
+            if isinstance(condition, BufferAvailableCondition) and condition._info is self._info
         ]
 
     def _has_this_pool(self, operator: Any) -> bool:
         candidates = [*operator.resources.values(), *getattr(operator, "__dict__", {}).values()]
-        return any(
-            isinstance(each, Allocator) and each._profile is self._profile for each in candidates
-        )
+        return any(isinstance(each, Allocator) and each._info is self._info for each in candidates)

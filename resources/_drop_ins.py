@@ -6,8 +6,8 @@ wait_timeout and unknown_readers. docs/configuration.md explains them.
 
 from typing import Any, ClassVar
 
-from holopool import _recipes
-from holopool._arguments import Kind
+from holopool._config import schemas
+from holopool._core import Kind
 from holopool.resources._resource import DEFAULT, PooledResource
 
 from holoscan import resources as stock
@@ -16,7 +16,7 @@ from holoscan import resources as stock
 class StreamOrderedAllocator(PooledResource, stock.StreamOrderedAllocator):
     """Device memory from a private CUDA memory pool, or system memory where there is no GPU."""
 
-    _recipe = _recipes.STREAM_ORDERED
+    _schema = schemas.STREAM_ORDERED
     _stock = stock.StreamOrderedAllocator
 
     def __init__(
@@ -41,7 +41,7 @@ class StreamOrderedAllocator(PooledResource, stock.StreamOrderedAllocator):
 class RMMAllocator(PooledResource, stock.RMMAllocator):
     """A device pool and a pinned pool. It takes RMMAllocator's place, and does not use RMM."""
 
-    _recipe = _recipes.RMM
+    _schema = schemas.RMM
     _stock = stock.RMMAllocator
 
     def __init__(
@@ -68,7 +68,7 @@ class RMMAllocator(PooledResource, stock.RMMAllocator):
 class BlockMemoryPool(PooledResource, stock.BlockMemoryPool):
     """A fixed number of equal blocks, all reserved at the start."""
 
-    _recipe = _recipes.BLOCK
+    _schema = schemas.BLOCK
     _stock = stock.BlockMemoryPool
     _stock_arguments: ClassVar = {
         "storage_type": Kind.system.value,
@@ -95,7 +95,7 @@ class BlockMemoryPool(PooledResource, stock.BlockMemoryPool):
 class UnboundedAllocator(PooledResource, stock.UnboundedAllocator):
     """Every kind of memory, with no cap. As the stock class does, it frees by cudaFree."""
 
-    _recipe = _recipes.UNBOUNDED
+    _schema = schemas.UNBOUNDED
     _stock = stock.UnboundedAllocator
 
     def __init__(self, fragment: Any, name: str = "unbounded_allocator", **parameters: Any) -> None:

@@ -6,9 +6,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from holopool import ConfigError, CudaError, OutOfMemoryError, _core, _transfers
-from holopool._profile import Profile, describe_holders
+from holopool import ConfigError, CudaError, OutOfMemoryError, _core
+from holopool._memory import transfers
+from holopool._memory.failures import FailureExplainer, describe_holders
+from holopool._memory.info import AllocatorInfo
 from holopool._stats import stats_of
+from holopool.resources._executor import leave_executor_to_its_app, take_executor_until_it_runs
 
 # Holoscan releases tensors on another thread, at worst 5 ms late.
 _LATE_RELEASE_SECONDS = 0.02
@@ -20,18 +23,19 @@ _apps_with_tensors_out: list[tuple[_core.Heap, object]] = []
 class Lifetime:
     """The fragment owns this. The component, which outlives both, refers to it weakly."""
 
-    def __init__(self, resource: Any, fragment: Any, profile: Profile, heap: _core.Heap) -> None:
+    def __init__(self, resource: Any, fragment: Any, info: AllocatorInfo, heap: _core.Heap) -> None:
         # A C++ operator keeps only the C++ half of its allocator alive.
         self._resource = resource
         self._fragment = weakref.ref(fragment)
-        self._profile, self._heap = profile, heap
+        self._info, self._heap = info, heap
         self._has_run = self._replaced = False
         lifetimes = vars(fragment).setdefault("_holopool_lifetimes", [])
         # A second run composes again, and the first run's components are started again too.
         for earlier in lifetimes:
             earlier._replaced |= earlier._has_run and earlier._resource.name == resource.name
-        self._is_share = any(earlier._profile is profile for earlier in lifetimes)
+        self._is_share = any(earlier._info is info for earlier in lifetimes)
         lifetimes.append(self)
+        take_executor_until_it_runs(fragment)
 
     def callbacks(self) -> tuple[Callable[[], bool], Callable[[], bool]]:
         start, stop = weakref.WeakMethod(self._start), weakref.WeakMethod(self._stop)
@@ -39,12 +43,13 @@ class Lifetime:
 
     def _start(self) -> bool:
         self._has_run = True
+        leave_executor_to_its_app(self._fragment())
         _let_go_of_finished_apps()
         try:
             if not self._replaced:
                 self._heap.start()
         except (ConfigError, CudaError, OutOfMemoryError) as error:
-            self._profile.log_failure(error)
+            FailureExplainer(self._info).log_failure(error)
             return False
         return True
 
@@ -58,18 +63,18 @@ class Lifetime:
                 self._list_holders()
             self._heap.stop()
         except CudaError as error:
-            self._profile.log_failure(error)
+            FailureExplainer(self._info).log_failure(error)
         return True
 
     def _list_holders(self) -> None:
-        _transfers.release_finished()
+        transfers.release_finished()
         deadline = time.monotonic() + _LATE_RELEASE_SECONDS
         while (stats := stats_of(self._heap.snapshot())).in_use and time.monotonic() < deadline:
             time.sleep(0.002)
         if stats.in_use:
-            self._profile.logger.warning(
+            self._info.logger.warning(
                 "At the end of the run, memory of %s is still held by %s",
-                self._profile.title,
+                self._info.title,
                 describe_holders(stats.holders),
             )
 

@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from holopool._manager import Manager
-from holopool._recipes import MANAGER
+from holopool._config.schemas import MANAGER
+from holopool._memory.manager import Manager
 from holopool.resources._resource import PooledResource, check_parent, plain_values
 
 from holoscan import resources as stock
@@ -21,7 +21,7 @@ class MemoryManager(PooledResource, Manager, stock.StreamOrderedAllocator):
     docs/configuration.md lists its parameters.
     """
 
-    _recipe = MANAGER
+    _schema = MANAGER
     _stock = stock.StreamOrderedAllocator
 
     def __init__(

@@ -6,14 +6,13 @@ from typing import Any, ClassVar, TypeVar
 
 import yaml
 
-from holopool import ConfigError
-from holopool._allocator import Allocator
-from holopool._config_file import ConfigFile
+from holopool._config.file import ConfigFile
+from holopool._config.schemas import AllocatorSchema
+from holopool._config.sections import Section
+from holopool._config.sizes import shown
+from holopool._errors import ConfigError, bad_parameter
 from holopool._holders import holder_number
-from holopool._parameters import ParameterError
-from holopool._recipes import Recipe
-from holopool._sections import Section
-from holopool._sizes import shown
+from holopool._memory.allocator import Allocator
 from holopool.resources._component import serve_cpp_operators
 from holopool.resources._lifetime import Lifetime
 
@@ -47,9 +46,9 @@ def plain_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, Arg):
             values[key] = arg_to_py_object(value)
         elif isinstance(value, ArgList) and not value.size:  # what a missing key gives
-            raise ParameterError(key, f"{key} comes from a from_config() that found no such key")
+            raise bad_parameter(key, f"{key} comes from a from_config() that found no such key")
         elif isinstance(value, ArgList):
-            raise ParameterError(key, f"{key} is given a whole section; {_FOR_A_SECTION}")
+            raise bad_parameter(key, f"{key} is given a whole section; {_FOR_A_SECTION}")
         elif value is not DEFAULT:
             values[key] = value
     return values
@@ -80,38 +79,38 @@ def _config_path(parent: Any) -> str | None:
 class PooledResource(Allocator):
     """Comes before a stock class among the bases. The stock class sees none of the parameters."""
 
-    _recipe: ClassVar[Recipe]
+    _schema: ClassVar[AllocatorSchema]
     _stock: ClassVar[Any]
     _stock_arguments: ClassVar[Mapping[str, object]] = {}
     name: str
 
     def __new__(cls: type[_Self], *positional: Any, **_: Any) -> _Self:
         # A section with one key comes from `from_config` as a bare value, in the wrong place.
-        keys = cls._recipe.readers()
+        keys = cls._schema.readers()
         places = list(inspect.signature(cls.__init__).parameters)[1:]
         for place, value in zip(places, positional, strict=False):
             if isinstance(value, Arg) and place in keys and value.name in keys.keys() - {place}:
                 raise ConfigError(
-                    f"{cls._recipe.name}: {value.name} stands in the position of {place}; "
+                    f"{cls._schema.name}: {value.name} stands in the position of {place}; "
                     + _FOR_A_SECTION
                 )
         return super().__new__(cls)
 
     def _create(self, parent: Any, name: str, parameters: Mapping[str, Any]) -> None:
-        check_parent(self._recipe.name, parent, name)
-        Allocator.__init__(self, self._recipe, name, plain_values(parameters))
+        check_parent(self._schema.name, parent, name)
+        Allocator.__init__(self, self._schema, name, plain_values(parameters))
         self._join(parent, name)
         self._introduce(parent)
 
     def _join(self, parent: Any, name: str) -> None:
         self._stock.__init__(self, parent, name=name, **self._stock_arguments)
         fragment = fragment_of(parent)
-        lifetime = Lifetime(self, fragment, self._profile, self._heap)
+        lifetime = Lifetime(self, fragment, self._info, self._heap)
         serve_cpp_operators(self, fragment, self._heap, *lifetime.callbacks())
 
     def _introduce(self, parent: Any) -> None:
-        self._profile.name = self.name  # a Subgraph gives it a prefix
-        self._profile.config_path = _config_path(parent)
+        self._info.name = self.name  # a Subgraph gives it a prefix
+        self._info.config_path = _config_path(parent)
         self._announce()
 
     @classmethod
@@ -120,11 +119,11 @@ class PooledResource(Allocator):
 
         Its name is the section's, unless the section or `overrides` gives another.
         """
-        check_parent(cls._recipe.name, fragment, section)
+        check_parent(cls._schema.name, fragment, section)
         path = _config_path(fragment)
         if path is None:
             raise ConfigError(
-                f"{cls._recipe.name} {section!r}: the app has no config file; call "
+                f"{cls._schema.name} {section!r}: the app has no config file; call "
                 "app.config(path) before run()"
             )
         return cls._from_section(fragment, Section.named(ConfigFile(path), section), overrides)
@@ -138,19 +137,21 @@ class PooledResource(Allocator):
             resource: _Self = make(
                 parent, **{"name": section.name, **section.values(), **overrides}
             )
-        except ParameterError as error:
-            raise section.file.fault(section.line_of(error.key), str(error)) from None
-        resource._profile.known_section = section
+        except ConfigError as error:
+            if not error._key:
+                raise
+            raise section.file.fault(section.line_of(error._key), str(error)) from None
+        resource._info.known_section = section
         resource._announce()
         return resource
 
     def share(self: _Self, name: str) -> _Self:
         """Another allocator that draws on the same memory, and is counted under `name`."""
         parent = self._parent()
-        check_parent(self._recipe.name, parent, name)
+        check_parent(self._schema.name, parent, name)
         other = type(self).__new__(type(self))
         vars(other).update(vars(self))
-        other._use(self._profile, self._heap.share(holder_number(name)))
+        other._use(self._info, self._heap.share(holder_number(name)))
         other._join(parent, name)
         return other
 
@@ -160,7 +161,7 @@ class PooledResource(Allocator):
     def add_arg(self, arg: Any) -> None:
         """Override parameters, as from `from_config`. They are checked as in the constructor."""
         if not isinstance(arg, Arg | ArgList):
-            raise ConfigError(f"{self._profile.title}: add_arg takes an Arg or an ArgList")
+            raise ConfigError(f"{self._info.title}: add_arg takes an Arg or an ArgList")
         parameters = {arg.name: arg} if isinstance(arg, Arg) else arglist_to_kwargs(arg)
         parameters.pop("name", None)
         self._reconfigure(plain_values(parameters))
@@ -168,14 +169,14 @@ class PooledResource(Allocator):
     @property
     def block_size(self) -> int:
         """The size of every block, or 1 where blocks have the size that is asked for."""
-        return int(self._profile.settings.get("block_size", 1))
+        return int(self._info.settings.get("block_size", 1))
 
     @property
     def pool_size(self) -> int:
         """Bytes in use of the default kind of memory, as the stock property gives."""
-        return self._heap.in_use(self._profile.layout.pools[0].kind)
+        return self._heap.in_use(self._info.heap_config.pools[0].kind)
 
     @property
     def description(self) -> str:
-        fields = {"name": self.name, "type": f"holopool.{self._recipe.name}"}
+        fields = {"name": self.name, "type": f"holopool.{self._schema.name}"}
         return yaml.safe_dump(fields | self._effective_parameters(), sort_keys=False)

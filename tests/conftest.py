@@ -42,7 +42,7 @@ def pytest_configure(config):
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[spec.name])
 
-    from holopool._backend import count_devices
+    from holopool._memory.backend import count_devices
 
     count, reason = count_devices()
     if not count:

@@ -6,7 +6,9 @@ import shlex
 import pytest
 
 import holopool
-from holopool import _allocator, _manager, _recipes, operators, resources
+from holopool import operators, resources
+from holopool._config import schemas
+from holopool._memory import allocator, manager
 from holopool.resources._resource import PooledResource
 from support import processes
 from support.processes import ROOT, RUNTIMES
@@ -65,7 +67,7 @@ def words_in_code(*names):
 
 
 def test_every_public_name_is_documented():
-    classes = [_allocator.Allocator, _manager.Manager, PooledResource, operators.Tick]
+    classes = [allocator.Allocator, manager.Manager, PooledResource, operators.Tick]
     names = {name for each in classes for name in vars(each)} | set(dir(holopool.Buffer))
     names |= {*holopool.Stats.__annotations__, *" ".join(RELEASED.values()).split()}
     public = {name for name in names if not name.startswith("_")}
@@ -73,5 +75,5 @@ def test_every_public_name_is_documented():
 
 
 def test_every_key_is_documented():
-    keys = {key for recipe in _recipes.RECIPES.values() for key in recipe.readers()}
+    keys = {key for schema in schemas.SCHEMAS.values() for key in schema.readers()}
     assert keys - words_in_code("configuration.md") == set()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from holopool._doctor import races
+from holopool._cli.checks import races
 from simulator import build, real_cupy
-from support.processes import environment, holopool, script
+from support.processes import SCRIPTS, environment, holopool, python
 
 SITE = Path(sysconfig.get_path("purelib"))
 
@@ -49,13 +49,8 @@ def test_a_race_passes_only_if_it_can_be_lost(won_unguarded, won_guarded, status
 
 
 def test_the_self_test_catches_a_pool_that_ignores_readers():
-    source = """
-        from holopool import Buffer
-        from holopool._doctor import races
-        Buffer.record_stream = lambda self, stream: None
-        print(*(finding.status for finding in races.run()))
-    """
-    assert script(source, runtime="simulated", code=None).stdout == "fault ok fault ok\n"
+    app = SCRIPTS / "doctor/self_test_catches_pool_ignores.py"
+    assert python(app, runtime="simulated", code=None).stdout == "fault ok fault ok\n"
 
 
 class Install:
@@ -124,19 +119,6 @@ def test_a_probe_that_crashes_is_a_finding(tmp_path):
 
 def test_the_install_compiles_the_samples_kernels_with_no_toolkit(tmp_path):
     real_cupy.runtime_module()
-    source = """
-        import os, sys
-        os.environ.update(CUDA_PATH=sys.argv[1], CUPY_CACHE_DIR=sys.argv[1])
-        from simulator import real_cupy
-        real_cupy.install()
-        import holopool, cupy
-        from holopool.apps import imaging
-
-        grey, smooth, mask = *cupy.empty((2, 8, 8), "float32"), cupy.empty((8, 8), "uint8")
-        imaging.resize_and_normalise(cupy.zeros((20, 30, 3), "uint8"), grey)
-        imaging.despeckle(grey, smooth)
-        imaging.segment(smooth, mask, 0.2)
-        grey.astype("float16")  # its header comes from the runtime's wheel
-    """
-    script(source, tmp_path, runtime="simulated")
+    app = SCRIPTS / "doctor/install_compiles_samples_kernels.py"
+    python(app, tmp_path, runtime="simulated")
     assert len([name for name in os.listdir(tmp_path) if name.endswith(".cubin")]) > 10

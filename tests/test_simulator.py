@@ -6,7 +6,7 @@ import pytest
 
 from simulator import Pointer, Size, build
 from support.allocators import on_a_new_thread
-from support.processes import script
+from support.processes import SCRIPTS, python
 
 
 @pytest.fixture
@@ -163,10 +163,5 @@ def test_a_kernel_with_no_stand_in_is_refused(sim):
 
 
 def test_the_cpu_cannot_touch_device_memory():
-    source = """
-        import ctypes, simulator
-        address = ctypes.c_void_p()
-        simulator.load().call("cudaMalloc", ctypes.byref(address), ctypes.c_size_t(8))
-        ctypes.string_at(address, 1)
-    """
-    script(source, runtime="simulated", code=-11)
+    app = SCRIPTS / "simulator/cpu_cannot_touch_device_memory.py"
+    python(app, runtime="simulated", code=-11)

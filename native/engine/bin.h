@@ -1,4 +1,4 @@
-// The cached blocks of one size.
+// The freed blocks of one size.
 #pragma once
 
 #include "block.h"

@@ -1,3 +1,4 @@
+// A block, and the plain values that describe one. docs/architecture.md draws its states.
 #pragma once
 
 #include <cstddef>
@@ -54,8 +55,7 @@ struct Links {
   struct Block *older = nullptr, *newer = nullptr;
 };
 
-// One range of a slab. The heap's lock guards every field; those of a live block that never
-// change (address, size, requested, pool) may be read without it.
+// One range of a slab. The heap's lock guards every field.
 struct Block {
   uintptr_t address = 0;
   size_t size = 0;
@@ -67,10 +67,13 @@ struct Block {
 
   // While live.
   Lease lease = Lease::pointer;
-  bool unknown_readers = false, direct = false, kept = false, subdivided = false;
-  uint32_t owners = 0, exports = 0, holder = 0, serial = 0, run = 0;
+  bool unknown_readers = false, direct = false, subdivided = false, wait_for_device = false;
+  uint32_t owners = 0, exports = 0;
+  uint32_t serial = 0, run = 0;  // which allocation of its heap this is, and in which run
+  uint32_t holder = 0;           // a label for the figures, on which no decision rests
+  bool keeps_holder = false;
   size_t requested = 0;
-  size_t named_at = 0;  // its place among the heap's blocks that have uses
+  size_t named_at = 0;  // its place in StreamsInUse
   std::vector<Use> uses;
 
   // What its next user has to wait for. These outlast a stream-ordered reuse.
@@ -78,7 +81,7 @@ struct Block {
   uint64_t fence = 0;
 
   // While pending.
-  uint64_t origin = 0;  // the stream, or else the holder, that last asked for it
+  uint64_t origin = 0;  // the stream, or else the operator, that last asked for it
   uint64_t lane = 0;    // the one stream that can take it with no wait, or 0
   Links in_bin, in_lane;
 };

@@ -1,5 +1,5 @@
-// A mutex and a wake-up call on Linux's futex. Unlike std::mutex this one is inlined, and the calls
-// into libc were a sixth of an allocate and free.
+// A mutex on Linux's futex. Unlike std::mutex it is inlined, which saves a sixth of an allocate and
+// free.
 #pragma once
 
 #include <linux/futex.h>
@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <climits>
 #include <cstdint>
 #include <ctime>
 
@@ -40,23 +39,6 @@ class Lock {
  private:
   static constexpr uint32_t kOpen = 0, kHeld = 1, kWanted = 2;
   Futex state_;
-};
-
-// Call both methods with the same lock held.
-class Wakeup {
- public:
-  // Lets go of the lock meanwhile. `nanoseconds` is under a second.
-  void wait(Lock& lock, long nanoseconds) {
-    const uint32_t seen = calls_;
-    const timespec longest{0, nanoseconds};
-    lock.unlock();
-    calls_.sleep_while(seen, &longest);
-    lock.lock();
-  }
-  void wake_all() { ++calls_, calls_.wake(INT_MAX); }
-
- private:
-  Futex calls_;
 };
 
 }  // namespace holopool

@@ -4,7 +4,7 @@
 #include <set>
 #include <thread>
 
-#include "cuda.h"
+#include "cuda/calls.h"
 #include "errors.h"
 
 namespace holopool {

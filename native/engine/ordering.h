@@ -1,6 +1,6 @@
-// Streams and events: what a block's next user has to wait for. It has no say in which block
-// serves a request. The heap's lock guards it, `identify` aside.
-// `make mutate` removes each line of the engine that is marked as a step, and a test must fail.
+// Events and fences: what a block's next user has to wait for, on one device. The heap's lock
+// guards it, apart from its static functions. `make mutate` removes each line of the engine that is
+// marked as a step, and a test must fail.
 #pragma once
 
 #include <deque>
@@ -27,6 +27,11 @@ class Ordering {
 
   // Refuses a stream that is capturing: a graph would reuse the memory at every launch.
   static Stream identify(void* handle, int device);
+  // The same, for a stream that may have marks to catch up on.
+  Stream sight(void* handle, int device) {
+    const Stream stream = identify(handle, device);
+    return record_late_marks(stream), stream;
+  }
 
   // Marks where the stream's work on the block ends. This is the last touch of the handle.
   // Where no event can be recorded, it falls back on something slower that is still safe.

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "source.h"
+#include "sources/source.h"
 
 namespace holopool {
 

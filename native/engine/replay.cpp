@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "live_block.h"
+
 namespace holopool {
 
 void Replay::feed(const trace::Record* records, size_t count, uint16_t heap_id) {
@@ -14,13 +16,13 @@ void Replay::feed(const trace::Record* records, size_t count, uint16_t heap_id) 
       heap_->free(known->second, {}, Lease::pointer);
       addresses_.erase(known);
     } else if (record->event == Event::take && known != addresses_.end()) {
-      heap_->pass_to(known->second, record->holder, false);
+      LiveBlock(*heap_, known->second).pass_to(record->holder, false);
     } else if (record->event == Event::allocate || record->event == Event::failure) {
       Request request;
       request.kind = Kind(record->kind % kKinds);
       request.size = std::clamp<size_t>(record->size, 1, kUnlimited);
       request.holder = record->holder;
-      request.patience = Patience::pending_only;
+      request.wait_policy = WaitPolicy::pending_only;
       try {
         const uintptr_t address = heap_->allocate(request).address;
         // A request that failed in the run has no lifetime to replay.

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <thread>
 
-#include "blocking.h"
+#include "gil.h"
 
 namespace holopool::trace {
 namespace {

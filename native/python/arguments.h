@@ -1,5 +1,5 @@
 // Reads the common forms of each argument directly. Every other form, right or wrong, goes to
-// holopool._arguments, which converts it or words the error.
+// holopool._memory.arguments, which converts it or words the error.
 #pragma once
 
 #include "interpreter.h"
@@ -12,7 +12,7 @@ class Memo {
   nb::handle get(nb::handle key, nb::handle convert) {
     Entry& entry = entries_[(reinterpret_cast<uintptr_t>(key.ptr()) * 0x9E3779B97F4A7C15ull) >> 58];
     if (!entry.key.is(key)) {
-      const Entry fresh{key, convert(key).release()};
+      const Entry fresh{key, call_python(convert, key).release()};
       const Entry old = std::exchange(entry, fresh);
       key.inc_ref();
       old.key.dec_ref(), old.value.dec_ref();
@@ -36,7 +36,7 @@ inline int64_t plain_count(nb::handle value) {
 
 inline size_t read_count(nb::handle value, nb::handle convert) {
   const int64_t count = plain_count(value);
-  return count >= 0 ? count : nb::cast<size_t>(convert(value));
+  return count >= 0 ? count : nb::cast<size_t>(call_python(convert, value));
 }
 
 inline size_t read_size(nb::handle size) { return read_count(size, package.to_size); }
@@ -70,7 +70,7 @@ inline size_t read_shape(nb::object& shape, size_t item_size) {
   const int64_t count = plain_count(shape);
   shape = count >= 0 && size_t(count) <= kUnlimited / item_size
               ? nb::make_tuple(shape)
-              : package.to_shape(shape, item_size);
+              : call_python(package.to_shape, shape, item_size);
   return read_shape(shape, item_size);
 }
 
@@ -80,7 +80,7 @@ inline void* read_stream_handle(nb::handle stream) {
     static const nb::handle name = PyUnicode_InternFromString("ptr");
     handle = plain_count(nb::getattr(stream, name, nb::none()));
   }
-  if (handle < 0) handle = nb::cast<int64_t>(package.to_stream(stream));
+  if (handle < 0) handle = nb::cast<int64_t>(call_python(package.to_stream, stream));
   return reinterpret_cast<void*>(handle);
 }
 

@@ -3,6 +3,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "arguments.h"
+#include "engine/live_block.h"
 
 namespace holopool::python {
 namespace {
@@ -20,7 +21,7 @@ std::pair<nb::object, Buffer*> new_buffer(nb::handle handle, nb::object shape, n
                                                            size,
                                                            {},
                                                            true,
-                                                           nullptr};
+                                                           nb::none()};
   nb::inst_mark_ready(object);
   return {std::move(object), buffer};
 }
@@ -35,9 +36,9 @@ nb::object make_view(const Buffer& whole, size_t offset, nb::object shape, nb::h
                     " does not fit in a buffer of " + std::to_string(whole.size) + " bytes");
 
   auto [object, view] = new_buffer(whole.handle_object, shape, type, whole.label, size);
-  view->grant = whole.grant;
-  if (!size) view->grant.block = nullptr;
-  if (view->grant.block) whole.handle().heap->add_owner(whole.grant);
+  view->allocation = whole.allocation;
+  if (!size) view->allocation.block = nullptr;
+  if (view->allocation.block) whole.handle().heap->add_owner(whole.allocation);
   view->address = size ? whole.address + offset : 0;
   view->kind = whole.kind;
   view->freed = false;
@@ -53,7 +54,7 @@ void fill_host_view(const Buffer& buffer, Py_buffer& view, int flags) {
   if (buffer.kind == Kind::device)
     throw nb::buffer_error("the CPU cannot read device memory; use the allocator's copy()");
   auto host = std::make_unique<HostView>(HostView{buffer.make_export(true), {}, {}});
-  if (buffer.size) buffer.handle().heap->wait_on_host(buffer.address, HostWait::for_cpu);
+  if (buffer.size) LiveBlock(*buffer.handle().heap, buffer.address).wait_on_host(HostWait::for_cpu);
 
   for (nb::handle length : buffer.shape) host->shape.push_back(nb::cast<Py_ssize_t>(length));
   host->strides.resize(host->shape.size());
@@ -100,23 +101,24 @@ void release_buffer(PyObject*, Py_buffer* view) {
 void Buffer::require_usable() const {
   if (freed)
     throw Error(Fault::invalid_buffer, "this buffer was already freed; allocate a new one");
-  handle().heap->require_current(grant);
+  handle().heap->require_current(allocation);
 }
 
 std::unique_ptr<Export> Buffer::make_export(bool unknown_readers) const {
   require_usable();
-  return std::make_unique<Export>(handle().owner->heap, grant, unknown_readers);
+  return std::make_unique<Export>(handle().owner->heap, allocation, unknown_readers);
 }
 
 nb::object allocate_buffer(nb::handle self, nb::handle shape_argument, nb::handle dtype,
                            nb::handle stream, nb::handle memory, nb::handle alignment_argument,
-                           nb::handle label, Patience patience) {
+                           nb::handle label, WaitPolicy wait_policy) {
   const Handle& handle = *nb::inst_ptr<Handle>(self);
   nb::object type = read_dtype(dtype), shape = nb::borrow(shape_argument);
   const size_t size = read_shape(shape, item_size(type));
   size_t alignment = kAlignment;
   if (!alignment_argument.is_none())
-    alignment = std::max(alignment, nb::cast<size_t>(package.to_alignment(alignment_argument)));
+    alignment = std::max(alignment,
+                         nb::cast<size_t>(call_python(package.to_alignment, alignment_argument)));
   if (!label.is_none() && !PyUnicode_CheckExact(label.ptr()))
     throw nb::type_error("label must be a str, such as \"input\"");
   const std::optional<Kind> kind = read_kind(memory);
@@ -125,25 +127,23 @@ nb::object allocate_buffer(nb::handle self, nb::handle shape_argument, nb::handl
   Buffer& buffer = *pointer;
   explained(handle, [&](Heap& heap) {
     if (size) {
-      buffer.grant = heap.allocate({kind, size + alignment - kAlignment, read_stream(stream),
-                                    handle.holder, Lease::buffer, patience});
+      buffer.allocation = heap.allocate({kind, size + alignment - kAlignment, read_stream(stream),
+                                         handle.holder, Lease::buffer, wait_policy});
     } else {
       if (!stream.is_none()) read_stream_handle(stream);
-      buffer.grant = heap.grant_nothing(kind);
+      buffer.allocation = heap.allocate_nothing(kind);
     }
   });
-  buffer.kind = buffer.grant.kind;
-  buffer.address = (buffer.grant.address + alignment - 1) & ~(alignment - 1);
+  buffer.kind = buffer.allocation.kind;
+  buffer.address = (buffer.allocation.address + alignment - 1) & ~(alignment - 1);
   buffer.freed = false;
   drop_references();
   return object;
 }
 
 void bind_buffer(nb::module_& module) {
-  nb::class_<Export>(module, "Export").def("release", [](Export& exported) {
-    exported.release();
-    drop_references();
-  });
+  nb::class_<Export>(module, "Export")
+      .def("may_have_unknown_readers", &Export::may_have_unknown_readers);
 
   static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
                                 {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
@@ -155,15 +155,17 @@ void bind_buffer(nb::module_& module) {
       .def_ro("label", &Buffer::label)
       .def_ro("_dtype", &Buffer::dtype)
       .def_ro("_heap", &Buffer::handle_object)
-      .def_prop_ro("_kind", [](const Buffer& self) { return int(self.kind); })
+      .def_ro("_kind", &Buffer::kind)
+      .def_rw("_kept_export", &Buffer::kept_export)
       .def_prop_ro("_device",
                    [](const Buffer& self) {
-                     return self.handle().heap->uses_cuda() ? nb::cast(self.grant.device)
+                     return self.handle().heap->uses_cuda() ? nb::cast(self.allocation.device)
                                                             : nb::none();
                    })
       .def_prop_ro("freed",
                    [](const Buffer& self) {
-                     return self.freed || !self.handle().heap->is_current(self.grant);
+                     return self.freed ||
+                            self.allocation.generation != self.handle().heap->generation();
                    })
       .def("free",
            [](Buffer& self) {
@@ -173,11 +175,6 @@ void bind_buffer(nb::module_& module) {
            })
       .def("_view", make_view)
       .def("_export", &Buffer::make_export)
-      .def("_hold",
-           [](Buffer& self) {
-             self.require_usable();
-             if (!self.held) self.held = self.make_export(true);
-           })
       .def("_capsule", dlpack_capsule);
 }
 

@@ -7,14 +7,17 @@ namespace holopool::python {
 // Keeps a block alive for a consumer. Any thread may destroy it, with or without the GIL.
 class Export {
  public:
-  Export(std::shared_ptr<Heap> heap, const Grant& grant, bool unknown_readers)
-      : heap_(std::move(heap)), block_(grant.block) {
-    if (block_) heap_->add_export(grant, unknown_readers);
+  Export(std::shared_ptr<Heap> heap, const Allocation& allocation, bool unknown_readers)
+      : heap_(std::move(heap)), block_(allocation.block) {
+    if (block_) heap_->add_export(allocation, unknown_readers);
   }
   Export(const Export&) = delete;
-  ~Export() { release(); }
-  void release() {
-    if (Block* block = std::exchange(block_, nullptr)) heap_->drop_export(*block);
+  void may_have_unknown_readers() {
+    const Heap::Locked lock = heap_->locked();
+    if (block_) block_->unknown_readers = true;
+  }
+  ~Export() {
+    if (block_) heap_->drop_export(*block_);
   }
 
  private:
@@ -26,28 +29,28 @@ class Export {
 struct Buffer {
   ~Buffer() {
     let_go();
-    held.reset();
+    kept_export.reset();
     drop_references();
   }
   void let_go() {
-    if (!std::exchange(freed, true) && grant.block) handle().heap->drop_owner(grant);
+    if (!std::exchange(freed, true) && allocation.block) handle().heap->drop_owner(allocation);
   }
   const Handle& handle() const { return *nb::inst_ptr<Handle>(handle_object); }
   void require_usable() const;
   std::unique_ptr<Export> make_export(bool unknown_readers) const;
 
   nb::object handle_object, shape, dtype, label;
-  Grant grant;  // an empty buffer has no block
+  Allocation allocation;  // an empty buffer has no block
   uintptr_t address;
   size_t size;
   Kind kind;
   bool freed = false;
-  std::unique_ptr<Export> held;  // for consumers that keep the Buffer and never say when they end
+  nb::object kept_export;  // for consumers that keep the Buffer, and never say when they end
 };
 
 nb::object allocate_buffer(nb::handle self, nb::handle shape, nb::handle dtype, nb::handle stream,
                            nb::handle memory, nb::handle alignment, nb::handle label,
-                           Patience patience);
+                           WaitPolicy wait_policy);
 nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
                           bool versioned);
 

@@ -1,35 +1,16 @@
 // DLPack capsules, in the layouts of versions 0.8 and 1.0. The lease is tied to the capsule, not
-// to the Buffer, and its deleter needs no GIL. Stream rules are in holopool/_buffer.py.
+// to the Buffer, and its deleter needs no GIL. Stream rules are in _memory/buffer.py.
+#include <dlpack/dlpack.h>
+
 #include "arguments.h"
 #include "buffer.h"
 
 namespace holopool::python {
 namespace {
 
-struct Tensor {
-  void* data;
-  int32_t device_type, device_id, ndim;
-  uint8_t type_code, bits;
-  uint16_t lanes;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-};
-
-struct Unversioned {
-  static constexpr const char* kName = "dltensor";
-  Tensor tensor;
-  void* context;
-  void (*deleter)(Unversioned*);
-};
-
-struct Versioned {
-  static constexpr const char* kName = "dltensor_versioned";
-  uint32_t major = 1, minor = 0;
-  void* context;
-  void (*deleter)(Versioned*);
-  uint64_t flags;
-  Tensor tensor;
-};
+template <typename Managed>
+constexpr const char* kCapsuleName =
+    std::is_same_v<Managed, DLManagedTensor> ? "dltensor" : "dltensor_versioned";
 
 template <typename Managed>
 struct Loan {
@@ -48,22 +29,24 @@ nb::object make_capsule(const Buffer& buffer, uintptr_t address, int device_type
   for (size_t axis = loan->shape.size(); axis--; stride *= loan->shape[axis])
     loan->strides[axis] = stride;
 
-  loan->managed.tensor = {reinterpret_cast<void*>(address),
-                          device_type,
-                          device_id,
-                          int32_t(loan->shape.size()),
-                          nb::cast<uint8_t>(buffer.dtype[3]),
-                          uint8_t(8 * item_size(buffer.dtype)),
-                          1,
-                          loan->shape.data(),
-                          loan->strides.data(),
-                          0};
-  loan->managed.context = loan.get();
-  loan->managed.deleter = [](Managed* self) { delete static_cast<Loan<Managed>*>(self->context); };
+  const DLDataType type{nb::cast<uint8_t>(buffer.dtype[3]), uint8_t(8 * item_size(buffer.dtype)),
+                        1};
+  loan->managed.dl_tensor = {reinterpret_cast<void*>(address),
+                             {DLDeviceType(device_type), device_id},
+                             int32_t(loan->shape.size()),
+                             type,
+                             loan->shape.data(),
+                             loan->strides.data(),
+                             0};
+  loan->managed.manager_ctx = loan.get();
+  loan->managed.deleter = [](Managed* self) {
+    delete static_cast<Loan<Managed>*>(self->manager_ctx);
+  };
 
-  PyObject* capsule = PyCapsule_New(&loan->managed, Managed::kName, [](PyObject* self) {
-    if (!PyCapsule_IsValid(self, Managed::kName)) return;  // a consumer renamed it, and owns it
-    auto* unconsumed = static_cast<Managed*>(PyCapsule_GetPointer(self, Managed::kName));
+  PyObject* capsule = PyCapsule_New(&loan->managed, kCapsuleName<Managed>, [](PyObject* self) {
+    if (!PyCapsule_IsValid(self, kCapsuleName<Managed>))
+      return;  // a consumer renamed it, and owns it
+    auto* unconsumed = static_cast<Managed*>(PyCapsule_GetPointer(self, kCapsuleName<Managed>));
     unconsumed->deleter(unconsumed);
   });
   if (!capsule) throw nb::python_error();
@@ -75,8 +58,10 @@ nb::object make_capsule(const Buffer& buffer, uintptr_t address, int device_type
 
 nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
                           bool versioned) {
-  return versioned ? make_capsule(buffer, address, device_type, device_id, Versioned{})
-                   : make_capsule(buffer, address, device_type, device_id, Unversioned{});
+  DLManagedTensorVersioned with_version{};
+  with_version.version = {DLPACK_MAJOR_VERSION, 0};  // nothing newer is used
+  return versioned ? make_capsule(buffer, address, device_type, device_id, with_version)
+                   : make_capsule(buffer, address, device_type, device_id, DLManagedTensor{});
 }
 
 }  // namespace holopool::python

@@ -3,6 +3,7 @@
 
 #include "arguments.h"
 #include "buffer.h"
+#include "signals.h"
 
 namespace holopool::python {
 namespace {
@@ -18,21 +19,21 @@ size_t limit_of(nb::handle object) {
   return field<std::optional<size_t>>(object, "limit").value_or(kUnlimited);
 }
 
-// From holopool._layout.Layout.
-HeapConfig read_config(nb::handle layout) {
+// From holopool._config.heap_config.HeapConfig.
+HeapConfig read_config(nb::handle described) {
   HeapConfig config;
-  config.cuda = field<bool>(layout, "cuda");
-  config.pinned_serves_system = field<bool>(layout, "pinned_serves_system");
-  config.device = field<std::optional<int>>(layout, "device");
+  config.cuda = field<bool>(described, "cuda");
+  config.pinned_serves_system = field<bool>(described, "pinned_serves_system");
+  config.device = field<std::optional<int>>(described, "device");
   if (!config.cuda) config.device = config.device.value_or(0);
-  config.limit = limit_of(layout);
-  config.unknown_readers = UnknownReaders(field<int>(layout, "unknown_readers"));
-  config.release_delay = field<double>(layout, "release_delay");
-  config.wait_timeout = field<double>(layout, "wait_timeout");
-  config.wait_when_exhausted = field<bool>(layout, "wait_when_exhausted");
-  for (nb::handle each : layout.attr("pools")) {
+  config.limit = limit_of(described);
+  config.unknown_readers = field<UnknownReaders>(described, "unknown_readers");
+  config.release_delay = field<double>(described, "release_delay");
+  config.wait_timeout = field<double>(described, "wait_timeout");
+  config.wait_when_exhausted = field<bool>(described, "wait_when_exhausted");
+  for (nb::handle each : described.attr("pools")) {
     PoolConfig& pool = config.pools.emplace_back();
-    pool.kind = Kind(field<int>(each, "kind"));
+    pool.kind = field<Kind>(each, "kind");
     pool.initial = field<size_t>(each, "initial");
     pool.limit = limit_of(each);
     pool.release_threshold = field<size_t>(each, "release_threshold");
@@ -41,12 +42,12 @@ HeapConfig read_config(nb::handle layout) {
     pool.direct = field<bool>(each, "direct");
     pool.limits_blocks = field<bool>(each, "limits_blocks");
     pool.alignment = field<size_t>(each, "alignment");
-    pool.source = {SourceType(field<int>(each, "source")),
+    pool.source = {field<SourceType>(each, "source"),
                    field<bool>(each, "portable"),
                    field<bool>(each, "write_combined"),
                    field<bool>(each, "read_mostly"),
                    field<std::optional<int>>(each, "preferred_location"),
-                   field<bool>(layout, "addresses_only")};
+                   field<bool>(described, "addresses_only")};
   }
   return config;
 }
@@ -56,7 +57,7 @@ uintptr_t allocate_pointer(const Handle& self, nb::handle size, nb::handle kind,
   Request request{read_kind(kind), read_size(size), {}, self.holder};
   request.direct = direct;
   const uintptr_t address = explained(self, [&](Heap& heap) {
-    if (!request.size) return heap.grant_nothing(request.kind).address;
+    if (!request.size) return heap.allocate_nothing(request.kind).address;
     request.stream = read_stream(stream);
     return heap.allocate(request).address;
   });
@@ -121,105 +122,117 @@ auto forward(Result (Heap::*method)(Arguments...)) {
 // For the engine to call and to drop, on any thread. Its errors must not fail the request.
 auto engine_callback(nb::object callback, const char* role) {
   const std::shared_ptr<PyObject> shared(callback.release().ptr(),
-                                         [](PyObject* object) { host.drop(object); });
+                                         [](PyObject* object) { interpreter.drop(object); });
   return [shared, role](const auto&... figures) {
     if (!may_call_python()) return;
-    nb::gil_scoped_acquire gil;
+    const WithGil gil;
     try {
-      nb::handle(shared.get())(describe(figures)...);
+      call_python(shared.get(), describe(figures)...);
     } catch (nb::python_error& error) {
-      error.discard_as_unraisable(role);
+      if (!raise_later(error)) error.discard_as_unraisable(role);
     }
   };
 }
 
-void watch_pressure(const Handle& self, std::array<size_t, kKinds + 1> alarms,
-                    nb::object callback) {
-  self.heap->watch_pressure(alarms, engine_callback(callback, "a memory pressure callback"));
+void watch_pressure(const Handle& self, PressureWatch::Alarms alarms, nb::object callback) {
+  const auto on_pressure = engine_callback(callback, "a memory pressure callback");
+  const Heap::Locked parts = self.heap->locked();
+  parts->pressure.watch(alarms, on_pressure, parts->pools);
 }
 
 void log_long_waits(Heap& heap, nb::handle explainer) {
   const auto log = engine_callback(explainer.attr("log_long_wait"), "logging a long wait");
-  heap.watch_long_waits([log](const Exhausted& state) {
+  heap.locked()->on_long_wait = [log](const Exhausted& state) {
     if (!in_library_hook) return log(state);
     fprintf(stderr,
             "holopool: a request for %zu bytes has waited %.1f s for GPU work on freed memory. "
             "Look for a stalled stream, or raise the pool's max size\n",
             state.size, state.waited);
-  });
+  };
 }
 
-// Applies `call` to the heap that has a live block around the address, if there is one.
-template <typename Call>
-bool in_any_heap(Call call) {
-  for (const auto& heap : Heap::all())
-    if (call(*heap)) return true;
-  return false;
+// Binds a call on the heap's parts, under its lock. It returns only plain values.
+template <typename... Arguments, typename Call>
+auto with_parts(Call call) {
+  return [call](const Handle& self, Arguments... arguments) {
+    return explained(self, [&](Heap& heap) { return call(heap.locked().parts, arguments...); });
+  };
 }
 
-void bind_blocks_by_address(nb::module_& module) {
-  module.def("find", [](uintptr_t address) -> nb::object {
-    std::optional<Extent> found;
-    if (!in_any_heap([&](Heap& heap) { return (found = heap.find(address)).has_value(); }))
-      return nb::none();
-    return nb::make_tuple(found->address, found->size, int(found->kind),
-                          found->cuda ? nb::cast(found->device) : nb::none(), found->subdivided,
-                          found->device_address);
-  });
-  module.def("name_stream", [](uintptr_t address, nb::handle stream) {
-    const StreamArgument argument = read_stream(stream);
-    nb::object unclaimed = nb::steal(static_cast<PyObject*>(argument.keepalive));
-    const bool found = in_any_heap([&](Heap& heap) { return heap.name_stream(address, argument); });
-    if (found) unclaimed.release();
-    drop_references();
-    return found;
-  });
-  for (const auto& [name, method] :
-       {std::pair{"mark_stream", &Heap::mark_stream}, {"make_follow", &Heap::make_follow}})
-    module.def(
-        name,
-        [method = method](uintptr_t address, nb::handle stream, std::optional<int> device) {
-          void* handle = read_stream_handle(stream);
-          return in_any_heap([&](Heap& heap) { return (heap.*method)(address, handle, device); });
-        },
-        "address"_a, "stream"_a, "device"_a = nb::none());
-  nb::enum_<HostWait>(module, "HostWait")
-      .value("queued", HostWait::queued)
-      .value("for_cpu", HostWait::for_cpu)
-      .value("all_named", HostWait::all_named);
-  module.def("wait_on_host", [](uintptr_t address, HostWait wait) {
-    return in_any_heap([&](Heap& heap) { return heap.wait_on_host(address, wait); });
-  });
-  module.def("pass_to", [](uintptr_t address, uint32_t holder, bool kept) {
-    return in_any_heap([&](Heap& heap) { return heap.pass_to(address, holder, kept); });
-  });
-  module.def("forget_stream", [](nb::handle stream) {
-    void* handle = read_stream_handle(stream);
-    for (const auto& heap : Heap::all()) heap->forget_stream(handle);
-    drop_references();
-  });
-  module.def("grant_access", [](uintptr_t address, int peer) {
-    return in_any_heap([&](Heap& heap) { return heap.grant_access(address, peer); });
-  });
-  module.def("swap_running_operator",
-             [](uint32_t id) { return std::exchange(running_operator, id); });
+void bind_figures(nb::class_<Handle>& heap) {
+  using Parts = Heap::Parts;
+  heap.def(
+          "is_available",
+          [](const Handle& self, nb::handle size, nb::handle kind) {
+            return with_parts<size_t, std::optional<Kind>>(
+                       [&](Parts& parts, size_t size, auto kind) {
+                         return parts.pools.is_available(parts.pools.for_kind(kind), size, false);
+                       })(self, read_size(size), read_kind(kind)) &&
+                   !self.heap->closed();
+          },
+          "size"_a.none(), "kind"_a.none())
+      .def(
+          "largest_possible",
+          [](const Handle& self, nb::handle kind) {
+            const size_t largest = with_parts<std::optional<Kind>>([](Parts& parts, auto kind) {
+              return parts.pools.largest_possible(parts.pools.for_kind(kind));
+            })(self, read_kind(kind));
+            return self.heap->closed() ? 0 : largest;
+          },
+          "kind"_a.none())
+      .def("in_use", with_parts<Kind>([](Parts& parts, Kind kind) {
+             return parts.pools.sum_of(kind, &Counts::in_use);
+           }))
+      .def("foreign_blocks", with_parts([](Parts& parts) { return parts.foreign_blocks; }))
+      .def("snapshot",
+           [](const Handle& self) {
+             const Snapshot snapshot = self.heap->locked()->pools.snapshot(true);
+             return describe(snapshot);
+           })
+      .def("reset_peaks", with_parts([](Parts& parts) { parts.pools.reset_peaks(); }))
+      // For a poller that gives up.
+      .def("count_failure", with_parts<Kind, size_t>([](Parts& parts, Kind kind, size_t size) {
+             Pool& pool = parts.pools.for_kind(kind);
+             ++pool.counts.failures;
+             parts.tracer.request(trace::Event::failure, pool, size, 0);
+           }))
+      .def("trace_as", with_parts<uint16_t>(
+                           [](Parts& parts, uint16_t number) { parts.tracer.number = number; }))
+      .def("watch_pressure", watch_pressure)
+      .def("validate", with_parts([](Parts& parts) {
+             for (Pool* pool : parts.pools) pool->validate();
+           }));
+}
+
+void bind_reservations(nb::class_<Handle>& heap) {
+  using Parts = Heap::Parts;
+  heap.def("add_reservation",
+           with_parts<Kind, size_t, uint32_t, Claimant>(
+               [](Parts& parts, auto... fields) { return parts.reservations.add({fields...}); }))
+      .def("fill_reservation", forward(&Heap::fill_reservation))
+      .def("arm_reservations", with_parts<uint32_t>([](Parts& parts, uint32_t owner) {
+             parts.reservations.arm(owner);
+           }))
+      .def("disarm_reservations", with_parts<uint32_t>([](Parts& parts, uint32_t owner) {
+             parts.reservations.disarm(owner);
+           }));
 }
 
 }  // namespace
 
 void bind_heap(nb::module_& module) {
-  const auto empty = [](Patience patience) {
-    return
-        [patience](nb::handle_t<Handle> self, nb::handle shape, nb::handle dtype, nb::handle stream,
-                   nb::handle memory, nb::handle alignment, nb::handle label) {
-          return allocate_buffer(self, shape, dtype, stream, memory, alignment, label, patience);
-        };
+  const auto empty = [](WaitPolicy wait_policy) {
+    return [wait_policy](nb::handle_t<Handle> self, nb::handle shape, nb::handle dtype,
+                         nb::handle stream, nb::handle memory, nb::handle alignment,
+                         nb::handle label) {
+      return allocate_buffer(self, shape, dtype, stream, memory, alignment, label, wait_policy);
+    };
   };
   nb::class_<Handle> heap(module, "Heap");
-  for (const auto& [name, patience] : {std::pair{"empty", Patience::by_policy},
-                                       {"empty_unless_full", Patience::pending_only},
-                                       {"empty_at_once", Patience::none}})
-    heap.def(name, empty(patience), "shape"_a.none(), "dtype"_a.none() = "uint8", nb::kw_only(),
+  for (const auto& [name, wait_policy] : {std::pair{"empty", WaitPolicy::by_policy},
+                                          {"empty_unless_full", WaitPolicy::pending_only},
+                                          {"empty_at_once", WaitPolicy::none}})
+    heap.def(name, empty(wait_policy), "shape"_a.none(), "dtype"_a.none() = "uint8", nb::kw_only(),
              "stream"_a = nb::none(), "memory"_a = nb::none(), "alignment"_a = nb::none(),
              "label"_a = nb::none());
 
@@ -227,8 +240,8 @@ void bind_heap(nb::module_& module) {
   bind_fast<free_async>(heap, "free_async", "pointer"_a);
 
   heap.def("__init__",
-           [](Handle* self, nb::handle layout, nb::object explainer) {
-             auto owner = std::make_shared<Owner>(read_config(layout));
+           [](Handle* self, nb::handle described, nb::object explainer) {
+             auto owner = std::make_shared<Owner>(read_config(described));
              log_long_waits(*owner->heap, explainer);
              new (self) Handle{owner, owner->heap.get(), 0, std::move(explainer)};
            })
@@ -236,8 +249,8 @@ void bind_heap(nb::module_& module) {
            [](const Handle& self, uint32_t holder) {
              return Handle{self.owner, self.heap, holder, self.explainer};
            })
-      .def("configure",
-           [](const Handle& self, nb::handle layout) { self.heap->configure(read_config(layout)); })
+      .def("configure", [](const Handle& self,
+                           nb::handle described) { self.heap->configure(read_config(described)); })
       .def(
           "allocate",
           [](const Handle& self, nb::handle size, nb::handle type) {
@@ -254,63 +267,19 @@ void bind_heap(nb::module_& module) {
           "free",
           [](const Handle& self, nb::handle pointer) { free_pointer(self, pointer, Py_None); },
           "pointer"_a.none())
-      .def(
-          "is_available",
-          [](const Handle& self, nb::handle size, nb::handle kind) {
-            return explained(self, [&](Heap& heap) {
-              return heap.is_available(read_kind(kind), read_size(size), false);
-            });
-          },
-          "size"_a.none(), "kind"_a.none())
-      .def(
-          "largest_possible",
-          [](const Handle& self, nb::handle kind) {
-            return explained(self,
-                             [&](Heap& heap) { return heap.largest_possible(read_kind(kind)); });
-          },
-          "kind"_a.none())
-      .def(
-          "add_ticket",
-          [](const Handle& self, nb::handle kind, size_t size, uint32_t owner, int bearer) {
-            return explained(self, [&](Heap& heap) {
-              return heap.add_ticket(read_kind(kind), size, owner, Bearer(bearer));
-            });
-          },
-          "kind"_a.none(), "size"_a, "owner"_a, "bearer"_a)
-      .def(
-          "count_failure",
-          [](const Handle& self, nb::handle kind, size_t size) {
-            self.heap->count_failure(read_kind(kind), size);
-          },
-          "kind"_a.none(), "size"_a)
-      .def("in_use",
-           [](const Handle& self, nb::handle kind) { return self.heap->in_use(*read_kind(kind)); })
-      .def("fill_ticket", forward(&Heap::fill_ticket))
-      .def("arm_tickets", forward(&Heap::arm_tickets))
-      .def("disarm_tickets", forward(&Heap::disarm_tickets))
       .def("start", forward(&Heap::start))
       .def("stop", forward(&Heap::stop))
       .def("trim", forward(&Heap::trim))
       .def("trim_without_waiting", forward(&Heap::trim_without_waiting))
       .def("reset", forward(&Heap::reset))
       .def("close", forward(&Heap::close))
-      .def("reset_peaks", forward(&Heap::reset_peaks))
-      .def("foreign_blocks", forward(&Heap::foreign_blocks))
-      .def("trace_as", forward(&Heap::trace_as))
-      .def("validate", forward(&Heap::validate))
-      .def("watch_pressure", watch_pressure)
-      .def("snapshot", [](const Handle& self) { return describe(self.heap->snapshot()); })
-      .def("first_stream",
-           [](const Handle& self, uintptr_t address) -> std::optional<uintptr_t> {
-             const std::optional<void*> stream = self.heap->first_stream(address);
-             return stream ? std::optional(reinterpret_cast<uintptr_t>(*stream)) : std::nullopt;
-           })
       .def_prop_ro("closed", [](const Handle& self) { return self.heap->closed(); })
       .def_prop_ro("device", [](const Handle& self) {
         return self.heap->uses_cuda() ? std::optional(self.heap->device()) : std::nullopt;
       });
 
-  bind_blocks_by_address(module);
+  bind_figures(heap);
+  bind_reservations(heap);
 }
 
 }  // namespace holopool::python

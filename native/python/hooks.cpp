@@ -3,7 +3,12 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "engine/live_block.h"
 #include "interpreter.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
+#include <numpy/arrayobject.h>
 
 namespace holopool::python {
 
@@ -21,15 +26,8 @@ void* allocate_foreign(const Handle& handle, Kind kind, size_t size) {
   return reinterpret_cast<void*>(handle.heap->allocate(request).address);
 }
 
-// NumPy's PyDataMem_Handler, version 1, and then our own field.
 struct NumpyHandler {
-  char name[127];
-  uint8_t version;
-  void* context;
-  void* (*allocate)(void*, size_t);
-  void* (*allocate_zeroed)(void*, size_t, size_t);
-  void* (*reallocate)(void*, void*, size_t);
-  void (*release)(void*, void*, size_t);
+  PyDataMem_Handler table;
   Handle handle;
 };
 
@@ -77,8 +75,8 @@ void numpy_release(void* context, void* memory, size_t) noexcept {
 
 size_t size_of(const Handle& handle, void* memory) {
   if (is_tiny(memory)) return *header_of(memory);
-  const auto extent = handle.heap->find(reinterpret_cast<uintptr_t>(memory));
-  return extent ? extent->size : 0;
+  const LiveBlock block(*handle.heap, reinterpret_cast<uintptr_t>(memory));
+  return block ? block.extent().size : 0;
 }
 
 void* numpy_reallocate(void* context, void* old, size_t size) noexcept {
@@ -92,17 +90,17 @@ void* numpy_reallocate(void* context, void* old, size_t size) noexcept {
 // Every array keeps the capsule alive, and so the heap.
 nb::capsule numpy_handler(const Handle& handle) {
   auto* handler = new NumpyHandler{
-      "holopool",    1,     nullptr, numpy_allocate, numpy_allocate_zeroed, numpy_reallocate,
-      numpy_release, handle};
-  handler->context = &handler->handle;
+      {"holopool",
+       1,
+       {nullptr, numpy_allocate, numpy_allocate_zeroed, numpy_reallocate, numpy_release}},
+      handle};
+  handler->table.allocator.ctx = &handler->handle;
   return nb::capsule(handler, "mem_handler",
                      [](void* self) noexcept { delete static_cast<NumpyHandler*>(self); });
 }
 
-nb::object swap_numpy_handler(nb::capsule numpy_api, nb::handle handler) {
-  constexpr size_t kSetHandler = 304;  // PyDataMem_SetHandler, fixed by NumPy's ABI
-  const auto set = static_cast<PyObject* (**)(PyObject*)>(numpy_api.data())[kSetHandler];
-  PyObject* previous = set(handler.ptr());
+nb::object swap_numpy_handler(nb::handle handler) {
+  PyObject* previous = PyDataMem_SetHandler(handler.ptr());
   if (!previous) throw nb::python_error();
   return nb::steal(previous);
 }
@@ -113,6 +111,7 @@ thread_local const Handle* torch_allocator = nullptr;
 }  // namespace
 
 void bind_hooks(nb::module_& module) {
+  if (_import_array() < 0) throw nb::python_error();
   module.def("numpy_handler", numpy_handler);
   module.def("swap_numpy_handler", swap_numpy_handler);
   module.def(
@@ -139,7 +138,7 @@ extern "C" NB_EXPORT void holopool_torch_free(void* memory, ssize_t, int, void* 
   const auto address = reinterpret_cast<uintptr_t>(memory);
   try {
     for (const auto& heap : Heap::all())
-      if (heap->find(address)) return heap->free(address, {}, Lease::foreign, true);
+      if (bool(LiveBlock(*heap, address))) return heap->free(address, {}, Lease::foreign, true);
   } catch (const std::exception& error) {
     fprintf(stderr, "holopool: %s\n", error.what());
   }

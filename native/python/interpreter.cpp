@@ -1,6 +1,8 @@
 #include "interpreter.h"
 
-#include <unistd.h>
+#include <pthread.h>
+
+#include "signals.h"
 
 namespace holopool::python {
 
@@ -20,15 +22,7 @@ std::atomic<bool> exiting{false};
 void* let_go() { return may_call_python() && PyGILState_Check() ? PyEval_SaveThread() : nullptr; }
 
 void take_back(void* state) {
-  // At exit Python ends a daemon thread here, by unwinding, which would abort in a destructor.
-  struct Parking {
-    ~Parking() {
-      while (unwinding) pause();
-    }
-    bool unwinding = true;
-  } parking;
-  PyEval_RestoreThread(static_cast<PyThreadState*>(state));
-  parking.unwinding = false;
+  or_park([=] { return PyEval_RestoreThread(static_cast<PyThreadState*>(state)), 0; });
 }
 
 // A finaliser could allocate, so references are not dropped under the heap's lock.
@@ -39,10 +33,20 @@ void drop_later(void* object) {
 }
 
 nb::object fault_exception(const Error& error) {
-  return package.faults[int(error.fault)](error.what());
+  return call_python(package.faults[nb::cast(error.fault)], error.what());
 }
 
-void set_error(nb::handle exception) { PyErr_SetObject(exception.type().ptr(), exception.ptr()); }
+nb::object current_exception(nb::handle explainer) {
+  try {
+    throw;
+  } catch (const Exhausted& error) {
+    return call_python(explainer.attr("exhausted"), describe(error));
+  } catch (const KindNotServed& error) {
+    return call_python(explainer.attr("not_served"), error.kind);
+  } catch (const Error& error) {
+    return fault_exception(error);
+  }
+}
 
 }  // namespace
 
@@ -55,7 +59,7 @@ void drop_references_now() {
     PyObject* object = dropped.objects.back();
     dropped.objects.pop_back();
     lock.unlock();
-    Py_DECREF(object);
+    or_park([=] { return Py_DECREF(object), 0; });
   }
 }
 
@@ -63,13 +67,13 @@ nb::dict describe(const Snapshot& snapshot) {
   nb::list pools;
   for (const PoolSnapshot& pool : snapshot.pools) {
     nb::dict fields, holders;
-    for (size_t id = 0; id < pool.holders.size(); ++id) {
-      const HolderCounts& holder = pool.holders[id];
+    for (size_t id = 0; id < pool.holders.by_label.size(); ++id) {
+      const HolderCounts& holder = pool.holders.by_label[id];
       if (holder.in_use.peak || holder.allocations)
         holders[nb::int_(id)] = nb::make_tuple(holder.in_use.now, holder.in_use.peak, holder.blocks,
                                                holder.allocations);
     }
-    fields["kind"] = int(pool.kind);
+    fields["kind"] = pool.kind;
     fields["holders"] = holders;
     fields["in_use"] = pool.in_use.now;
     fields["peak_in_use"] = pool.in_use.peak;
@@ -94,11 +98,10 @@ nb::dict describe(const Snapshot& snapshot) {
 }
 
 nb::dict describe(const Exhausted& error) {
-  static const char* const causes[] = {"cap",           "total_cap", "block_size", "block_count",
-                                       "fragmentation", "device",    "pending"};
   nb::dict result;
-  result["cause"] = causes[int(error.cause)];
-  result["kind"] = int(error.kind);
+  result["cause"] = error.cause;
+  result["hopeless"] = error.hopeless;
+  result["kind"] = error.kind;
   result["size"] = error.size;
   result["waited"] = error.waited;
   result["device"] = error.device;
@@ -106,18 +109,6 @@ nb::dict describe(const Exhausted& error) {
   result["device_total"] = error.memory.total;
   result["snapshot"] = describe(error.snapshot);
   return result;
-}
-
-nb::object current_exception(nb::handle explainer) {
-  try {
-    throw;
-  } catch (const Exhausted& error) {
-    return explainer.attr("exhausted")(describe(error));
-  } catch (const KindNotServed& error) {
-    return explainer.attr("not_served")(int(error.kind));
-  } catch (const Error& error) {
-    return fault_exception(error);
-  }
 }
 
 void raise_current_exception(nb::handle explainer) {
@@ -132,17 +123,22 @@ void raise_current_exception(nb::handle explainer) {
 
 void log_current_exception(nb::handle explainer) noexcept {
   if (!may_call_python()) return;
-  nb::gil_scoped_acquire gil;
+  const WithGil gil;
   nb::error_scope earlier_error;
   try {
-    explainer.attr("log_failure")(current_exception(explainer));
+    call_python(explainer.attr("log_failure"), current_exception(explainer));
+  } catch (nb::python_error& error) {
+    if (!raise_later(error)) error.discard_as_unraisable("logging a failed allocation");
   } catch (const std::exception& error) {
     fprintf(stderr, "holopool: %s\n", error.what());
   }
 }
 
 void bind_interpreter(nb::module_& module) {
-  host = {let_go, take_back, drop_later};
+  interpreter = {let_go, take_back, drop_later, watch_signals};
+  // Before the heaps' own handlers, which are then the first to lock.
+  const auto unlock = [] { dropped.mutex.unlock(); };
+  pthread_atfork([] { dropped.mutex.lock(); }, unlock, unlock);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { exiting = true; }));
 
   nb::register_exception_translator([](const std::exception_ptr& exception, void*) {
@@ -153,7 +149,7 @@ void bind_interpreter(nb::module_& module) {
     }
   });
 
-  module.def("set_faults", [](nb::tuple faults) { package.faults = faults.release(); });
+  module.def("set_faults", [](nb::dict faults) { package.faults = faults.release(); });
   module.def("set_buffer_type", [](nb::object type) { package.buffer_type = type.release(); });
   module.def("set_converters", [](nb::handle converters) {
     const auto lend = [&](const char* name) { return nb::object(converters.attr(name)).release(); };

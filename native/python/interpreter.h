@@ -1,16 +1,12 @@
-// The engine's dealings with the interpreter: the GIL, references dropped without it, and errors.
+// What the bindings share: handles on a heap, references dropped without the GIL, and errors.
 #pragma once
-
-#include <nanobind/nanobind.h>
 
 #include <atomic>
 
-#include "engine/errors.h"
+#include "calling.h"
 #include "engine/heap.h"
 
 namespace holopool::python {
-
-namespace nb = nanobind;
 
 // What the Python package lends to this module, at import. Never released.
 struct Package {
@@ -50,8 +46,10 @@ bool may_call_python();
 nb::dict describe(const Snapshot& snapshot);
 nb::dict describe(const Exhausted& error);
 
-// The Python exception for the C++ exception being handled.
-nb::object current_exception(nb::handle explainer);
+inline void set_error(nb::handle exception) {
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+}
+// Raises the Python exception for the C++ exception being handled.
 [[noreturn]] void raise_current_exception(nb::handle explainer);
 // Set when a thread other than the main one has turned Ctrl-C into an exception.
 extern std::atomic<bool> waiter_raised_interrupt;
@@ -68,6 +66,8 @@ auto explained(const Handle& handle, Call call) {
 }
 
 void bind_interpreter(nb::module_& module);
+void bind_enums(nb::module_& module);
+void bind_live_blocks(nb::module_& module);
 void bind_heap(nb::module_& module);
 void bind_buffer(nb::module_& module);
 void bind_cuda(nb::module_& module);

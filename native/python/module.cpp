@@ -6,9 +6,11 @@ NB_MODULE(_core, module) {
   module.attr("UNLIMITED") = holopool::kUnlimited;
   module.attr("ALIGNMENT") = holopool::kAlignment;
   module.attr("TEXTURE_ALIGNMENT") = holopool::kTextureAlignment;
+  bind_enums(module);
   bind_interpreter(module);
   bind_buffer(module);
   bind_heap(module);
+  bind_live_blocks(module);
   bind_cuda(module);
   bind_hooks(module);
   bind_trace(module);

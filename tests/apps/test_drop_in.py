@@ -12,8 +12,8 @@ from support.gxf import Methods
 from support.processes import (
     RUNTIMES,
     SCHEDULERS,
+    SCRIPTS,
     TESTS,
-    app_script,
     holopool,
     private_network,
     python,
@@ -47,53 +47,17 @@ def test_an_unmodified_script_gives_the_same_output(
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_second_run_subgraph_and_shares(runtime):
-    source = """
-        from holoscan.core import Subgraph
-
-        class Branch(Subgraph):
-            def compose(self):
-                pools.append(StreamOrderedAllocator(self, name="inner"))
-                chain(self, ping(self, pools[-1], 5), sink(self))
-
-        def compose(app):
-            Branch(app, "branch")
-            pools.append(RMMAllocator(app, name="shared"))
-            for name in "abc":
-                chain(app, ping(app, pools[-1].share(name), 4, name=name), sink(app, name=f"to_{name}"))
-            chain(app, ping(app, pools[-1], 3), sink(app))
-
-        pools = []
-        app = run(compose)
-        first_run_calls = [pool.stats().system_calls for pool in pools]
-        app.run()
-        assert first_run_calls == [pool.stats().system_calls for pool in pools[:2]]
-        for pool in pools:
-            stats = pool.stats(pool.memory_kinds[0])
-            assert stats.in_use == 0 and stats.reserved <= 4 * MB < stats.peak_reserved, stats
-            counts = sorted((name, held.allocations) for name, held in stats.holders.items())
-            print(pool.name, pool.memory_kinds[0], counts)
-    """
+    app = SCRIPTS / "drop_in/second_run_subgraph_and_shares.py"
     kind = "device" if runtime == "simulated" else "system"
-    assert app_script(source, runtime=runtime).stdout.splitlines() == 2 * [
+    assert python(app, runtime=runtime).stdout.splitlines() == 2 * [
         f"branch_inner {kind} [('(unnamed)', 5)]",
         f"shared {kind} [('(unnamed)', 3), ('a', 4), ('b', 4), ('c', 4)]",
     ]
 
 
 def test_the_stock_memory_available_condition_works():
-    source = """
-        from holoscan.conditions import MemoryAvailableCondition
-
-        def compose(app):
-            pool = BlockMemoryPool(app, "system", "1KB", 5)
-            enough = MemoryAvailableCondition(app, allocator=pool, min_blocks=2)
-            chain(app, ping(app, pool, 50, enough), sink(app, kept.append))
-
-        kept = []
-        app = run(compose)
-        print(len(kept))
-    """
-    assert app_script(source).stdout == "4\n"
+    app = SCRIPTS / "drop_in/stock_memory_available_condition_works.py"
+    assert python(app).stdout == "4\n"
 
 
 def test_two_fragments_on_the_distributed_runtime():

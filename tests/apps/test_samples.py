@@ -1,6 +1,7 @@
 """The sample apps, through `holopool demo`."""
 
 import json
+import shutil
 
 import numpy as np
 import pydicom
@@ -9,7 +10,7 @@ from PIL import Image
 from pydicom import examples
 
 from holopool.apps import imaging
-from support.processes import ROOT, RUNTIMES, SCHEDULERS, holopool, script
+from support.processes import ROOT, RUNTIMES, SCHEDULERS, SCRIPTS, holopool, private_network, python
 
 
 def config(tmp_path, name, *changes):
@@ -30,14 +31,8 @@ def test_ultrasound_equals_plain_numpy(tmp_path, scheduler):
     path = config(
         tmp_path, "ultrasound", ("greedy ", f"{scheduler} "), ("frames: 300", "frames: 45")
     )
-    source = """
-        import sys, pathlib, numpy as np
-        from holopool.apps.ultrasound import UltrasoundApp
-        app = UltrasoundApp(pathlib.Path(sys.argv[1]))
-        app.run()
-        np.savez(sys.argv[2], areas=app.report.areas, mask=app.report.last_mask)
-    """
-    script(source, path, tmp_path / "result.npz")
+    app = SCRIPTS / "samples/ultrasound_equals_plain_numpy.py"
+    python(app, path, tmp_path / "result.npz")
 
     areas, cine = [], pydicom.dcmread(examples.get_path("ybr_color")).pixel_array
     for number in range(45):
@@ -148,3 +143,20 @@ def test_cameras_pause_or_drop(tmp_path, runtime, policy):
     assert taken == {"endoscope": 90, "overview": 45, "tracker": 180}
     assert (summary["dropped"]["endoscope"] > 0) == (policy == "drop")
     assert summary["reserved_bytes"] == 64 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("ultrasound", ("frames: 300", "frames: 5"), "'mean_segmented_share': 0.0"),
+        ("ecg", ("passes: 10", "passes: 1"), "'heart_rate_bpm': 6"),
+        ("cameras", ("stall_for: 1s", "stall_for: 10ms"), "'endoscope': 90"),
+        ("distributed", ("frames: 50", "frames: 5"), "received 5 frames"),
+    ],
+)
+def test_a_copy_of_a_sample_runs_outside_the_package(tmp_path, name, change, words):
+    prefix = private_network() if name == "distributed" else ()
+    if prefix is None:
+        pytest.skip("no private network namespace can be made here: it needs unshare and ip")
+    copy = shutil.copy(ROOT / f"apps/{name}.py", tmp_path / "mine.py")
+    assert words in python(copy, config(tmp_path, name, change), cwd=tmp_path, prefix=prefix).stdout

@@ -9,28 +9,12 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from holopool._cli import main
-from holopool._trace_reader import Trace
+from holopool._trace.reader import Trace
 from holopool.prometheus import PoolCollector
 from support.allocators import MB, resource
-from support.processes import RUNTIMES, TESTS, holopool, python, write_app_script
+from support.processes import RUNTIMES, SCRIPTS, TESTS, holopool, python
 
-APP = """
-    import holoscan.resources as stock
-
-    def compose(app):
-        frames = stock.StreamOrderedAllocator(app, name="frames", **app.kwargs("a: b"))
-        blocks = stock.BlockMemoryPool(app, storage_type=2, name="blocks", **app.kwargs("blocks"))
-
-        def emit(tick):
-            kept.append(tick.empty(MB))
-            del kept[: -int(sys.argv[3])]
-            blocks.empty(5000), blocks.empty(100)
-
-        app.add_operator(pooled(app, "<script>$x$", "", emit, frames, CountCondition(app, int(sys.argv[2]))))
-
-    kept = []
-    run(compose, config=sys.argv[1])
-"""
+APP = SCRIPTS / "tune_and_trace/app.py"
 TOO_SMALL = (
     "'a: b': {device_memory_max_size: 1MB, dev_id: 0}\nblocks: {block_size: 64, num_blocks: 1}\n"
 )
@@ -42,7 +26,7 @@ VERSION_1 = TESTS / "data/version1.trace"
 def app(tmp_path):
     (tmp_path / "small.yaml").write_text(TOO_SMALL)
     (tmp_path / "ample.yaml").write_text(AMPLE)
-    return write_app_script(tmp_path / "app.py", APP)
+    return APP
 
 
 @pytest.fixture
@@ -135,16 +119,9 @@ def test_a_trace_is_bounded(app, tmp_path):
 
 
 def test_a_trace_survives_a_crash(tmp_path, command):
-    source = """
-        pool = MemoryManager(system_memory_max_size="1MB")
-        held = pool.empty(MB)
-        try:
-            pool.empty(MB)
-        finally:
-            os.kill(os.getpid(), signal.SIGKILL)
-    """
+    app = SCRIPTS / "tune_and_trace/trace_survives_crash.py"
     trace = tmp_path / "run.trace"
-    holopool("run", "--trace", trace, write_app_script(tmp_path / "app.py", source), code=-9)
+    holopool("run", "--trace", trace, app, code=-9)
     report = command("report", "--json", trace)
     assert (report["pools"][0]["failures"], "cut off" in report["caveat"]) == (1, True)
 
@@ -187,7 +164,8 @@ def test_every_command_has_help(name, capsys):
 
 
 def test_the_engine_and_the_offline_commands_need_no_holoscan():
-    source = "import sys, holopool._cli, holopool._manager, holopool._page; print('holoscan' in sys.modules)"
+    modules = "holopool._cli, holopool._memory.manager, holopool._report.page"
+    source = f"import sys, {modules}; print('holoscan' in sys.modules)"
     assert python("-c", source).stdout == "False\n"
 
 
@@ -207,45 +185,38 @@ def test_metrics_keep_names_as_text(sim):
 
 
 def test_tune_follows_an_app_onto_a_thread_and_not_into_another_folder(tmp_path):
-    source = """
-        def main():
-            time.sleep(0.2)
-            os.chdir("sub")
-            MemoryManager(name="late").empty(MB)
-
-        threading.Thread(target=main).start()
-    """
+    app = SCRIPTS / "tune_and_trace/tune_follows_app_onto_thread.py"
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub/out.yaml").write_text("mine")
-    app = write_app_script(tmp_path / "app.py", source)
     holopool("tune", "--output", "out.yaml", app, cwd=tmp_path)
     assert list(yaml.safe_load((tmp_path / "out.yaml").read_text())) == ["late"]
     assert (tmp_path / "sub/out.yaml").read_text() == "mine"
 
 
 def test_tune_says_what_the_code_overrides(tmp_path):
-    source = """
-        app = make_app(None, config=sys.argv[1])
-        StreamOrderedAllocator.from_yaml(app, "pool", device_memory_initial_size="16MB").empty(MB)
-    """
+    app = SCRIPTS / "tune_and_trace/tune_says_what_code_overrides.py"
     (tmp_path / "app.yaml").write_text("pool: {device_memory_max_size: 64MB}")
-    result = holopool("tune", write_app_script(tmp_path / "app.py", source), tmp_path / "app.yaml")
+    result = holopool("tune", app, tmp_path / "app.yaml")
     assert "The code sets device_memory_initial_size: change" in result.stdout
 
 
 def test_a_trace_has_what_came_before_a_stall_and_a_crash(tmp_path, command):
-    source = """
-        kept = MemoryManager().empty(MB)
-        while 2 not in np.fromfile(sys.argv[1], "uint8")[31::32]:  # an allocate event
-            time.sleep(0.01)
-        os._exit(9)
-    """
+    app = SCRIPTS / "tune_and_trace/trace_has_what_came_before.py"
     trace = tmp_path / "run.trace"
-    holopool("run", "--trace", trace, write_app_script(tmp_path / "app.py", source), trace, code=9)
+    holopool("run", "--trace", trace, app, trace, code=9)
     assert command("replay", "--json", trace)["pools"][0]["peak_in_use"] == MB
 
 
 def test_a_trace_with_no_allocator_does_not_fit(tmp_path, command):
     trace = tmp_path / "run.trace"
-    holopool("run", "--trace", trace, write_app_script(tmp_path / "app.py", ""))
+    (tmp_path / "app.py").touch()
+    holopool("run", "--trace", trace, tmp_path / "app.py")
     assert "nothing to replay" in command("replay", trace, code=2)
+
+
+def test_replay_keeps_a_key_that_the_code_overrides(tmp_path, command):
+    config, trace = tmp_path / "app.yaml", tmp_path / "run.trace"
+    config.write_text("pool: {device_memory_initial_size: 0B, device_memory_max_size: 1KB}")
+    holopool("run", "--trace", trace, SCRIPTS / "tune_and_trace/code_overrides_the_cap.py", config)
+    config.write_text("pool: {device_memory_initial_size: 0B}")
+    assert command("replay", "--json", trace, "--config", config)["pools"][0]["limit"] == 8 * MB

@@ -28,7 +28,7 @@ STEPS = {
     "device sync": ("cuda::api.DeviceSynchronize()", "0"),
     "wait by a free": ("cuda::api.Free(scratch)", "0"),
     "stream identity": ("id_of(handle)", "reinterpret_cast<uintptr_t>(handle)"),
-    "host completion": ("config.kind == Kind::device", "true"),
+    "host completion": ("kind_ == Kind::device", "true"),
     "new memory": ("cuda::api.StreamSynchronize(stream_)", "0"),
 }
 
@@ -45,7 +45,7 @@ def make_steps_removable(tree):
         removed = f'std::string(getenv("REMOVED_STEP")) == "{step}"'
         return line.replace(original, f"({removed} ? {stand_in} : {original})")
 
-    for path in tree.glob("native/engine/*"):
+    for path in [*tree.glob("native/**/*.cpp"), *tree.glob("native/**/*.h")]:
         path.write_text(re.sub(r"^.*// step: (.*)$", rewrite, path.read_text(), flags=re.M))
     if sorted(found) != sorted(STEPS):
         sys.exit(f"The engine marks the steps {found}; update STEPS")

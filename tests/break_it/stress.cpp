@@ -6,8 +6,8 @@
 #include <cstring>
 #include <random>
 
-#include "engine/errors.h"
-#include "engine/heap.h"
+#include "engine/live_block.h"
+#include "errors.h"
 
 extern "C" {
 void simConfigure(uint64_t, int, size_t, int, int, int, int);
@@ -28,6 +28,11 @@ void require(bool holds, const std::string& what) {
   if (holds) return;
   fprintf(stderr, "FAILED: %s\n", what.c_str());
   _Exit(1);
+}
+
+void validate(Heap& heap) {
+  const Heap::Locked parts = heap.locked();
+  for (Pool* pool : parts->pools) pool->validate();
 }
 
 struct Dice {
@@ -55,7 +60,7 @@ struct Subject {
 
 struct Held {
   const Subject* subject;
-  Grant grant;
+  Allocation allocation;
   size_t size;
   Lease lease;
   uint64_t stamp;
@@ -113,7 +118,8 @@ class Worker {
   void run(size_t operations) {
     running_operator = number_;
     for (int count = 0; count < 3; ++count) queues_.push_back(Queue::create(dice_));
-    ticket_ = first_heap().add_ticket({}, 65536, number_, Bearer::named);
+    reservation_ =
+        first_heap().locked()->reservations.add({Kind::device, 65536, number_, Claimant::named});
     while (operations--) step();
     while (!held_.empty()) release(take_one());
     for (const Queue& queue : queues_) destroy(queue);
@@ -121,22 +127,24 @@ class Worker {
 
   void release(const Held& held) {
     Heap& heap = *held.subject->heap;
-    if (held.grant.kind == Kind::system)
+    if (held.allocation.kind == Kind::system)
       require(!memcmp(pointer(held), &held.stamp, sizeof held.stamp), "a block was overwritten");
     if (held.lease == Lease::buffer) {
-      heap.drop_owner(held.grant);
-      if (held.exported) heap.drop_export(*held.grant.block);
+      heap.drop_owner(held.allocation);
+      if (held.exported) heap.drop_export(*held.allocation.block);
     } else if (held.read_undeclared || queues_.empty() || dice_.one_in(4)) {
-      heap.free(held.grant.address, {}, held.lease);
+      heap.free(held.allocation.address, {}, held.lease);
     } else {
       const Queue queue = any_queue(heap);
-      heap.make_follow(held.grant.address, queue.handle, heap.device());
-      heap.free(held.grant.address, {true, queue.handle}, held.lease);
+      LiveBlock(heap, held.allocation.address).make_follow(queue.handle, {});
+      heap.free(held.allocation.address, {true, queue.handle}, held.lease);
     }
   }
 
  private:
-  static void* pointer(const Held& held) { return reinterpret_cast<void*>(held.grant.address); }
+  static void* pointer(const Held& held) {
+    return reinterpret_cast<void*>(held.allocation.address);
+  }
   Heap& first_heap() { return *world_.subjects.front().heap; }
 
   void step() {
@@ -144,7 +152,9 @@ class Worker {
     try {
       if (roll < 5) return upkeep();
       if (roll < 8) return replace_a_queue();
-      if (roll < 12) return first_heap().fill_ticket(ticket_), first_heap().arm_tickets(number_);
+      if (roll < 12)
+        return first_heap().fill_reservation(reservation_),
+               first_heap().locked()->reservations.arm(number_);
       if (held_.empty() || (roll < 400 && held_.size() < kMostHeld)) return allocate();
     } catch (const Exhausted&) {
       ++world_.refusals;
@@ -196,13 +206,14 @@ class Worker {
 
     const Held held{&subject, heap.allocate(request), request.size, request.lease, dice_.engine()};
     held_.push_back(held);
-    require(held.grant.address % kAlignment == 0, "an address is not aligned");
-    if (held.grant.kind == Kind::system) {
+    require(held.allocation.address % kAlignment == 0, "an address is not aligned");
+    if (held.allocation.kind == Kind::system) {
       memcpy(pointer(held), &held.stamp, sizeof held.stamp);
       return;
     }
-    if (held.grant.kind != Kind::device) touch(held, true, nullptr);
-    if (!request.stream.given) heap.name_stream(held.grant.address, {true, queue.handle});
+    if (held.allocation.kind != Kind::device) touch(held, true, nullptr);
+    if (!request.stream.given)
+      LiveBlock(heap, held.allocation.address).name_stream({true, queue.handle});
     touch(held, true, &queue);
   }
 
@@ -210,8 +221,9 @@ class Worker {
     Heap& heap = *held.subject->heap;
     if (!heap.uses_cuda()) return;
     const Queue queue = any_queue(heap);
-    const uintptr_t inside = held.grant.address + dice_.below(held.size);
-    require(heap.make_follow(inside, queue.handle, heap.device()), "a live block was not found");
+    const uintptr_t inside = held.allocation.address + dice_.below(held.size);
+    require(bool(LiveBlock(heap, inside)), "a live block was not found");
+    LiveBlock(heap, inside).make_follow(queue.handle, {});
 
     const UnknownReaders policy = held.subject->config.unknown_readers;
     const bool covered =
@@ -219,9 +231,9 @@ class Worker {
     if (covered && queue.device == heap.device() && dice_.one_in(2)) {
       held.read_undeclared = true;
       if (held.lease == Lease::buffer && !std::exchange(held.exported, true))
-        heap.add_export(held.grant, true);
+        heap.add_export(held.allocation, true);
     } else {
-      heap.name_stream(inside, {true, queue.handle});
+      LiveBlock(heap, inside).name_stream({true, queue.handle});
     }
     touch(held, false, &queue);
   }
@@ -233,7 +245,7 @@ class Worker {
   }
 
   void destroy(const Queue& queue) {
-    for (const Subject& subject : world_.subjects) subject.heap->forget_stream(queue.handle);
+    for (const Subject& subject : world_.subjects) forget_stream(*subject.heap, queue.handle);
     CUDA_CHECK(StreamDestroy, queue.handle);
   }
 
@@ -247,16 +259,20 @@ class Worker {
     Heap& heap = *world_.subjects[dice_.below(world_.subjects.size())].heap;
     switch (dice_.below(8)) {
       case 0: heap.trim(dice_.one_in(2)); break;
-      case 1: heap.is_available({}, any_size(), false); break;
-      case 2: heap.snapshot(); break;
-      default: heap.validate();
+      case 1: {
+        const Heap::Locked parts = heap.locked();
+        parts->pools.is_available(parts->pools.for_kind({}), any_size(), false);
+        break;
+      }
+      case 2: heap.locked()->pools.snapshot(true); break;
+      default: validate(heap);
     }
   }
 
   World& world_;
   Dice dice_;
   const uint32_t number_;
-  size_t ticket_ = 0;
+  size_t reservation_ = 0;
   std::vector<Queue> queues_;
   std::vector<Held> held_;
 };
@@ -266,9 +282,9 @@ struct Tally {
 };
 
 void settle(const Subject& subject, Tally& tally) {
-  subject.heap->validate();
+  validate(*subject.heap);
   subject.heap->close();
-  const Snapshot snapshot = subject.heap->snapshot();
+  const Snapshot snapshot = subject.heap->locked()->pools.snapshot(true);
   require(!snapshot.totals.in_use.now && !snapshot.totals.reserved.now, "memory was left over");
   require(snapshot.totals.reserved.peak <= subject.config.limit, "the overall cap was passed");
   for (const PoolSnapshot& pool : snapshot.pools) {

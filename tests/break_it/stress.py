@@ -8,24 +8,36 @@ from pathlib import Path
 from simulator import build
 
 NATIVE = build.HERE.parents[1] / "native"
+ENGINE = sorted(
+    path for name in ("errors.h", "cuda/*", "engine/**/*.*") for path in NATIVE.glob(name)
+)
 SOURCE = Path(__file__).with_suffix(".cpp")
 
 
-def program(*flags):
+def program(*flags, source=SOURCE):
+    """With the engine's invariants checked."""
     simulator = build.runtime(*flags)
 
     def make(target):
         whole = target.with_name("all.cpp")
-        sources = [*sorted(NATIVE.glob("engine/*.cpp")), SOURCE]
-        whole.write_text("".join(f'#include "{source}"\n' for source in sources))
+        sources = [*(path for path in ENGINE if path.suffix == ".cpp"), source]
+        whole.write_text("".join(f'#include "{each}"\n' for each in sources))
         build.run(
             *(build.CXX, "-std=c++17", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"),
-            *(*flags, f"-I{NATIVE}", f'-DSIMULATOR="{simulator}"', whole, simulator, "-ldl"),
+            *(
+                *flags,
+                "-DHOLOPOOL_DEBUG",
+                f"-I{NATIVE}",
+                f'-DSIMULATOR="{simulator}"',
+                whole,
+                simulator,
+                "-ldl",
+            ),
             *(f"-Wl,-rpath,{simulator.parent}", "-o", target),
         )
 
-    inputs = [Path(__file__), SOURCE, *sorted(NATIVE.glob("engine/*")), str(simulator)]
-    return build.built_once("stress", inputs, make)
+    inputs = [Path(__file__), source, *ENGINE, str(simulator)]
+    return build.built_once(source.stem, inputs, make)
 
 
 def main():

@@ -2,16 +2,22 @@
 
 import argparse
 import contextlib
+import io
+import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from holopool import ConfigError, parse_size
-from holopool._commands import check, replay, report
-from holopool._sizes import spell_size
-from holopool._timeline import timelines
-from holopool._trace_reader import Trace, TraceError
+from holopool._cli import check, replay, report
+from holopool._config.file import ConfigFile
+from holopool._config.sections import allocator_sections
+from holopool._config.sizes import spell_size
+from holopool._report.timeline import timelines
+from holopool._trace.reader import RECORD, Event, Trace, TraceError
+from support.allocators import engine
 from support.processes import ROOT, TESTS
 
 pytestmark = [pytest.mark.filterwarnings("ignore:.*decimal part"), pytest.mark.timeout(1800)]
@@ -40,6 +46,12 @@ def mutated(originals, pieces):
     return st.builds(apply, st.sampled_from(originals), st.lists(edit, max_size=5))
 
 
+def run_for_json(command, **options):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        code = command.main(argparse.Namespace(json=True, **options))
+    return code, json.loads(output.getvalue())
+
+
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz") / "input"
@@ -60,16 +72,40 @@ def test_the_size_parser(text):
     )
 )
 def test_the_config_reader(path, content):
+    """What `check` passes, an allocator can be made from. What it refuses, it gives a place for."""
     path.write_bytes(content)
-    assert check.main(argparse.Namespace(config=path, json=True)) in (0, 1)
+    code, report = run_for_json(check, config=path)
+    assert code == bool(report["faults"])
+    assert all(fault.startswith(str(path)) for fault in report["faults"])
+    assert report["total"] == sum(section["limit"] or 0 for section in report["sections"])
+    if report["faults"]:
+        return
+    for found, listed in zip(allocator_sections(ConfigFile(path)), report["sections"], strict=True):
+        if listed["limit"] is not None and listed["class"] != "BlockMemoryPool":
+            values = found.values() | {"dev_id": 0}
+            values.pop("name", None)
+            assert engine(listed["class"], **values).stats().limit == listed["limit"]
 
 
 @given(content=mutated([(TESTS / "data/version1.trace").read_bytes()], st.binary(max_size=8)))
 def test_the_trace_reader(path, content):
     path.write_bytes(content)
-    with contextlib.suppress(TraceError):
+    try:
         trace = Trace(path)
-        for timeline in timelines(trace, 4)[0]:
-            assert report._figures(trace, timeline)["peak_in_use"] >= 0
-            report._size(trace, timeline.heap)
-        assert replay.main(argparse.Namespace(trace=path, config=None, json=True)) in (0, 1)
+    except TraceError as error:
+        assert str(error).startswith(str(path))  # noqa: PT017
+        return
+    events = np.concatenate([np.empty(0, RECORD), *trace.chunks()])
+    assert trace.events == len(events)
+    shown, _ = timelines(trace, 99)
+    allocations = sum(report._figures(trace, timeline)["allocations"] for timeline in shown)
+    assert allocations == (events["event"] == Event.allocate).sum()
+    for timeline in shown:
+        sizing = report._size(trace, timeline.heap)
+        assert sizing.peak_in_use <= sizing.peak_reserved
+    if trace.heaps:
+        code, result = run_for_json(replay, trace=path, config=None)
+        assert (
+            code == (not result["fits"]) == any(pool["first_failure"] for pool in result["pools"])
+        )
+        assert all(pool["peak_in_use"] <= (pool["limit"] or 2**62) for pool in result["pools"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from holopool import ConfigError, parse_size
-from holopool._recipes import STREAM_ORDERED
+from holopool._config.schemas import STREAM_ORDERED
 from support.allocators import GB, KB, MB, engine
 
 ACCEPTED = {
@@ -40,7 +40,7 @@ REFUSED = {
 
 
 def threshold(value):
-    return engine(backend="host", release_threshold=value)._profile.settings["release_threshold"]
+    return engine(backend="host", release_threshold=value)._info.settings["release_threshold"]
 
 
 @pytest.mark.parametrize("read", [parse_size, threshold])

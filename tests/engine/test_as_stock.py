@@ -7,7 +7,7 @@ import pytest
 from holopool import OutOfMemoryError
 from simulator import FROM_A_POOL
 from support.allocators import KB, MB, contents, engine, on_a_new_thread, resource, soon
-from support.processes import script
+from support.processes import SCRIPTS, python
 
 
 def rmm(initial="16MB", most="32MB"):
@@ -72,17 +72,8 @@ def test_unbounded_keeps_to_a_dev_id_that_it_is_given(sim):
 
 @pytest.mark.simulated
 def test_unbounded_on_device_1_leaves_device_0_untouched():
-    source = """
-        import simulator
-        from support.allocators import *
-        allocator, sim = engine("UnboundedAllocator"), simulator.load()
-        sim.call("cudaSetDevice", 1)
-        buffers = [allocator.zeros(100, memory=memory, stream=2) for memory in KINDS]
-        on_a_new_thread(buffers.clear)
-        allocator.stats(), allocator.trim()
-        print(*map(sim.library.simHasContext, (0, 1)))
-    """
-    assert script(source, runtime="simulated").stdout == "0 1\n"
+    app = SCRIPTS / "as_stock/unbounded_on_device_1_leaves.py"
+    assert python(app, runtime="simulated").stdout == "0 1\n"
 
 
 def test_rmms_small_blocks_share_slabs_up_to_the_cap(cuda):
@@ -94,7 +85,7 @@ def test_rmms_small_blocks_share_slabs_up_to_the_cap(cuda):
 
 @pytest.mark.parametrize("sizes", [(32 * MB, 100), (32 * MB, MB), (30 * MB, 7 * MB, 18 * MB)])
 def test_rmm_settles_when_sizes_take_turns_at_a_full_cap(cuda, sizes):
-    allocator, calls = rmm(), []
+    allocator, calls = engine("RMMAllocator", unknown_readers="trust"), []
     for _ in range(10):
         for size in sizes:
             allocator.empty(size)

@@ -1,6 +1,8 @@
 """Views, and exports to other libraries."""
 
 import ctypes
+import json
+import pickle
 
 import numpy as np
 import pytest
@@ -153,3 +155,20 @@ def test_on_jetson_the_cpu_gets_managed_memory_once_the_device_is_idle(sim, cons
     array = CONSUMERS[consume](buffer)
     sim.host_write(array.ctypes.data, 1, KB)
     assert sim.take_violations() == []
+
+
+@pytest.mark.parametrize(
+    ("memory", "name"), [("system", "__array_interface__"), ("device", "__cuda_array_interface__")]
+)
+def test_only_reading_an_interfaces_address_holds_the_block(cuda, memory, name):
+    allocator = engine("MemoryManager")
+    asked, read, kept = (allocator.empty(KB, memory=memory) for _ in range(3))
+    assert hasattr(asked, name)
+    assert getattr(read, name)["data"] == (read.ptr, False)
+    interface = getattr(kept, name)
+    assert json.loads(json.dumps(interface)).keys() == pickle.loads(pickle.dumps(interface)).keys()
+    for buffer in (asked, read, kept):
+        buffer.free()
+    assert allocator.stats().in_use == 2 * KB
+    del read, kept, interface, buffer
+    assert allocator.stats().in_use == 0

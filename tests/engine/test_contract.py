@@ -143,8 +143,8 @@ def test_a_request_that_can_never_fit_fails_at_once(make):
     pool = make(on_exhausted="wait", wait_timeout=1000)
     assert not pool.is_available(2**50)
     with pytest.raises(OutOfMemoryError) as caught:
-        pool.empty(2**50) if pool.stats().limit else make().empty(2**50)
-    assert caught.value.requested == 2**50
+        pool.empty(2**50)
+    assert (caught.value.requested, pool.stats().waits) == (2**50, 0)
     assert pool.empty(8).nbytes == 8
 
 

@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 import pytest
 
-from holopool import ConfigError, CudaError, OutOfMemoryError, _transfers
+from holopool import ConfigError, CudaError, OutOfMemoryError
+from holopool._memory import transfers
 from simulator import OUT_OF_MEMORY, UNKNOWN_ERROR
 from support.allocators import KB, MB, engine
 
@@ -60,8 +61,8 @@ def scenario(sim, streams, **parameters):
 
 def settle(sim):
     sim.synchronize()
-    _transfers.release_finished()
-    _transfers._staging_heap.cache_clear()
+    transfers.release_finished()
+    transfers._staging_heap.cache_clear()
     gc.collect(0)
     return sim.library.simLiveObjects()
 

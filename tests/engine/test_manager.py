@@ -234,3 +234,8 @@ def test_cancelling_or_timing_out_leaks_nothing(make):
 
     asyncio.run(main())
     assert (pool.stats().in_use, pool.stats().failures) == (0, 2)
+
+
+def test_aempty_does_not_wait_for_what_the_machine_does_not_have(make):
+    with pytest.raises(OutOfMemoryError, match="out of memory"):
+        asyncio.run(make(most="4096TB").aempty(2**50))

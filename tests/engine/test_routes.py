@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import holopool
-from holopool import _libraries
+from holopool._memory import routes
 from support.allocators import KB, MB, on_a_new_thread, pool, soon
 
 
@@ -43,10 +43,10 @@ def entry_points(path, allocate_name, free_name):
 
 
 def test_the_pytorch_entry_points(cuda, caplog):
-    allocate, free = entry_points(*_libraries.TORCH_ENTRY_POINTS)
+    allocate, free = entry_points(*routes.TORCH_ENTRY_POINTS)
     allocator, side, writer = pool("2MB"), cuda.stream(blocking=False), cuda.stream(blocking=False)
 
-    with _libraries.torch_entry_points_serve(allocator._heap):
+    with routes.torch_entry_points_serve(allocator._heap):
         address = allocate(2 * MB, 0, side.ptr)
         assert allocator.stats().in_use == 2 * MB
         assert allocate(MB, 0, side.ptr) is None
@@ -62,13 +62,13 @@ def test_the_pytorch_entry_points(cuda, caplog):
 
 def test_a_long_wait_runs_no_logging_handler_inside_pytorchs_hook(cuda, caplog, capfd):
     (allocate, free), allocator = (
-        entry_points(*_libraries.TORCH_ENTRY_POINTS),
+        entry_points(*routes.TORCH_ENTRY_POINTS),
         pool("2MB", wait_timeout=0),
     )
     stream = cuda.stream()
     threading.Timer(0.3, cuda.stall(stream)).start()
     allocator.empty(2 * MB, stream=stream)
-    with _libraries.torch_entry_points_serve(allocator._heap):
+    with routes.torch_entry_points_serve(allocator._heap):
         free(allocate(2 * MB, 0, None), 2 * MB, 0, None)
     assert ("stalled stream" in capfd.readouterr().err, caplog.records) == (True, [])
 

@@ -4,9 +4,10 @@ import weakref
 
 import pytest
 
-from holopool import _backend, _core
+from holopool import _core
+from holopool._memory import backend
 from support.allocators import KB, MB, on_a_new_thread, pool
-from support.processes import script
+from support.processes import SCRIPTS, python
 from support.races import SIZE, Reader, overwrite, sevens
 
 
@@ -34,16 +35,8 @@ def test_devices_are_kept_apart(sim):
 
 @pytest.mark.simulated
 def test_a_pool_on_device_1_leaves_device_0_untouched():
-    source = """
-        import simulator
-        from support.allocators import *
-        allocator = engine("MemoryManager", dev_id=1)
-        for memory in KINDS:
-            on_a_new_thread(allocator.zeros(100, memory=memory, stream=2).free)
-        allocator.stats(), allocator.trim(), allocator.close()
-        print(*map(simulator.load().library.simHasContext, (0, 1)))
-    """
-    assert script(source, runtime="simulated").stdout == "0 1\n"
+    app = SCRIPTS / "streams/pool_on_device_1_leaves.py"
+    assert python(app, runtime="simulated").stdout == "0 1\n"
 
 
 def test_a_warm_pair_only_records_one_event(sim):
@@ -70,7 +63,7 @@ def test_fences_are_rare_and_never_come_from_a_free(sim):
 
 def test_a_device_without_pools_uses_cuda_malloc_and_says_so_once(sim, caplog):
     sim.configure(pools=False)
-    _backend._said.clear()
+    backend._said.clear()
     sim.take_counts()
     pool().empty(MB), pool().empty(MB)
     assert sim.take_counts()["cudaMalloc"] == 2

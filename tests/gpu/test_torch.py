@@ -3,7 +3,7 @@
 import pytest
 
 from support.allocators import pool
-from support.processes import app_script
+from support.processes import SCRIPTS, python
 
 pytestmark = pytest.mark.gpu
 
@@ -35,25 +35,5 @@ def test_it_shares_a_buffer(torch):
 
 @pytest.mark.parametrize("scheduler", ["greedy", "multi_thread"])
 def test_segments_are_taken_once_in_a_hundred_ticks(torch, scheduler):
-    source = """
-        import torch
-        from holoscan.core import Operator
-
-        class Step(Operator):
-            def compute(self, *_):
-                with pools[0].use_for_torch():
-                    sums.append(float(torch.ones(1 << 20, device="cuda").sum()))
-
-        def compose(app):
-            pools.append(StreamOrderedAllocator(app, "0B", "256MB"))
-            for name in "ab":
-                app.add_operator(Step(app, CountCondition(app, 100), name=name))
-
-        pools, sums = [], []
-        app = run(compose, sys.argv[1])
-        stats = pools[0].stats()
-        assert sums == [1 << 20] * 200
-        # Each of at most two PyTorch pools has a segment for large tensors and one for small.
-        assert 1 <= stats.allocations <= 4 and stats.frees == 0, stats
-    """
-    app_script(source, scheduler, runtime="gpu")
+    app = SCRIPTS / "torch/segments_are_taken_once.py"
+    python(app, scheduler, runtime="gpu")

@@ -1,0 +1,219 @@
+#include "machine.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+namespace sim {
+
+Machine& machine = *new Machine;  // leaked, since libraries call in while the process exits
+thread_local bool in_host_callback = false;
+
+void Clock::advance(Point point) {
+  if (ticks.size() <= point.slot) ticks.resize(point.slot + 1);
+  ticks[point.slot] = std::max(ticks[point.slot], point.tick);
+}
+
+void Clock::join(const Clock& other) {
+  if (ticks.size() < other.ticks.size()) ticks.resize(other.ticks.size());
+  for (size_t slot = 0; slot < other.ticks.size(); ++slot)
+    ticks[slot] = std::max(ticks[slot], other.ticks[slot]);
+}
+
+Status Machine::report(Status status, const std::string& what) {
+  if (violations.size() >= 100) return status;
+  violations.push_back(what);
+  fprintf(stderr, "[simulator] %s\n", what.c_str());
+  return status;
+}
+
+Stream& Machine::add_stream(int device, bool blocking) {
+  auto vacant = std::find_if(streams.begin(), streams.end(), [&](auto& stream) {
+    return !stream->alive && stream->work.empty() &&
+           (!stream->queued || host.covers(stream->end()));
+  });
+  if (vacant == streams.end()) vacant = streams.insert(vacant, std::make_unique<Stream>());
+  Stream& stream = **vacant;
+  stream.slot = vacant - streams.begin();
+  stream.id = ++last_id;
+  stream.device = device;
+  stream.blocking = blocking;
+  stream.alive = true;
+  stream.capturing = false;
+  stream.clock = {};
+  return stream;
+}
+
+Point Machine::enqueue(Stream& stream, Work work) {
+  // The legacy stream and the blocking streams of its device wait for one another.
+  for (auto& other : streams) {
+    const bool tied = (stream.legacy && other->blocking) || (stream.blocking && other->legacy);
+    if (!tied || other->device != stream.device || other.get() == &stream) continue;
+    stream.clock.join(other->clock);
+    if (!other->work.empty()) work.after.push_back(other->end());
+  }
+  ++stream.queued;
+  stream.clock.join(host);
+  stream.clock.advance(stream.end());
+  stream.work.push_back(std::move(work));
+  if (random() % 8 == 0) run_some();
+  return stream.end();
+}
+
+void Machine::run_front(Stream& stream) {
+  const Work work = std::move(stream.work.front());
+  stream.work.pop_front();
+  if (work.run) work.run();
+  ++stream.done;
+}
+
+// One stream races ahead by a few steps, and the others stay behind.
+void Machine::run_some() {
+  std::vector<Stream*> busy;  // so that a seed means the same whatever streams came before
+  for (auto& each : streams)
+    if (!each->work.empty()) busy.push_back(each.get());
+  if (busy.empty()) return;
+  Stream& stream = *busy[random() % busy.size()];
+  run_until({stream.slot, std::min(stream.queued, stream.done + 1 + random() % 4)});
+}
+
+bool Machine::run_until(Point goal) {
+  for (std::vector<Point> goals{goal}; !goals.empty();) {
+    Stream& stream = *streams[goals.back().slot];
+    if (stream.done >= goals.back().tick) {
+      goals.pop_back();
+      continue;
+    }
+    Work& next = stream.work.front();
+    if (closed_gates.count(next.gate)) return false;
+    if (next.after.empty()) {
+      run_front(stream);
+    } else if (streams[next.after.back().slot]->done >= next.after.back().tick) {
+      next.after.pop_back();
+    } else {
+      goals.push_back(next.after.back());
+    }
+  }
+  return true;
+}
+
+bool Machine::poll(Point point) {
+  if (!point.tick) return true;
+  if (random() % 2) run_some();
+  return random() % 3 == 0 ? run_until(point) : streams[point.slot]->done >= point.tick;
+}
+
+void Machine::wait(Point point) {
+  if (!point.tick) return;
+  run_some();
+  while (!run_until(point)) gate_opened.wait(mutex);
+}
+
+void Machine::wait_for_device(int device) {
+  std::vector<std::pair<Point, Clock>> ends;
+  for (auto& stream : streams)
+    if (stream->device == device) ends.emplace_back(stream->end(), stream->clock);
+  std::shuffle(ends.begin(), ends.end(), random);
+  for (const auto& [point, clock] : ends) wait(point), host.join(clock);
+}
+
+void Machine::open_gate(uint64_t gate) {
+  gate ? void(closed_gates.erase(gate)) : closed_gates.clear();
+  gate_opened.notify_all();
+}
+
+// Device memory is aligned for textures, and no better.
+constexpr size_t kDeviceOffset = 512;
+
+Allocation::~Allocation() {
+  const size_t offset = memory == Memory::device ? kDeviceOffset : 0;
+  munmap(address - offset, size + offset);
+  if (device_address != address) munmap(device_address, size);
+  if (backing != address) free(backing);
+}
+
+std::shared_ptr<Allocation> Machine::add_allocation(size_t size, Memory memory, int device,
+                                                    unsigned flags) {
+  const auto map = [](size_t length, int protection) {
+    const int options = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    return static_cast<char*>(mmap(nullptr, length, protection, options, -1, 0));
+  };
+  const bool on_device = memory == Memory::device;
+  const size_t offset = on_device ? kDeviceOffset : 0;
+  char* mapping = map(size + offset, on_device ? PROT_NONE : PROT_READ | PROT_WRITE);
+  if (mapping == MAP_FAILED) return nullptr;
+  // Device bytes are on the heap: with two mappings each, the kernel's limit would come too soon.
+  char* backing = on_device ? static_cast<char*>(malloc(size)) : mapping;
+  if (!backing) return munmap(mapping, size + offset), nullptr;
+  memset(backing, 0xA5, std::min<size_t>(size, 4096));  // new memory is not cleared
+
+  char* address = mapping + offset;
+  char* device_address = flags & kWriteCombined ? map(size, PROT_NONE) : address;
+  return allocations[address] = allocations[device_address] =
+             std::shared_ptr<Allocation>(new Allocation{
+                 address, backing, device_address, size, memory, device, flags, nullptr, 0, {}});
+}
+
+std::shared_ptr<Allocation> Machine::allocation_at(const void* pointer) {
+  const auto address = static_cast<const char*>(pointer);
+  const auto after = allocations.upper_bound(address);
+  if (after == allocations.begin()) return nullptr;
+  const auto& [start, found] = *std::prev(after);
+  return size_t(address - start) < found->size ? found : nullptr;
+}
+
+// By the stream's latest work, or by the host.
+void Machine::access(Allocation& allocation, const void* address, size_t size, bool write,
+                     Stream* stream) {
+  const size_t begin = allocation.offset_of(address), end = begin + size;
+  const Clock& clock = stream ? stream->clock : host;
+  size_t kept = 0;
+  for (const Access& earlier : allocation.accesses) {
+    const bool ordered = clock.covers(earlier.point);
+    if (earlier.begin < end && begin < earlier.end && (write || earlier.write) && !ordered)
+      report(kSuccess, std::string("unordered access: a ") + (write ? "write" : "read") + " by " +
+                           (stream ? "stream " + std::to_string(stream->id) : "the host") +
+                           " races with a " + (earlier.write ? "write" : "read") + " by stream " +
+                           std::to_string(streams[earlier.point.slot]->id));
+    const bool superseded = stream && ordered && (write || !earlier.write) &&
+                            begin <= earlier.begin && earlier.end <= end;
+    if (!superseded && !host.covers(earlier.point)) allocation.accesses[kept++] = earlier;
+  }
+  allocation.accesses.resize(kept);
+  if (stream) allocation.accesses.push_back({begin, end, stream->end(), write});
+}
+
+size_t Pool::place(size_t size) {
+  size_t offset = 0;
+  for (const auto& [start, length] : placed) {
+    if (start - offset >= size) break;
+    offset = start + length;
+  }
+  placed[offset] = size;
+  return offset;
+}
+
+size_t Pool::pinned_down(const Clock& host) {
+  const auto seen = [&](const Freed& each) { return host.covers(each.point); };
+  freed.erase(std::remove_if(freed.begin(), freed.end(), seen), freed.end());
+  std::set<size_t> chunks;
+  const auto cover = [&](size_t offset, size_t size) {
+    for (size_t chunk = offset / kChunk; chunk * kChunk < offset + size; ++chunk)
+      chunks.insert(chunk);
+  };
+  for (const auto& [offset, size] : placed) cover(offset, size);
+  for (const Freed& each : freed) cover(each.offset, each.size);
+  return chunks.size() * kChunk;
+}
+
+void Machine::trim(Pool& pool, size_t keep) {
+  const size_t wanted = std::max(pool.used, std::min(keep, pool.reserved));
+  const size_t needed =
+      std::max((wanted + Pool::kChunk - 1) / Pool::kChunk * Pool::kChunk, pool.pinned_down(host));
+  devices[pool.device].used += needed - pool.reserved;
+  pool.reserved = needed;
+}
+
+}  // namespace sim

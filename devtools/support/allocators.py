@@ -1,0 +1,74 @@
+"""Makes allocators: the real resources where Holoscan is installed, else the engine's classes."""
+
+import importlib.util
+import threading
+
+import numpy as np
+
+from holopool._config.schemas import SCHEMAS
+from holopool._memory.allocator import Allocator
+from holopool._memory.manager import Manager
+
+KB, MB, GB = 2**10, 2**20, 2**30
+KINDS = ("device", "pinned", "managed", "system")
+HAS_HOLOSCAN = importlib.util.find_spec("holoscan") is not None
+
+
+def engine(class_name="StreamOrderedAllocator", **parameters):
+    if class_name == "MemoryManager":
+        return Manager("pool", parameters, parameters.pop("logger", None))
+    return Allocator(SCHEMAS[class_name], "pool", parameters)
+
+
+def resource(class_name="StreamOrderedAllocator", **parameters):
+    if not HAS_HOLOSCAN:
+        return engine(class_name, **parameters)
+    from holopool import resources
+
+    from holoscan.core import Application
+
+    app = Application(["test"])
+    allocator = getattr(resources, class_name)(app, name="pool", **parameters)
+    allocator.app = app
+    return allocator
+
+
+def pool(most="64MB", initial="0B", **parameters):
+    return engine(device_memory_initial_size=initial, device_memory_max_size=most, **parameters)
+
+
+def manager(kind="device", most="64MB", initial="0B", **parameters):
+    sizes = {"device_memory_initial_size": "0B"}
+    sizes |= {f"{kind}_memory_initial_size": initial, f"{kind}_memory_max_size": most}
+    return engine("MemoryManager", **sizes | parameters)
+
+
+def contents(allocator, buffer):
+    array = np.empty(buffer.shape, buffer.dtype)
+    allocator.copy(array, buffer)
+    return array
+
+
+def on_a_new_thread(function):
+    outcome = []
+
+    def call():
+        try:
+            outcome.append((function(), None))
+        except BaseException as error:
+            outcome.append((None, error))
+
+    thread = threading.Thread(target=call)
+    thread.start()
+    thread.join()
+    result, error = outcome.pop()
+    if error:
+        raise error
+    return result
+
+
+def soon(function):
+    """Calls it on another thread, after this one has had time to start waiting."""
+    timer = threading.Timer(0.05, function)
+    timer.start()
+    return timer

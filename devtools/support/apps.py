@@ -1,0 +1,74 @@
+"""Builds small Holoscan apps, for the scripts that tests run in child processes."""
+
+import itertools
+
+from holopool.apps.timing import make_scheduler
+from holopool.operators import PooledOperator
+
+from holoscan.conditions import CountCondition
+from holoscan.core import Application, IOSpec, Operator
+from holoscan.operators import PingTensorTxOp
+
+
+def _ports(spec, ports, capacity=None):
+    if "in" in ports:
+        port = spec.input("in")
+        if capacity:
+            port.connector(IOSpec.ConnectorType.DOUBLE_BUFFER, capacity=capacity)
+    if "out" in ports:
+        spec.output("out")
+
+
+def pooled(parent, name, ports, process, allocator, *conditions, capacity=None):
+    """A PooledOperator that calls `process(tick)`."""
+    members = {
+        "setup": lambda self, spec: _ports(spec, ports.split(), capacity),
+        "process": lambda self, tick: process(tick),
+    }
+    return type("Pooled", (PooledOperator,), members)(
+        parent, *conditions, allocator=allocator, name=name
+    )
+
+
+def sink(parent, consume=lambda message: None, name="sink", capacity=None):
+    """An ordinary Python operator."""
+    members = {
+        "setup": lambda self, spec: _ports(spec, ["in"], capacity),
+        "compute": lambda self, op_input, *_: consume(op_input.receive("in")),
+    }
+    return type("Sink", (Operator,), members)(parent, name=name)
+
+
+def ping(parent, allocator, frames, *conditions, name="ping", size=1024, **options):
+    """Holoscan's C++ source."""
+    return PingTensorTxOp(
+        parent,
+        CountCondition(parent, frames),
+        *conditions,
+        allocator=allocator,
+        storage_type=allocator.memory_kinds[0],
+        rows=size,
+        columns=1,
+        name=name,
+        **options,
+    )
+
+
+def chain(parent, *operators):
+    for upstream, downstream in itertools.pairwise(operators):
+        parent.add_flow(upstream, downstream)
+
+
+def make_app(compose, scheduler="greedy", config=None):
+    app = type("App", (Application,), {"compose": compose})(["python", "app"])
+    if config:
+        app.config(str(config))
+    if scheduler != "greedy":  # Holoscan cannot run an app twice on a scheduler that it was given
+        app.scheduler(make_scheduler(app, scheduler))
+    return app
+
+
+def run(compose, scheduler="greedy", config=None):
+    app = make_app(compose, scheduler, config)
+    app.run()
+    return app

@@ -1,0 +1,182 @@
+"""What is installed and loaded, and what the devices support."""
+
+import ctypes
+import os
+from importlib import metadata, util
+
+from holopool import _core, _cudart
+from holopool._cli.checks.finding import Finding
+from holopool._config.sizes import format_size
+from holopool._errors import ConfigError
+from holopool._memory.backend import count_devices
+
+_COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76
+_FEATURES = {  # by cudaDeviceAttr
+    115: "memory pools",
+    83: "managed memory",
+    89: "concurrent managed access",
+    116: "GPUDirect RDMA",
+    18: "memory shared with the host",
+}
+_TORCH_FOR_POOLS, _TORCH_FOR_THREADS = "2.7", "2.8"
+
+
+def _wanted_major() -> int:
+    return (_cudart.holoscan_majors() or _cudart.cupy_majors() or [12])[0]
+
+
+def _install(library: str, major: int) -> str:
+    wheel = f"nvidia-cuda-{library}-cu12" if major == 12 else f"'nvidia-cuda-{library}=={major}.*'"
+    return f"pip install {wheel}"
+
+
+def _spelled(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def cuda() -> list[Finding]:
+    path = _cudart.loaded_path("libcudart.so")
+    if path is None:
+        major = _wanted_major()
+        detail = f"libcudart.so.{major} was not found, and Holoscan does not start without it"
+        return [Finding("libcudart", "fault", detail, _install("runtime", major))]
+    library, runtime, driver = ctypes.CDLL(path), ctypes.c_int(), ctypes.c_int()
+    library.cudaRuntimeGetVersion(ctypes.byref(runtime))
+    library.cudaDriverGetVersion(ctypes.byref(driver))
+    return [
+        Finding("libcudart", "ok", f"{_spelled(runtime.value)}, from {path}"),
+        _driver(driver.value, runtime.value),
+        *_devices(has_driver=driver.value > 0),
+    ]
+
+
+def _driver(version: int, runtime: int) -> Finding:
+    if not version:
+        return Finding("driver", "absent", "no NVIDIA driver is loaded")
+    if version // 1000 >= runtime // 1000:
+        return Finding("driver", "ok", f"for CUDA up to {_spelled(version)}")
+    detail = f"it is for CUDA {_spelled(version)}, and libcudart is {_spelled(runtime)}"
+    fix = f"Upgrade the driver, or install Holoscan and CuPy for CUDA {version // 1000}"
+    return Finding("driver", "fault", detail, fix)
+
+
+def _devices(has_driver: bool) -> list[Finding]:
+    count, reason = count_devices()
+    if count:
+        return list(map(_device, range(count)))
+    if not has_driver:
+        return [Finding("GPU", "absent", "there is none, so allocators use system memory")]
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        fix = f"Unset CUDA_VISIBLE_DEVICES, which is {os.environ['CUDA_VISIBLE_DEVICES']!r}"
+    else:
+        fix = "See whether nvidia-smi lists a GPU. Start a container with `--gpus all`"
+    return [Finding("GPU", "warning", f"there is a driver, but {reason}", fix)]
+
+
+def _device(number: int) -> Finding:
+    major, minor = (
+        _core.device_attribute(each, number) for each in (_COMPUTE_MAJOR, _COMPUTE_MINOR)
+    )
+    features = [
+        name if _core.device_attribute(attribute, number) else f"no {name}"
+        for attribute, name in _FEATURES.items()
+    ]
+    available, total = map(format_size, _core.device_memory(number))
+    facts = f"{_core.device_name(number)}, compute {major}.{minor}, {available} free of {total}"
+    return Finding(f"GPU {number}", "ok", f"{facts}; {', '.join(features)}")
+
+
+def holoscan() -> list[Finding]:
+    major = _wanted_major()
+    fix = f"pip install 'holoscan-cu{major}>=3.11,<5'"
+    if util.find_spec("holoscan") is None:
+        return [Finding("Holoscan", "fault", "it is not installed", fix)]
+    try:
+        from holopool import resources  # noqa: F401
+
+        import holoscan
+    except ImportError as error:
+        fix = _install("runtime", major) if "libcudart" in str(error) else fix
+        return [Finding("Holoscan", "fault", f"it does not load: {error}", fix)]
+    folder = os.path.dirname(holoscan.__file__)
+    return [Finding("Holoscan", "ok", f"{holoscan.__version__}, from {folder}"), _bridge()]
+
+
+def _bridge() -> Finding:
+    from holopool import resources
+    from holopool.resources._component import TESTED_VERSIONS
+
+    import holoscan
+    from holoscan.core import Application
+
+    app, fix = (
+        Application(["doctor"]),
+        f"pip install 'holoscan-cu{_wanted_major()}=={TESTED_VERSIONS[-1]}.*'",
+    )
+    try:
+        resources.StreamOrderedAllocator(app, backend="host")
+        resources.RMMAllocator(app, backend="host")
+        resources.BlockMemoryPool(app, "system", 1, 1, backend="host")
+        resources.UnboundedAllocator(app, backend="host")
+    except ConfigError as error:
+        return Finding("bridge", "fault", str(error), fix)
+    detail = "it fits all four of this Holoscan's allocators"
+    if ".".join(holoscan.__version__.split(".")[:2]) not in TESTED_VERSIONS:
+        detail += f"; the tested versions are {' and '.join(TESTED_VERSIONS)}"
+    return Finding("bridge", "ok", detail)
+
+
+def cupy() -> list[Finding]:
+    major = _wanted_major()
+    fix = f"pip install cupy-cuda{major}x"
+    installed = sorted(set(metadata.packages_distributions().get("cupy", ())))
+    if util.find_spec("cupy") is None:
+        return [Finding("CuPy", "fault", "it is not installed, and the samples need it", fix)]
+    fix = f"pip uninstall -y {' '.join(installed)} && {fix}" if installed else fix
+    if len(installed) > 1:
+        detail = f"{' and '.join(installed)} overwrite each other's files"
+        return [Finding("CuPy", "fault", detail, fix)]
+    try:
+        import cupy
+    except ImportError as error:
+        return [Finding("CuPy", "fault", f"it does not load: {' '.join(str(error).split())}", fix)]
+    (its_major,) = _cudart.cupy_majors() or [major]
+    detail = f"{cupy.__version__}, for CUDA {its_major}"
+    if its_major == major:
+        return [Finding("CuPy", "ok", detail), _nvrtc(major)]
+    detail += f", and Holoscan is for CUDA {major}"
+    return [Finding("CuPy", "warning", detail, fix), _nvrtc(its_major)]
+
+
+def _nvrtc(major: int) -> Finding:
+    from cupy.cuda import nvrtc
+
+    try:
+        version = ".".join(map(str, nvrtc.getVersion()))
+        program = nvrtc.createProgram("__global__ void nothing() {}", "nothing.cu", [], [])
+        nvrtc.compileProgram(program, [])
+    except (OSError, RuntimeError) as error:
+        detail = f"CuPy can compile no kernel: {str(error).splitlines()[0]}"
+        return Finding("NVRTC", "fault", detail, _install("nvrtc", major))
+    path = _cudart.loaded_path("libnvrtc.so")
+    return Finding("NVRTC", "ok", f"{version}, from {path}; it compiles a kernel")
+
+
+def torch() -> list[Finding]:
+    if util.find_spec("torch") is None:
+        return [Finding("PyTorch", "absent", "it is not installed; only use_for_torch() needs it")]
+    import torch
+
+    version, fix = torch.__version__, f"Install a CUDA build of torch>={_TORCH_FOR_THREADS}"
+    if torch.version.cuda is None:
+        lack = "has no CUDA, so use_for_torch() refuses"
+    elif version < _TORCH_FOR_POOLS:  # it compares as a version does
+        lack = "is too old for use_for_torch()"
+    elif version < _TORCH_FOR_THREADS:
+        lack = "lets only one thread at a time be inside use_for_torch()"
+    else:
+        return [Finding("PyTorch", "ok", f"{version}, for CUDA {torch.version.cuda}")]
+    return [Finding("PyTorch", "warning", f"{version} {lack}", fix)]
+
+
+PROBES = {"Holoscan": holoscan, "CUDA": cuda, "CuPy": cupy, "PyTorch": torch}

@@ -1,0 +1,1 @@
+"""Sizes, each class's parameters, and reading YAML."""

@@ -1,0 +1,61 @@
+"""What the engine is told to build. `read_config`, in native/python/heap.cpp, reads it."""
+
+from dataclasses import dataclass
+
+from holopool import _core
+from holopool._core import Kind, Source, UnknownReaders
+
+
+@dataclass(frozen=True)
+class PoolConfig:
+    kind: Kind
+    source: Source
+    keys: str | None = None  # the start of the keys that size it, such as "device_memory"
+    initial: int = 0
+    limit: int | None = None
+    release_threshold: int = 0
+    block_size: int = 0
+    fixed: bool = False
+    direct: bool = False
+    limits_blocks: bool = False
+    portable: bool = True
+    write_combined: bool = False
+    read_mostly: bool = False
+    preferred_location: int | None = None
+
+    @property
+    def alignment(self) -> int:
+        """Textures need more than blocks are counted in. The gaps must not cost the cap room."""
+        packed = self.fixed or (
+            self.source == Source.device_malloc and self.limit and not self.limits_blocks
+        )
+        return _core.ALIGNMENT if packed or self.kind != Kind.device else _core.TEXTURE_ALIGNMENT
+
+
+@dataclass(frozen=True)
+class HeapConfig:
+    pools: tuple[PoolConfig, ...]  # the first serves requests that name no kind
+    cuda: bool
+    device: int | None = 0  # None: the current device of the thread that asks
+    limit: int | None = None
+    pinned_serves_system: bool = False
+    unknown_readers: UnknownReaders = UnknownReaders.fence
+    release_delay: float = 10.0
+    wait_timeout: float = 1.0
+    wait_when_exhausted: bool = False
+    addresses_only: bool = False
+
+    @property
+    def backend(self) -> str:
+        return "cuda" if self.cuda else "host"
+
+    @property
+    def cap(self) -> int | None:
+        """The most that all its pools can reserve together."""
+        limits = [pool.limit for pool in self.pools if pool.limit is not None]
+        return min(sum(limits), self.limit or sum(limits)) if limits else None
+
+    def pool(self, kind: int) -> PoolConfig | None:
+        if kind == Kind.system and self.pinned_serves_system:
+            kind = Kind.pinned
+        return next((pool for pool in self.pools if pool.kind == kind), None)

@@ -1,0 +1,1 @@
+"""Allocators with no framework: buffers, copies, failures, and routes for other libraries."""

@@ -1,0 +1,257 @@
+"""What every allocator can do. It needs no Holoscan; `holopool.resources` adds that."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, SupportsIndex
+
+from holopool import _core
+from holopool._config.heap_config import HeapConfig
+from holopool._config.kinds import to_kind
+from holopool._config.schemas import AllocatorSchema, Settings, spelled
+from holopool._config.sizes import shown, whole_number
+from holopool._core import Kind
+from holopool._errors import ClosedError, ConfigError, bad_parameter
+from holopool._memory import routes, supervision, transfers
+from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
+from holopool._memory.backend import config_for_this_machine
+from holopool._memory.buffer import Buffer
+from holopool._memory.failures import FailureExplainer
+from holopool._memory.info import AllocatorInfo
+from holopool._memory.spans import Span, span_of
+from holopool._stats import Compaction, MemoryInfo, Stats, stats_of
+
+_HOT_METHODS = ("empty", "allocate", "free", "allocate_async", "free_async")
+
+
+class Allocator:
+    def __init__(
+        self,
+        schema: AllocatorSchema,
+        name: str,
+        parameters: Mapping[str, object],
+        logger: logging.Logger | None = None,
+    ) -> None:
+        logger = logger or logging.getLogger("holopool")
+        info = AllocatorInfo(name, schema, *_settle(schema, name, {}, parameters, logger), logger)
+        self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
+
+    def _use(self, info: AllocatorInfo, heap: _core.Heap) -> None:
+        self._info, self._heap = info, heap
+        self._torch_route: routes.TorchRoute | None = None
+        # A Python frame would cost more than the allocation does.
+        for name in _HOT_METHODS:
+            if getattr(type(self), name) is getattr(Allocator, name):
+                setattr(self, name, getattr(heap, name))
+
+    def _reconfigure(self, parameters: Mapping[str, object]) -> None:
+        info = self._info
+        settled = _settle(info.schema, info.name, info.given, parameters, info.logger)
+        try:
+            self._heap.configure(settled[2])
+        except ConfigError as error:
+            raise ConfigError(f"{info.title}: {error}") from None
+        info.given, info.settings, info.heap_config = settled
+        self._announce()
+
+    def _announce(self) -> None:
+        if supervision.current:
+            supervision.current.configured(self._info, self._heap)
+
+    def empty(
+        self,
+        shape: Shape,
+        dtype: Any = "uint8",
+        *,
+        stream: StreamLike = None,
+        memory: MemoryLike = None,
+        alignment: int | None = None,
+        label: str | None = None,
+    ) -> Buffer:
+        """An uninitialised buffer, for use on `stream`. The shape may be a count or a size."""
+        return self._heap.empty(
+            shape, dtype, stream=stream, memory=memory, alignment=alignment, label=label
+        )
+
+    def zeros(
+        self, shape: Shape, dtype: Any = "uint8", *, stream: StreamLike = None, **options: Any
+    ) -> Buffer:
+        """As `empty`, filled with zeros. For device memory the fill is queued on `stream`."""
+        buffer = self.empty(shape, dtype, stream=stream, **options)
+        if buffer.memory in ("device", "managed"):
+            self.fill(buffer, 0, stream=stream)
+        else:
+            transfers.zero_new_host_memory(self._span(buffer, writing=True))
+        return buffer
+
+    def from_array(self, array: Any, *, stream: StreamLike = None, **options: Any) -> Buffer:
+        """A new buffer with a copy of any array or buffer. It takes the options of `empty`."""
+        source = self._span(array, writing=False)
+        buffer = self.empty(source.shape, source.dtype or "uint8", stream=stream, **options)
+        transfers.copy(self._span(buffer, writing=True), source, stream)
+        return buffer
+
+    def allocate(self, size: Size, type: MemoryLike = None) -> int:
+        """The address of `size` bytes that no stream has work on. Give it back with `free`."""
+        return self._heap.allocate(size, type)
+
+    def free(self, pointer: int) -> None:
+        self._heap.free(pointer)
+
+    def allocate_async(self, size: Size, stream: StreamLike) -> int:
+        """The address of `size` bytes for work queued on `stream` from now on."""
+        return self._heap.allocate_async(size, stream)
+
+    def free_async(self, pointer: int, stream: StreamLike) -> None:
+        """Give the memory back once the work now queued on `stream` has finished."""
+        self._heap.free_async(pointer, stream)
+
+    def copy(
+        self,
+        destination: Any,
+        source: Any,
+        *,
+        count: SupportsIndex | None = None,
+        destination_offset: SupportsIndex = 0,
+        source_offset: SupportsIndex = 0,
+        stream: StreamLike = None,
+    ) -> None:
+        """Copy between buffers, arrays and addresses. It blocks unless it is given a stream.
+
+        The count and the offsets are in elements, or in bytes if both ends are addresses.
+        """
+        ends = self._span(destination, writing=True), self._span(source, writing=False)
+        ends = transfers.select(*ends, destination_offset, source_offset, count)
+        transfers.copy(*ends, stream)
+
+    def fill(
+        self,
+        destination: Any,
+        value: int = 0,
+        *,
+        count: SupportsIndex | None = None,
+        offset: SupportsIndex = 0,
+        stream: StreamLike = None,
+    ) -> None:
+        """Set every byte to `value`, as memset does. It blocks unless it is given a stream."""
+        byte = whole_number(value)
+        if byte is None or not 0 <= byte <= 255:
+            raise ConfigError(f"value is {shown(value)}; give a byte, from 0 to 255")
+        whole = self._span(destination, writing=True)
+        item_size = 1 if whole.dtype is None else whole.dtype.itemsize
+        start = to_count(offset, "offset") * item_size
+        rest = max(0, whole.nbytes - start)
+        nbytes = rest if count is None else to_count(count, "count") * item_size
+        transfers.fill(whole.part(start, nbytes, "destination"), byte, stream)
+
+    def _span(self, target: Any, *, writing: bool) -> Span:
+        if self._heap.closed:
+            raise ClosedError(f"{self._info.title} is closed; make a new one")
+        return span_of(target, writing=writing, default_device=self._heap.device)
+
+    def use_for_cupy(self) -> AbstractContextManager[None]:
+        """Inside `with`, this thread's CuPy arrays come from here, on CuPy's current stream."""
+        self._kind("device")
+        return routes.route_cupy(self._heap)
+
+    def use_for_numpy(self) -> AbstractContextManager[None]:
+        """Inside `with`, this thread's NumPy arrays come from here."""
+        self._kind("system")
+        return routes.route_numpy(self._heap)
+
+    def use_for_torch(self) -> AbstractContextManager[None]:
+        """Inside `with`, this thread's PyTorch CUDA tensors come from here."""
+        self._kind("device")
+        self._torch_route = self._torch_route or routes.TorchRoute(self._heap)
+        return self._torch_route.use()
+
+    def is_available(self, size: Size, memory: MemoryLike = None) -> bool:
+        """Whether one request of this size would succeed. Pending memory counts as available."""
+        return self._heap.is_available(size, memory)
+
+    def largest_allocation(self, memory: MemoryLike = None) -> int:
+        """The largest request that would succeed."""
+        return self._heap.largest_possible(memory)
+
+    def stats(self, memory: MemoryLike = None) -> Stats:
+        """The figures for one kind of memory, or by default for all."""
+        return stats_of(self._heap.snapshot(), None if memory is None else self._kind(memory))
+
+    def reset_peaks(self) -> None:
+        self._heap.reset_peaks()
+
+    def trim(self) -> int:
+        """Give back idle memory above the release threshold. Returns the bytes released."""
+        transfers.release_finished()
+        return self._heap.trim(False)
+
+    def clear_cache(self) -> int:
+        """As `trim`, whatever the release threshold. The initial size stays."""
+        transfers.release_finished()
+        return self._heap.trim(True)
+
+    def compact(self) -> Compaction:
+        """Merge free space, and trim. Live memory never moves."""
+        before = self.stats().largest_free
+        released = self.trim()
+        return Compaction(before, self.stats().largest_free, released)
+
+    @property
+    def backend(self) -> str:
+        """ "cuda" or "host"."""
+        return self._info.heap_config.backend
+
+    @property
+    def dev_id(self) -> int:
+        """Its device. For an UnboundedAllocator that was given none, this thread's current one."""
+        return self._heap.device or self._info.heap_config.device or 0
+
+    @property
+    def device_name(self) -> str:
+        return _core.device_name(self.dev_id) if self._info.heap_config.cuda else "host"
+
+    @property
+    def memory_kinds(self) -> tuple[str, ...]:
+        """The kinds that it serves. A request that names none gets the first."""
+        config = self._info.heap_config
+        kinds = [pool.kind.name for pool in config.pools]
+        return (*kinds, "system") if config.pinned_serves_system else tuple(kinds)
+
+    def memory_info(self, dev_id: int | None = None) -> MemoryInfo:
+        """Available and total memory of a device, or of the system on the host back end."""
+        device = self.dev_id if dev_id is None else to_count(dev_id, "dev_id")
+        cuda = self._info.heap_config.cuda
+        if device >= (_core.device_count() if cuda else 1):
+            raise ConfigError(f"there is no device {device} on the {self.backend} back end")
+        return MemoryInfo(*(_core.device_memory(device) if cuda else _core.system_memory()))
+
+    def _kind(self, memory: MemoryLike) -> Kind:
+        kind = to_kind(memory)
+        pool = self._info.heap_config.pool(kind)
+        if pool is None:
+            raise FailureExplainer(self._info).not_served(kind)
+        return pool.kind
+
+    def _effective_parameters(self) -> Settings:
+        return spelled(self._info.settings) | {"backend": self.backend}
+
+    def __repr__(self) -> str:
+        fields = {"name": self._info.name} | self._effective_parameters()
+        return f"{self._info.schema.name}({', '.join(f'{k}={v!r}' for k, v in fields.items())})"
+
+
+def _settle(
+    schema: AllocatorSchema,
+    name: str,
+    earlier: Settings,
+    parameters: Mapping[str, object],
+    logger: logging.Logger,
+) -> tuple[Settings, Settings, HeapConfig]:
+    """The settings that were given, all that are in effect, and the pools that they make."""
+    try:
+        given = earlier | schema.read(parameters)
+        settings = schema.complete(given)
+        config = config_for_this_machine(schema, settings, logger)
+    except ConfigError as error:
+        raise bad_parameter(error._key, f"{schema.name} {name!r}: {error}") from None
+    return given, settings, supervision.current.adjust(config) if supervision.current else config

@@ -1,0 +1,52 @@
+"""Chooses the back end, and lays an allocator out for the devices that this machine has."""
+
+import logging
+
+from holopool import _core
+from holopool._config.heap_config import HeapConfig
+from holopool._config.schemas import AllocatorSchema, Settings
+from holopool._errors import CudaError, bad_parameter
+
+_said: set[str] = set()
+
+
+def config_for_this_machine(
+    schema: AllocatorSchema, settings: Settings, logger: logging.Logger
+) -> HeapConfig:
+    backend, device = settings["backend"], settings["dev_id"] or 0
+    count, reason = (0, "the back end is host") if backend == "host" else count_devices()
+    if backend == "cuda" and not count:
+        raise bad_parameter(
+            "backend", f"backend is 'cuda', but {reason}; write backend: auto, or run with a GPU"
+        )
+    for key in ("dev_id", "managed_preferred_location"):
+        number = settings.get(key)
+        if isinstance(number, int) and number >= max(count, 1):
+            known = f"the devices are 0 to {count - 1}" if count else reason
+            raise bad_parameter(
+                key, f"{key} is {number}, but there is no such device: {known}; write {key}: 0"
+            )
+
+    if not count:
+        if backend == "auto":
+            _say_once(logger, f"holopool uses system memory (the host back end), since {reason}")
+        return schema.heap_config(settings, cuda=False)
+
+    config = schema.heap_config(settings, cuda=True, memory_pools=_core.has_memory_pools(device))
+    if config != schema.heap_config(settings, cuda=True):
+        _say_once(logger, f"device {device} has no memory pools, so holopool uses plain cudaMalloc")
+    return config
+
+
+def count_devices() -> tuple[int, str]:
+    """How many CUDA devices there are, and why, if there are none."""
+    try:
+        return _core.device_count(), "no CUDA device was found"
+    except CudaError as error:
+        return 0, f"no CUDA device was found ({error})"
+
+
+def _say_once(logger: logging.Logger, message: str) -> None:
+    if message not in _said:
+        _said.add(message)
+        logger.warning(message)

@@ -1,0 +1,91 @@
+"""Routes the allocations of CuPy, NumPy and PyTorch to a heap. Each route is local to a thread."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from holopool import _core
+from holopool._errors import ConfigError
+
+TORCH_ENTRY_POINTS = (_core.__file__, "holopool_torch_alloc", "holopool_torch_free")
+
+_torch_route = threading.local()
+
+
+@contextmanager
+def route_cupy(heap: _core.Heap) -> Iterator[None]:
+    import cupy
+
+    def allocate(size: int) -> Any:
+        device = heap.device
+        if cupy.cuda.runtime.getDevice() != device:
+            raise ConfigError(
+                f"CuPy's current device is not this allocator's, {device}; select it with "
+                f"`with cupy.cuda.Device({device})`"
+            )
+        with heap.empty(size, stream=cupy.cuda.get_current_stream(), memory="device") as buffer:
+            memory = cupy.cuda.UnownedMemory(buffer.ptr, size, buffer._export(True), device)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    with cupy.cuda.using_allocator(allocate):
+        yield
+
+
+@contextmanager
+def route_numpy(heap: _core.Heap) -> Iterator[None]:
+    previous = _core.swap_numpy_handler(_core.numpy_handler(heap))
+    try:
+        yield
+    finally:
+        _core.swap_numpy_handler(previous)
+
+
+@contextmanager
+def torch_entry_points_serve(heap: _core.Heap) -> Iterator[None]:
+    previous = getattr(_torch_route, "heap", None)
+    _torch_route.heap = heap
+    _core.set_torch_allocator(heap)
+    try:
+        yield
+    finally:
+        _torch_route.heap = previous
+        _core.set_torch_allocator(previous)
+
+
+class TorchRoute:
+    """PyTorch memory pools, whose segments come from a heap and stay until this is dropped."""
+
+    def __init__(self, heap: _core.Heap) -> None:
+        try:
+            import torch
+        except ImportError:
+            raise ConfigError("use_for_torch() needs PyTorch; install torch 2.7 or later") from None
+        if not torch.cuda.is_available() or not hasattr(torch.cuda, "use_mem_pool"):
+            raise ConfigError(
+                "use_for_torch() needs a CUDA build of PyTorch 2.7 or later, and a GPU"
+            )
+        allocator = torch.cuda.memory.CUDAPluggableAllocator(*TORCH_ENTRY_POINTS)
+        _core.keep_forever(allocator)  # tensors may outlive the route, and are freed through it
+        _core.keep_forever(heap)
+        self._heap, self._torch = heap, torch
+        self._allocator = allocator.allocator()
+        # PyTorch lets only one thread at a time fill a pool, and frees a pool's segments with it.
+        # So each use borrows one. Thread-local data would not do: Holoscan drops it every tick.
+        self._idle_pools: defaultdict[int | None, list[Any]] = defaultdict(list)
+
+    @contextmanager
+    def use(self) -> Iterator[None]:
+        cuda, device = self._torch.cuda, self._heap.device
+        idle = self._idle_pools[device]
+        try:
+            pool = idle.pop()
+        except IndexError:
+            with cuda.device(device):
+                pool = cuda.MemPool(self._allocator)
+        try:
+            with torch_entry_points_serve(self._heap), cuda.use_mem_pool(pool, device):
+                yield
+        finally:
+            idle.append(pool)

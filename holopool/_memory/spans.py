@@ -1,0 +1,115 @@
+"""Describes one end of a copy, be it a Buffer, an array or an address."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from holopool import _core
+from holopool._core import Kind
+from holopool._errors import InvalidBufferError
+from holopool._memory.arguments import to_address
+from holopool._memory.buffer import Buffer
+
+
+@dataclass(frozen=True)
+class Span:
+    address: int
+    nbytes: int
+    kind: Kind
+    device: int | None  # None where CUDA has nothing to do with it
+    dtype: np.dtype[Any] | None = None  # None for a raw address
+    shape: tuple[int, ...] = ()
+    owner: object = None  # keeps the memory alive
+    pooled: bool = True  # whether its pool will hold it back until queued work has finished
+    producer: int | None = None  # a stream whose work must come first
+
+    def part(self, offset: int, nbytes: int, role: str) -> "Span":
+        if offset + nbytes > self.nbytes:
+            raise InvalidBufferError(
+                f"{nbytes} bytes at byte offset {offset} do not fit in the {role}, which has "
+                f"{self.nbytes}"
+            )
+        return replace(self, address=self.address + offset, nbytes=nbytes)
+
+
+def span_of(target: Any, *, writing: bool, default_device: int | None) -> Span:
+    if isinstance(target, Span):
+        return target
+    if isinstance(target, Buffer):
+        kind, pin = target._kind, target._export(False)
+        device = target._device
+        return Span(target.ptr, target.nbytes, kind, device, target.dtype, target.shape, pin)
+    if isinstance(target, int):
+        return _raw_span(to_address(target))
+    interface = getattr(target, "__cuda_array_interface__", None)
+    if interface is not None:
+        return _device_span(target, interface, writing, default_device)
+    return _host_span(target, writing)
+
+
+def _raw_span(address: int) -> Span:
+    if not address:  # what a request for zero bytes returns
+        return Span(0, 0, Kind.system, None)
+    block = _core.hold(address)
+    if block is None:
+        raise InvalidBufferError(
+            f"{address:#x} is not live holopool memory: it was freed, or came from elsewhere"
+        )
+    return Span(block.address, block.nbytes, block.kind, block.device, None, (block.nbytes,), block)
+
+
+def _device_span(target: Any, interface: Any, writing: bool, default_device: int | None) -> Span:
+    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    address, read_only = interface["data"]
+    step = dtype.itemsize
+    for length, stride in zip(shape[::-1], (interface.get("strides") or ())[::-1], strict=False):
+        if length > 1 and stride != step and math.prod(shape):
+            raise InvalidBufferError("the device array is not contiguous; use ascontiguousarray()")
+        step *= length
+    if writing and read_only:
+        raise InvalidBufferError("the destination is read-only")
+    device = (
+        target.__dlpack_device__()[1] if hasattr(target, "__dlpack_device__") else default_device
+    )
+    if device is None:
+        raise InvalidBufferError("the host back end cannot reach device memory")
+    nbytes = math.prod(shape) * dtype.itemsize
+    block = _core.hold(address)
+    pooled, producer = block is not None and not block.subdivided, interface.get("stream")
+    return Span(
+        address, nbytes, Kind.device, device, dtype, shape, (target, block), pooled, producer
+    )
+
+
+def _host_span(target: Any, writing: bool) -> Span:
+    array: np.ndarray[Any, Any]
+    if isinstance(target, bytes | bytearray):
+        array = np.frombuffer(target, np.uint8)
+    elif hasattr(target, "__dlpack__") and not hasattr(target, "__array__"):
+        array = np.from_dlpack(target)
+    else:
+        array = np.asarray(target)
+    if array.dtype.hasobject or array.dtype.kind in "US":
+        what = f"an array of {array.dtype}" if array is target else f"a {type(target).__name__}"
+        raise TypeError(f"cannot copy {what}; give a buffer, an array of numbers or an address")
+    if writing:
+        is_a_copy = array is not target and array.flags.owndata
+        if is_a_copy or not array.flags.writeable or not array.flags.c_contiguous:
+            raise InvalidBufferError("the destination must be a writable, contiguous array")
+    elif not array.flags.c_contiguous:
+        array = np.ascontiguousarray(array)
+    block = _core.hold(array.ctypes.data)
+    kind, device = (block.kind, block.device) if block else (Kind.system, None)
+    pooled = device is not None
+    return Span(
+        array.ctypes.data,
+        array.nbytes,
+        kind,
+        device,
+        array.dtype,
+        array.shape,
+        (array, block),
+        pooled,
+    )

@@ -1,0 +1,172 @@
+"""Copies and fills, ordered after the work that their ends are known to have."""
+
+import ctypes
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from holopool import _core
+from holopool._config.heap_config import HeapConfig, PoolConfig
+from holopool._config.schemas import UNBOUNDED
+from holopool._config.sizes import MB
+from holopool._core import Kind, Source
+from holopool._errors import CudaError, InvalidBufferError
+from holopool._memory.arguments import PER_THREAD_STREAM, StreamLike, to_count, to_stream
+from holopool._memory.failures import FailureExplainer
+from holopool._memory.info import AllocatorInfo
+from holopool._memory.spans import Span
+
+_STAGING_BYTES = 8 * MB
+
+# Arrays that are not ours, each kept until the event after its copy has finished.
+# A deque needs no lock, which a fork could leave held. A child cannot query these events.
+_in_flight: deque[tuple[_core.Event, list[object]]] = deque()
+os.register_at_fork(after_in_child=_in_flight.clear)
+
+
+def select(
+    to: Span, source: Span, to_offset: object, from_offset: object, count: object
+) -> tuple[Span, Span]:
+    """The two ranges of a copy. Offsets and the count are in elements, or bytes if both are raw."""
+    dtypes = {span.dtype for span in (to, source) if span.dtype is not None}
+    if len(dtypes) > 1:
+        raise TypeError(
+            f"cannot copy {source.dtype} to {to.dtype}; convert the source, or reinterpret a "
+            "buffer with slice(dtype=...)"
+        )
+    item_size = dtypes.pop().itemsize if dtypes else 1
+    to_start = to_count(to_offset, "destination_offset") * item_size
+    from_start = to_count(from_offset, "source_offset") * item_size
+    if count is not None:
+        nbytes = to_count(count, "count") * item_size
+    elif source.dtype is None and to.dtype is not None:
+        nbytes = max(0, to.nbytes - to_start)
+    else:
+        nbytes = max(0, source.nbytes - from_start)
+        if not (to_start or from_start) and to.dtype is not None and nbytes != to.nbytes:
+            raise InvalidBufferError(
+                f"the source has {nbytes} bytes and the destination {to.nbytes}; give a count"
+            )
+    to, source = to.part(to_start, nbytes, "destination"), source.part(from_start, nbytes, "source")
+    if abs(to.address - source.address) < nbytes:
+        raise InvalidBufferError(
+            "the source and the destination overlap; copy through a third buffer"
+        )
+    return to, source
+
+
+def copy(to: Span, source: Span, stream: StreamLike) -> None:
+    with _ordered([to, source], stream) as queue:
+        if not to.nbytes:
+            return
+        if queue is None:
+            ctypes.memmove(to.address, source.address, to.nbytes)
+        elif to.kind == source.kind == Kind.device and to.device != source.device:
+            _copy_between_devices(to, source, *queue)
+        else:
+            _core.copy(to.address, source.address, to.nbytes, *queue)
+
+
+def fill(to: Span, value: int, stream: StreamLike) -> None:
+    # cudaMemsetAsync cannot reach system memory.
+    if to.kind == Kind.system and to.device is not None and stream is not None:
+        _core.Event(to_stream(stream), to.device).synchronize()
+        stream = None
+    with _ordered([to], stream) as queue:
+        if queue is None:
+            ctypes.memset(to.address, value, to.nbytes)
+        elif to.nbytes:
+            _core.fill(
+                _core.device_address(to.address) if to.kind == Kind.pinned else to.address,
+                value,
+                to.nbytes,
+                *queue,
+            )
+
+
+def zero_new_host_memory(to: Span) -> None:
+    """Host memory is handed out with no work on it, so there is no stream to wait for."""
+    ctypes.memset(to.address, 0, to.nbytes)
+
+
+def release_finished() -> None:
+    with suppress(IndexError):  # another thread took the rest
+        for _ in range(len(_in_flight)):
+            flight, finished = _in_flight.popleft(), False
+            try:
+                finished = flight[0].finished()
+            finally:
+                if not finished:
+                    _in_flight.append(flight)
+
+
+@contextmanager
+def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] | None]:
+    """Gives the stream and device to queue the work on, or None if the CPU is to do it now."""
+    release_finished()
+    handle = None if stream is None else to_stream(stream)
+    on_device = [end for end in ends if end.kind in (Kind.device, Kind.managed)]
+    devices = [end.device for end in on_device + ends if end.device is not None]
+    if not devices or (handle is None and not on_device):
+        for end in ends:
+            _core.wait_on_host(end.address, _core.HostWait.all_named)
+        yield None
+        return
+
+    device = devices[0]
+    blocking = handle is None
+    if handle is None:
+        # Ordered with the legacy stream, as cudaMemcpy is, yet no barrier for the app's streams.
+        handle = PER_THREAD_STREAM
+    for end in ends:
+        _core.make_follow(end.address, handle, device)
+        if end.producer is not None and end.device is not None:
+            _core.Event(end.producer, end.device).make_wait(handle, device)
+    try:
+        yield handle, device
+        foreign = [end.owner for end in ends if not end.pooled]
+        if blocking:
+            _core.Event(handle, device).synchronize()
+            return
+        for end in ends:
+            _core.mark_stream(end.address, handle, device)
+        if foreign:
+            _in_flight.append((_core.Event(handle, device), foreign))
+    except CudaError:
+        # Some of the work may be queued, with nothing to protect its ends.
+        _core.wait_for_device(device)
+        raise
+
+
+def _copy_between_devices(to: Span, source: Span, stream: int, device: int) -> None:
+    assert to.device is not None
+    assert source.device is not None
+    if _have_peer_access(to.device, source.device):
+        # Memory pools ignore cudaDeviceEnablePeerAccess, and need leave of their own.
+        _core.grant_access(source.address, to.device)
+        _core.grant_access(to.address, source.device)
+        _core.copy_peer(to.address, to.device, source.address, source.device, to.nbytes, stream)
+        return
+
+    heap = _staging_heap(device)
+    with heap.empty(min(to.nbytes, _STAGING_BYTES), stream=stream) as staging:
+        for done in range(0, to.nbytes, staging.nbytes):
+            step = min(staging.nbytes, to.nbytes - done)
+            _core.copy(staging.ptr, source.address + done, step, stream, device)
+            _core.copy(to.address + done, staging.ptr, step, stream, device)
+
+
+def _have_peer_access(one: int, other: int) -> bool:
+    return _core.enable_peer_access(one, other) and _core.enable_peer_access(other, one)
+
+
+@cache
+def _staging_heap(device: int) -> _core.Heap:
+    """Apart from the user's allocators, so that a copy never fails on their caps."""
+    pool = PoolConfig(Kind.pinned, Source.pinned, release_threshold=_STAGING_BYTES)
+    config = HeapConfig((pool,), cuda=True, device=device)
+    return _core.Heap(
+        config, FailureExplainer(AllocatorInfo("peer staging", UNBOUNDED, {}, {}, config))
+    )

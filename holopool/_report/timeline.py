@@ -1,0 +1,113 @@
+"""Reduces a trace of any length to a fixed amount of data for each pool."""
+
+from collections import Counter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from holopool._core import Kind
+from holopool._core import TraceEvent as Event
+from holopool._trace.reader import Records, Trace, TracedHeap
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+STEPS = 400
+MOST_HOLDERS = 8  # the rest are stacked as one
+_SIGNS = np.zeros(len(Event) + 1, np.int64)
+_SIGNS[[Event.allocate, Event.take]], _SIGNS[[Event.free, Event.give]] = 1, -1
+
+
+class Timeline:
+    """Each step of time shows its fullest moment, so that no peak is averaged away."""
+
+    def __init__(self, heap: TracedHeap, kind: Kind, duration: int, holders: list[int]) -> None:
+        self.heap, self.kind, self.holders = heap, kind, holders
+        self._step_length = duration // STEPS + 1
+        self.seconds = np.arange(STEPS + 1) * self._step_length / 1e9
+        self._layers = len(holders) + 1
+        # The last row is the reserved bytes. `_after` is the level at the end of a step.
+        self._fullest = np.full((self._layers + 1, STEPS), -1, np.int64)
+        self._after = np.zeros((self._layers + 1, STEPS), np.int64)
+        self._level = np.zeros(self._layers + 1, np.int64)
+        self._seen = np.zeros(STEPS, bool)
+        self._last_step = 0
+        self.sizes, self.lifetimes = np.zeros(64, np.int64), np.zeros(64, np.int64)  # by log2
+        self.waits, self.failures = np.zeros(STEPS, np.int64), np.zeros(STEPS, np.int64)
+        self.waited_micros = self.longest_wait_micros = 0
+
+    def add(self, records: Records) -> None:
+        event, size = records["event"], records["size"].astype(np.int64)
+        steps = np.maximum(records["time"].astype(np.int64) // self._step_length, self._last_step)
+        steps = np.maximum.accumulate(steps)  # threads read the clock a little out of order
+        self._last_step = int(steps[-1])
+        self._add_levels(records, size, steps)
+
+        self.sizes += _by_power_of_two(size[event == Event.allocate])
+        self.lifetimes += _by_power_of_two(records["micros"][event == Event.free])
+        self.waits += np.bincount(steps[event == Event.wait], minlength=STEPS)
+        self.failures += np.bincount(steps[event == Event.failure], minlength=STEPS)
+        waits = records["micros"][event == Event.wait]
+        self.waited_micros += int(waits.sum(dtype=np.int64))
+        self.longest_wait_micros = max(self.longest_wait_micros, int(waits.max(initial=0)))
+
+    def _add_levels(self, records: Records, size: Array, steps: Array) -> None:
+        layer = np.full(len(records), self._layers - 1)
+        for index, holder in enumerate(self.holders):
+            layer[records["holder"] == holder] = index
+        change = _SIGNS[records["event"]] * size
+        levels = np.empty((self._layers + 1, len(records)), np.int64)
+        for index in range(self._layers):
+            levels[index] = self._level[index] + np.cumsum(change * (layer == index))
+        is_reserved = records["event"] == Event.reserved
+        levels[-1] = np.concatenate([self._level[-1:], size[is_reserved]])[np.cumsum(is_reserved)]
+        self._level = levels[:, -1].copy()
+
+        total = levels[:-1].sum(axis=0)
+        used, starts = np.unique(steps, return_index=True)
+        for step, start, stop in zip(used, starts, [*starts[1:], len(steps)], strict=True):
+            at = start + int(total[start:stop].argmax())
+            reserved = max(self._fullest[-1, step], levels[-1, start:stop].max())
+            if total[at] > self._fullest[:-1, step].sum():
+                self._fullest[:, step] = levels[:, at]
+            self._fullest[-1, step] = reserved
+            self._after[:, step], self._seen[step] = levels[:, stop - 1], True
+
+    def levels(self) -> tuple[Array, Array]:
+        """Bytes in use for each holder and then the rest, and bytes reserved, at each step."""
+        latest = np.maximum.accumulate(np.where(self._seen, np.arange(STEPS), 0))
+        levels = np.maximum(0, np.where(self._seen, self._fullest, self._after[:, latest]))
+        return levels[:-1], levels[-1]
+
+
+def timelines(trace: Trace, most_pools: int) -> tuple[list[Timeline], int]:
+    """The timelines of the busiest pools, and how many pools are left out."""
+    traffic: dict[int, Counter[int]] = {}
+    for records in trace.chunks():
+        records = records[_SIGNS[records["event"]] > 0]
+        keys, where = np.unique(_pool_of(records) << 32 | records["holder"], return_inverse=True)
+        for key, size in zip(keys.tolist(), np.bincount(where, records["size"]), strict=True):
+            traffic.setdefault(key >> 32, Counter())[key & 0xFFFFFFFF] += int(size)
+    for number, kinds in trace.kinds_used.items():
+        for kind in kinds:
+            traffic.setdefault(number * len(Kind) + kind, Counter())
+
+    pools = {}
+    for pool in sorted(sorted(traffic, key=lambda pool: -traffic[pool].total())[:most_pools]):
+        number, kind_number = divmod(pool, len(Kind))
+        holders = sorted(holder for holder, _ in traffic[pool].most_common(MOST_HOLDERS))
+        pools[pool] = Timeline(trace.heaps[number], Kind(kind_number), trace.duration, holders)
+    for records in trace.chunks():
+        pool_numbers = _pool_of(records)
+        for pool, timeline in pools.items():
+            if len(mine := records[pool_numbers == pool]):
+                timeline.add(mine)
+    return list(pools.values()), len(traffic) - len(pools)
+
+
+def _pool_of(records: Records) -> Array:
+    numbers: Array = records["heap"].astype(np.int64) * len(Kind) + records["kind"]
+    return numbers
+
+
+def _by_power_of_two(values: Array) -> Array:
+    return np.bincount(np.log2(np.maximum(values, 1)).astype(np.int64), minlength=64)

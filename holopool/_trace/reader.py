@@ -1,0 +1,205 @@
+"""Reads a trace in chunks, so that its length does not matter. docs/traces.md has the format."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from holopool import _core
+from holopool._config.heap_config import HeapConfig
+from holopool._config.schemas import SCHEMAS, AllocatorSchema, Settings
+from holopool._core import Kind
+from holopool._core import TraceEvent as Event
+from holopool._memory.failures import FailureExplainer
+from holopool._memory.info import AllocatorInfo
+from holopool._trace.writer import HEADER, MAGIC, RECORD_BYTES, VERSION
+
+Records: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
+
+RECORD = np.dtype(
+    [
+        *(("time", "<u8"), ("size", "<u8"), ("serial", "<u4"), ("micros", "<u4")),
+        *(("holder", "<u4"), ("heap", "<u2"), ("kind", "u1"), ("event", "u1")),
+    ]
+)
+_CHUNK = 500_000
+_MOST_NOTE_BYTES = 64 << 20
+_LARGEST_BLOCK = 2**48  # all of an address space
+_LONGEST_TIME = 2**60
+
+
+class TraceError(ValueError):
+    """The file is not a trace, or is damaged."""
+
+
+@dataclass(frozen=True)
+class TracedHeap:
+    number: int
+    name: str
+    schema: AllocatorSchema
+    section: tuple[str, ...] | None
+    cuda: bool
+    memory_pools: bool
+    given: Settings
+    from_code: tuple[str, ...]
+
+    def heap_config(self, schema: AllocatorSchema, settings: Settings) -> HeapConfig:
+        return schema.heap_config(settings, cuda=self.cuda, memory_pools=self.memory_pools)
+
+
+class Trace:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.heaps: dict[int, TracedHeap] = {}
+        self.holders: list[str] = []
+        self.kinds_used: dict[int, set[Kind]] = {}
+        self.events = self.duration = self.dropped = 0
+        self.complete = False
+        self._count = self._read_header()
+        self._scan()
+
+    @property
+    def caveat(self) -> str | None:
+        if self.dropped:
+            return (
+                f"The trace reached its size limit; the last {self.dropped:,} events are missing."
+            )
+        return None if self.complete else "The trace was cut off, so the end of the run is missing."
+
+    def chunks(self) -> Iterator[Records]:
+        """The events, in order, without the notes."""
+        for _, records in self._raw_chunks():
+            yield records[(records["event"] != Event.note) & (records["event"] != Event.end)]
+
+    def replay(self, traced: TracedHeap, info: AllocatorInfo) -> tuple[_core.Replay, _core.Heap]:
+        """Run one allocator's requests through the engine, with no memory behind the addresses."""
+        for kind in self.kinds_used.get(traced.number, ()):
+            if info.heap_config.pool(kind) is None:
+                raise FailureExplainer(info).not_served(kind)
+        config = replace(info.heap_config, cuda=False, addresses_only=True, release_delay=math.inf)
+        heap = _core.Heap(config, FailureExplainer(info))
+        replay = _core.Replay(heap)
+        for records in self.chunks():
+            replay.feed(records.tobytes(), traced.number)
+        return replay, heap
+
+    def info(self, traced: TracedHeap, schema: AllocatorSchema, given: Settings) -> AllocatorInfo:
+        settings = schema.complete(given)
+        config = traced.heap_config(schema, settings)
+        return AllocatorInfo(
+            traced.name, schema, given, settings, config, name_of=self.holders.__getitem__
+        )
+
+    def _read_header(self) -> int:
+        try:
+            with self.path.open("rb") as file:
+                header = file.read(HEADER.size)
+        except OSError as error:
+            raise TraceError(f"cannot read {self.path}: {error.strerror}") from None
+        if len(header) < HEADER.size or not header.startswith(MAGIC):
+            raise TraceError(
+                f"{self.path} is not a holopool trace; record one with `holopool run --trace FILE`"
+            )
+        _, version, record_bytes = HEADER.unpack(header)
+        if version > VERSION:
+            raise TraceError(
+                f"{self.path} has format version {version}, and this holopool reads up to "
+                f"{VERSION}; upgrade holopool"
+            )
+        if version < 1 or record_bytes != RECORD_BYTES:
+            raise self._damaged("its header is wrong")
+        return (self.path.stat().st_size - HEADER.size) // RECORD_BYTES
+
+    def _raw_chunks(self) -> Iterator[tuple[int, Records]]:
+        with self.path.open("rb") as file:
+            file.seek(HEADER.size)
+            for start in range(0, self._count, _CHUNK):
+                yield start, np.fromfile(file, RECORD, min(_CHUNK, self._count - start))
+
+    def _scan(self) -> None:
+        self._leave_out_unwritten_end()
+        text = b""
+        for start, records in self._raw_chunks():
+            is_note = records["event"] == Event.note
+            pieces = records[is_note].view(np.uint8).reshape(-1, RECORD_BYTES)[:, :-1]
+            *lines, text = (text + pieces.tobytes().replace(b"\0", b"")).split(b"\n")
+            if len(text) > _MOST_NOTE_BYTES:
+                raise self._damaged("a note does not end")
+            for line in lines:
+                self._read_note(line)
+            self._check(records, start, is_note)
+
+            ends = records[records["event"] == Event.end]
+            if len(ends):
+                self.complete, self.dropped = True, int(ends["size"][-1])
+            events = records[~is_note & (records["event"] != Event.end)]
+            self.events += len(events)
+            self.duration = max(self.duration, int(events["time"].max(initial=0)))
+            for pool in np.unique(events["heap"].astype(np.int64) * len(Kind) + events["kind"]):
+                number, kind = divmod(int(pool), len(Kind))
+                self.kinds_used.setdefault(number, set()).add(Kind(kind))
+
+        for number, kinds in self.kinds_used.items():
+            heap = self.heaps[number]
+            served = {
+                pool.kind for pool in self.info(heap, heap.schema, heap.given).heap_config.pools
+            }
+            if kinds - served:
+                raise self._damaged(f"{heap.name!r} has memory of a kind that it does not serve")
+
+    def _leave_out_unwritten_end(self) -> None:
+        """After a power cut, a file can end in zeros."""
+        written = 0
+        for start, records in self._raw_chunks():
+            used = np.flatnonzero(records["event"])
+            written = start + int(used[-1]) + 1 if len(used) else written
+        self._count = written
+
+    def _check(self, records: Records, start: int, is_note: Any) -> None:
+        event = records["event"]
+        holds_memory = (event != Event.failure) & (event != Event.wait)
+        sound = (
+            (event > Event.note)
+            & (event < Event.end)
+            & (records["kind"] < len(Kind))
+            & (records["holder"] < len(self.holders))
+            & (records["time"] < _LONGEST_TIME)
+            & (records["size"] <= np.where(holds_memory, _LARGEST_BLOCK, _core.UNLIMITED))
+            & np.isin(records["heap"], list(self.heaps))
+        )
+        faults = np.flatnonzero(~(sound | is_note | (event == Event.end)))
+        if len(faults):
+            offset = HEADER.size + (start + int(faults[0])) * RECORD_BYTES
+            raise self._damaged(f"the record at byte {offset} makes no sense")
+
+    def _read_note(self, line: bytes) -> None:
+        try:
+            note = json.loads(line)
+            if "holder" in note:
+                if note["holder"] > len(self.holders):
+                    raise ValueError("a holder is missing")
+                if note["holder"] == len(self.holders):
+                    self.holders.append(str(note["name"]))
+            elif "heap" in note:
+                schema = SCHEMAS[note["class"]]
+                heap = TracedHeap(
+                    int(note["heap"]),
+                    str(note["name"]),
+                    schema,
+                    tuple(map(str, note["section"])) if note["section"] else None,
+                    bool(note["cuda"]),
+                    bool(note["memory_pools"]),
+                    schema.read(note["parameters"]),
+                    tuple(note["from_code"]),
+                )
+                heap.heap_config(schema, schema.complete(heap.given))
+                self.heaps[heap.number] = heap
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise self._damaged("a note cannot be read") from None
+
+    def _damaged(self, how: str) -> TraceError:
+        return TraceError(f"{self.path} is damaged: {how}. Record the trace again")

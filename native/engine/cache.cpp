@@ -1,0 +1,175 @@
+#include "cache.h"
+
+#include <algorithm>
+
+namespace holopool {
+namespace {
+
+// A host that runs ahead of the GPU would otherwise fill the cap with pending blocks.
+constexpr size_t kBacklog = 4;
+// With no cap, something must stop a stalled stream from taking all the memory that there is.
+constexpr size_t kUncappedBacklogBytes = 256 << 20;
+
+}  // namespace
+
+void Cache::join_bin(Block& block) {
+  Bin& bin = bins_[block.size];
+  bin.size = block.size;
+  ++bin.members;
+  bins_by_size_.set(block.size, &bin);
+  block.bin = &bin;
+}
+
+void Cache::enrol(Block& block) {
+  join_bin(block);
+  counts_.held.add(block.size), counts_.held_blocks.add(1);
+}
+
+void Cache::resize(Block& block, size_t old_size) {
+  --block.bin->members;
+  join_bin(block);
+  counts_.held.add(block.size - old_size);
+}
+
+Block* Cache::take_after_wait(Block* pending, const Need& need) {
+  if (!pending || !stream_ordered(need)) return nullptr;
+  if (!ordering_.fenced(*pending) && !ordering_.raise_fence()) return nullptr;
+  ordering_.hand_over(*pending, *need.stream);
+  return &take_pending(*pending);
+}
+
+Block* Cache::oldest_pending(size_t size) const {
+  const Bin* bin = bins_by_size_.find(size);
+  Block* block = bin ? bin->oldest : nullptr;
+  while (block && !Ordering::has_events(*block)) block = block->in_bin.newer;
+  return block;
+}
+
+Cache::Backlog Cache::backlog_of(const Need& need, size_t size, size_t largest) {
+  if (!counts_.pending || (capped_ && !need.stream)) return {};
+  if (!count_backlog(need, size, largest).too_long) return {};
+  collect();
+  return count_backlog(need, size, largest);
+}
+
+// Other requesters' blocks do not count: a stalled branch must not hold up the rest.
+Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t largest) const {
+  size_t count = 0, bytes = 0, on_own_stream = 0;
+  Block* usable = nullptr;
+  for (const Bin* bin : stocked_) {
+    if (bin->size < size / 2 || bin->size / 2 > size) continue;
+    for (Block* block = bin->oldest; block; block = block->in_bin.newer) {
+      if (block->origin != need.origin || !ordering_.overdue(*block)) continue;
+      ++count, bytes += block->size;
+      if (!Ordering::has_events(*block)) continue;
+      on_own_stream += block->lane == need.origin;
+      const bool better = !usable || block->size < usable->size;
+      if (better && block->size >= need.size && block->size <= largest) usable = block;
+    }
+  }
+  if (count < kBacklog) return {};
+  // A stream can be made to wait for any other. While there is room under a cap, the host waits
+  // only for the requester's own.
+  if (stream_ordered(need)) return {true, false, usable};
+  const bool waits = on_own_stream >= kBacklog || (!capped_ && bytes >= kUncappedBacklogBytes);
+  return {waits, waits, nullptr};
+}
+
+void Cache::put(Block& block) {
+  INVARIANT(block.uses.empty() && block.bin->size == block.size);
+  Bin& bin = *block.bin;
+  if (!bin.stocked) stocked_.push_back(&bin), bin.stocked = true;
+  if (ordering_.known_finished(block)) return make_ready(block);
+  block.state = State::pending;
+  block.lane = ordering_.lane_of(block);
+  bin.add_pending(block);
+  counts_.pending += block.size;
+}
+
+void Cache::make_ready(Block& block) {
+  block.state = State::ready;
+  block.bin->ready.push_back(&block);
+  counts_.held.now -= block.size;
+  --counts_.held_blocks.now;
+}
+
+void Cache::collect(Bin& bin, bool one_is_enough) {
+  for (Block *block = bin.oldest, *next; block; block = next) {
+    next = block->in_bin.newer;
+    if (one_is_enough && !bin.ready.empty() && !ordering_.known_finished(*block)) break;
+    if (!ordering_.finished(*block)) continue;
+    bin.remove_pending(*block);
+    counts_.pending -= block->size;
+    make_ready(*block);
+  }
+}
+
+void Cache::collect() {
+  if (!counts_.pending) return;
+  ordering_.poll();
+  for (Bin* bin : stocked_) collect(*bin, false);
+}
+
+void Cache::collect_one(size_t size) {
+  ordering_.poll();
+  if (Bin* bin = bins_by_size_.find(size)) collect(*bin, true);
+}
+
+void Cache::clear_pending(int device) {
+  for (Bin* bin : stocked_)
+    for (Block* block = bin->oldest; block; block = block->in_bin.newer)
+      ordering_.clear(*block, device);
+  collect();
+}
+
+std::vector<Block*> Cache::remove_idle(int64_t cutoff) {
+  std::vector<Block*> removed;
+  size_t still_stocked = 0;
+  for (Bin* bin : stocked_) {
+    size_t kept = 0;
+    for (Block* block : bin->ready) {
+      if (block->since <= cutoff)
+        removed.push_back(block), --bin->members;
+      else
+        bin->ready[kept++] = block;
+    }
+    bin->ready.resize(kept);
+    bin->stocked = kept || bin->oldest;
+    if (bin->stocked) stocked_[still_stocked++] = bin;
+    if (!bin->members) {
+      const size_t size = bin->size;
+      bins_by_size_.erase(size);
+      bins_.erase(size);
+    }
+  }
+  stocked_.resize(still_stocked);
+  return removed;
+}
+
+bool Cache::has(size_t size) const {
+  const Bin* bin = bins_by_size_.find(size);
+  return bin && (!bin->ready.empty() || bin->oldest);
+}
+
+bool Cache::has_size_between(size_t low, size_t high) const {
+  const auto between = [&](const Bin* bin) { return bin->size >= low && bin->size < high; };
+  return std::any_of(stocked_.begin(), stocked_.end(), between);
+}
+
+size_t Cache::largest_ready() const {
+  size_t largest = 0;
+  for (const Bin* bin : stocked_)
+    if (!bin->ready.empty()) largest = std::max(largest, bin->size);
+  return largest;
+}
+
+size_t Cache::bytes() const {
+  size_t bytes = 0;
+  for (const Bin* bin : stocked_) {
+    bytes += bin->ready.size() * bin->size;
+    for (const Block* block = bin->oldest; block; block = block->in_bin.newer) bytes += bin->size;
+  }
+  return bytes;
+}
+
+}  // namespace holopool

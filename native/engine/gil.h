@@ -1,0 +1,88 @@
+// How the engine blocks without holding up the interpreter, which it knows only through hooks.
+#pragma once
+
+#include <time.h>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "lock.h"
+
+namespace holopool {
+
+class HeapLock;
+
+// Lives for one wait.
+struct SignalWatch {
+  virtual ~SignalWatch() = default;
+  virtual void check(HeapLock& lock) = 0;  // throws to end the wait
+};
+
+struct InterpreterHooks {
+  void* (*let_go)() = [] { return static_cast<void*>(nullptr); };  // of the GIL, if held
+  void (*take_back)(void* token) = [](void*) {};
+  void (*drop)(void* keepalive) = [](void*) {};  // called under the heap's lock
+  std::unique_ptr<SignalWatch> (*watch_signals)() = [] { return std::unique_ptr<SignalWatch>(); };
+};
+inline InterpreterHooks interpreter;
+
+// Once engaged, and until it is destroyed, this thread does not hold the GIL.
+class Unblocked {
+ public:
+  Unblocked() = default;
+  Unblocked(const Unblocked&) = delete;
+  ~Unblocked() {
+    if (token_) interpreter.take_back(token_);
+  }
+  void engage() {
+    if (!token_) token_ = interpreter.let_go();
+  }
+
+ private:
+  void* token_ = nullptr;
+};
+
+// A hold on a heap's lock. No thread waits for the lock with the GIL, or for the GIL with the
+// lock. The GIL is kept unless a call will block, since getting it back can take 5 ms.
+class HeapLock {
+ public:
+  explicit HeapLock(Lock& mutex) : held_(mutex, std::try_to_lock) {
+    if (!held_) contend();
+  }
+  void will_block() { unblocked_.engage(); }
+
+  // Makes the call with neither the lock nor the GIL.
+  template <typename Call>
+  void unlocked(Call call) {
+    struct Relock {
+      ~Relock() { held.lock(); }
+      std::unique_lock<Lock>& held;
+    };
+    will_block();
+    held_.unlock();
+    const Relock relock{held_};
+    call();
+  }
+
+ private:
+  [[gnu::noinline]] void contend() {
+    for (int attempt = 0; attempt < 200; ++attempt)
+      if (held_.try_lock()) return;
+    will_block();
+    held_.lock();
+  }
+
+  Unblocked unblocked_;  // declared first, so that it ends after the lock is released
+  std::unique_lock<Lock> held_;
+};
+
+constexpr int64_t kMillisecond = 1'000'000, kSecond = 1000 * kMillisecond;
+
+inline int64_t read_clock(clockid_t clock = CLOCK_MONOTONIC) {
+  timespec time;
+  clock_gettime(clock, &time);
+  return time.tv_sec * kSecond + time.tv_nsec;
+}
+
+}  // namespace holopool

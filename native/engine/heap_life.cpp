@@ -1,0 +1,208 @@
+// A heap's own life, from the start of a run to a fork.
+#include <pthread.h>
+
+#include "heap.h"
+
+namespace holopool {
+namespace {
+
+// Leaked, since buffers may be freed while static objects are destroyed.
+struct Registry {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<Heap>> heaps;
+  std::vector<std::shared_ptr<Heap>> forking;
+}& registry = *new Registry;
+
+}  // namespace
+
+std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
+  // The child of a fork must not inherit a lock that another thread holds.
+  [[maybe_unused]] static const int once = [] {
+    const auto before = [] {
+      auto heaps = all();
+      registry.mutex.lock();
+      registry.forking = std::move(heaps);
+      for (auto& heap : registry.forking) heap->mutex_.lock();
+    };
+    const auto after = [] {
+      const auto heaps = std::move(registry.forking);
+      for (auto& heap : heaps) heap->mutex_.unlock();
+      registry.mutex.unlock();
+    };
+    return pthread_atfork(before, after, after);
+  }();
+
+  std::shared_ptr<Heap> heap(new Heap);
+  heap->configure(config);
+  std::lock_guard guard(registry.mutex);
+  auto& heaps = registry.heaps;
+  heaps.erase(std::remove_if(heaps.begin(), heaps.end(), [](auto& weak) { return weak.expired(); }),
+              heaps.end());
+  heaps.push_back(heap);
+  return heap;
+}
+
+std::vector<std::shared_ptr<Heap>> Heap::all() {
+  std::vector<std::shared_ptr<Heap>> heaps;
+  std::lock_guard guard(registry.mutex);
+  for (auto& weak : registry.heaps)
+    if (auto heap = weak.lock()) heaps.push_back(std::move(heap));
+  return heaps;
+}
+
+void Heap::configure(const HeapConfig& config) {
+  HeapLock lock(mutex_);
+  bool in_use = !parts_.reservations.empty() || parts_.sleepers.count;
+  for (Pool* pool : parts_.pools) in_use = in_use || pool->counts.allocations;
+  if (in_use)
+    throw Error(Fault::config, "the allocator is already in use; set its parameters before that");
+  for (Pool* pool : parts_.pools)
+    pool->trim(0, 0, INT64_MAX, lock), pool->budget.releaser->finish();
+  parts_.config = config;
+  parts_.pools.rebuild();
+  if (phase() == Phase::running) phase_ = Phase::unstarted;
+  next_sweep_ = 0;
+}
+
+void Heap::start() {
+  HeapLock lock(mutex_);
+  if (!closed()) prepare(parts_.pools.for_kind({}), parts_.tracer.now(), lock);
+}
+
+// Starts the heap, or gives back what has been idle for `release_delay`.
+void Heap::sweep(int64_t time, HeapLock& lock) {
+  const auto delay = int64_t(std::min(parts_.config.release_delay, 1e9) * kSecond);
+  PoolSet& pools = parts_.pools;
+  if (phase() == Phase::unstarted || phase() == Phase::stopped) {
+    for (Pool* pool : pools) {
+      if (pool->budget.top_up(lock)) continue;
+      for (Pool* each : pools) each->trim(0, 0, INT64_MAX, lock);
+      pools.finish_releases_in_background();
+      throw pools.exhausted(*pool, pool->config.initial, Shortage::source, 0);
+    }
+    phase_ = Phase::running;
+    parts_.tracer.reserved(pools);
+  } else {
+    trim_locked(false, time - delay, lock);
+  }
+  pools.finish_releases_in_background();
+  for (Pool* pool : pools) pool->ordering.settle_late_marks();
+  next_sweep_ = time + delay / 4;
+}
+
+void Heap::stop() {
+  HeapLock lock(mutex_);
+  // Holoscan's streams end with the run, and its tensors may outlive it.
+  parts_.streams.end_where([](Block& block, const Use&) { return block.lease == Lease::foreign; });
+  ++run_;
+  if (phase() < Phase::stopped) phase_ = Phase::stopped;
+  next_sweep_ = 0;
+  wind_down(kSecond, lock);
+  trim_locked(false, INT64_MAX, lock);
+  parts_.pools.finish_releases(lock);
+}
+
+void Heap::wind_down(int64_t patience, HeapLock& lock) {
+  for (Block* block : parts_.reservations.cancel_all()) block->pool->put(*block, lock);
+  drain(patience, lock);
+}
+
+// Waits, for a while, until nothing is pending.
+void Heap::drain(int64_t patience, HeapLock& lock) {
+  for (Wait wait(parts_.sleepers, lock);; wait.sleep()) {
+    bool pending = false;
+    for (Pool* pool : parts_.pools) {
+      pool->cache.collect();
+      if (pool->counts.pending && wait.nanoseconds() < patience) pending |= pool->ordering.hasten();
+    }
+    if (!pending) return;
+  }
+}
+
+void Heap::trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock) {
+  const bool running = phase() == Phase::running, finished = phase() >= Phase::abandoned;
+  for (Pool* pool : parts_.pools) {
+    const PoolConfig& config = pool->config;
+    // Fixed memory goes all at once, when its run is over and its last block is back.
+    if (config.fixed && !finished && (running || (pool->cache.collect(), pool->counts.held.now)))
+      continue;
+    const bool keeps_nothing = to_nothing || !running;
+    pool->trim(keeps_nothing ? 0 : config.release_threshold, running ? config.initial : 0, cutoff,
+               lock);
+  }
+  parts_.tracer.reserved(parts_.pools);
+  if (finished) parts_.pools.close_if_empty();
+}
+
+size_t Heap::trim(bool to_nothing) {
+  HeapLock lock(mutex_);
+  // Long enough for a fence on an idle device, and short enough not to cost a frame.
+  drain(kMillisecond, lock);
+  const Gauge& reserved = parts_.pools.totals.reserved;
+  const size_t before = reserved.now;
+  trim_locked(to_nothing, INT64_MAX, lock);
+  for (Pool* pool : parts_.pools) pool->coalesce();
+  const size_t released = before - std::min(before, reserved.now);
+  parts_.pools.finish_releases(lock);
+  return released;
+}
+
+void Heap::trim_without_waiting() {
+  HeapLock lock(mutex_);
+  trim_locked(true, INT64_MAX, lock);
+  parts_.pools.finish_releases_in_background();
+}
+
+void Heap::end_leases(HeapLock& lock) {
+  ++generation_;
+  std::vector<Block*> ended;
+  for (Pool* pool : parts_.pools)
+    pool->budget.arena.for_each([&](Block& block) {
+      if (block.state != State::live || block.lease == Lease::foreign) return;
+      block.owners = 0;
+      if (block.exports) return;
+      block.state = State::retiring;  // `retire` may let go of the lock
+      ended.push_back(&block);
+    });
+  for (Block* block : ended) retire(*block, lock);
+}
+
+void Heap::reset() {
+  HeapLock lock(mutex_);
+  end_leases(lock);
+}
+
+void Heap::close() {
+  {
+    HeapLock lock(mutex_);
+    if (phase_.exchange(Phase::closed) == Phase::closed) return;
+    parts_.sleepers.wake();
+    end_leases(lock);
+  }
+  abandon();
+}
+
+void Heap::abandon() noexcept {
+  if (cuda::lost_to_fork()) return;
+  HeapLock lock(mutex_);
+  if (!closed()) phase_ = Phase::abandoned;
+  try {
+    wind_down(100 * kMillisecond, lock);
+  } catch (const Error&) {  // the wait for the whole device, below, covers it
+  }
+  for (Pool* pool : parts_.pools) {
+    try {
+      if (pool->counts.pending) lock.will_block();
+      if (pool->counts.pending && Ordering::wait_for_device(pool->device, DeviceWait::as_free))
+        pool->cache.clear_pending(pool->device);
+      pool->trim(0, 0, INT64_MAX, lock);
+      if (pool->budget.releaser->bytes()) lock.will_block();
+      pool->budget.releaser->finish();
+    } catch (const Error&) {  // CUDA may be gone already, at exit
+    }
+  }
+  parts_.tracer.reserved(parts_.pools);
+  parts_.pools.close_if_empty();
+}
+
+}  // namespace holopool

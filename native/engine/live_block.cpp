@@ -1,0 +1,100 @@
+#include "live_block.h"
+
+namespace holopool {
+
+Extent LiveBlock::extent() const {
+  const Pool& pool = *block_->pool;
+  const Source& source = *pool.budget.source;
+  const bool is_hosts = address_ - block_->address < block_->size;
+  const uintptr_t address = is_hosts ? address_ : source.to_host(address_);
+  return {
+      address,
+      block_->requested - std::min(block_->requested, address - block_->address),
+      source.to_device(address),
+      block_->subdivided,
+      !block_->owners && block_->lease != Lease::buffer,
+      {block_, block_->address, pool.config.kind, pool.device, block_->serial, heap_.generation()}};
+}
+
+void LiveBlock::name_stream(StreamArgument stream) {
+  if (heap_.uses_cuda())
+    parts_->streams.add(*block_, sight(stream.handle, {}), stream.keepalive);
+  else if (stream.keepalive)
+    interpreter.drop(stream.keepalive);
+}
+
+void LiveBlock::mark_stream(void* stream, std::optional<int> device) {
+  if (heap_.uses_cuda()) block_->pool->ordering.mark(*block_, sight(stream, device));
+}
+
+void LiveBlock::make_follow(void* handle, std::optional<int> device) {
+  for (; block_ && heap_.uses_cuda(); wait_on_host(HostWait::queued)) {
+    const Stream stream = sight(handle, device);
+    // Only the host can wait for a mark that has no event.
+    if (Ordering::has_events(*block_)) return block_->pool->ordering.make_follow(stream, *block_);
+  }
+}
+
+// False while a capture keeps an event from being recorded after that work.
+bool LiveBlock::can_be_waited_for(HostWait what) {
+  Ordering& ordering = block_->pool->ordering;
+  if (what == HostWait::all_named) {
+    for (const Use& use : block_->uses) {
+      cuda::OnDevice on_device(use.stream.device);
+      if (cuda::is_capturing(use.stream.handle)) return false;
+    }
+    for (const Use& use : block_->uses) ordering.mark(*block_, use.stream);
+  }
+  if (!Ordering::has_events(*block_)) ordering.settle_late_marks();
+  return ordering.fenced(*block_) || ordering.raise_fence();
+}
+
+void LiveBlock::wait_on_host(HostWait what) {
+  const Pool& pool = *block_->pool;
+  const bool needs_idle_device = what != HostWait::queued && pool.config.kind == Kind::managed &&
+                                 !cuda::shares_managed_memory(pool.device);
+  if (!needs_idle_device && block_->uses.empty() && pool.ordering.known_finished(*block_)) return;
+
+  // Another thread may free it while this one sleeps.
+  for (Wait wait(parts_->sleepers, parts_.lock); block_;
+       block_ = parts_->pools.live_block_around(address_)) {
+    if (!can_be_waited_for(what)) {
+      wait.pause_for_capture(
+          parts_->config.wait_timeout,
+          "this buffer's earlier work cannot be waited for while a CUDA graph is being captured. "
+          "Fill, copy or read it before the capture begins, or after it ends");
+      continue;
+    }
+    what = HostWait::queued;
+    if (pool.ordering.known_finished(*block_) ||
+        (pool.ordering.poll(), pool.ordering.finished(*block_)))
+      break;
+    wait.pause();
+  }
+  if (!needs_idle_device) return;
+  parts_.lock.unlocked([&] {
+    if (!Ordering::wait_for_device(pool.device, DeviceWait::as_free))
+      throw Error(Fault::cuda, "a wait for the device failed");
+  });
+}
+
+std::optional<void*> LiveBlock::first_stream() const {
+  return block_->uses.empty() ? std::nullopt : std::optional(block_->uses.front().stream.handle);
+}
+
+void LiveBlock::pass_to(uint32_t holder, bool keeps) {
+  const uint32_t giver = block_->holder;
+  if (!block_->pool->counts.holders.pass(*block_, holder, keeps)) return;
+  const int64_t time = parts_->tracer.now();
+  parts_->tracer.block(trace::Event::give, *block_, giver, time);
+  parts_->tracer.block(trace::Event::take, *block_, holder, time);
+}
+
+void forget_stream(Heap& heap, void* handle) {
+  if (!handle) handle = cuda::kLegacyStream;
+  heap.locked()->streams.end_where([&](Block& block, const Use& use) {
+    return use.stream.handle == handle && (block.pool->ordering.mark(block, use.stream), true);
+  });
+}
+
+}  // namespace holopool

@@ -1,0 +1,61 @@
+// A live block, found by any address inside it, with its heap's lock held: the streams that use it,
+// and who holds it.
+#pragma once
+
+#include "heap.h"
+
+namespace holopool {
+
+// From an address in a live block to the end of what was asked for. `address` is the host's.
+struct Extent {
+  uintptr_t address;
+  size_t size;
+  uintptr_t device_address;
+  bool subdivided;
+  bool freed;  // but held by a call in progress
+  Allocation allocation;
+};
+
+// Whose work the host waits for, before it lets a live block be read or written.
+enum class HostWait {
+  queued,    // the allocator's own copies and fills
+  for_cpu,   // those, and whatever else would make the CPU fault
+  all_named  // and the work so far on each stream that the block names
+};
+
+class LiveBlock {
+ public:
+  LiveBlock(Heap& heap, uintptr_t address)
+      : heap_(heap),
+        parts_(heap.locked()),
+        address_(address),
+        block_(parts_->pools.live_block_around(address)) {}
+  // False if the heap has no such block, and then nothing else may be called.
+  explicit operator bool() const { return block_; }
+
+  Extent extent() const;
+  void name_stream(StreamArgument stream);
+  // `device` says which default stream is meant. Without it, that of the block's own device.
+  void mark_stream(void* stream, std::optional<int> device);
+  void make_follow(void* stream, std::optional<int> device);
+  void wait_on_host(HostWait what);
+  std::optional<void*> first_stream() const;
+  void pass_to(uint32_t holder, bool keeps);
+  void grant_access(int peer) { block_->pool->budget.source->grant_access(peer); }
+
+ private:
+  Stream sight(void* handle, std::optional<int> device) const {
+    return block_->pool->ordering.sight(handle, device.value_or(block_->pool->device));
+  }
+  bool can_be_waited_for(HostWait what);
+
+  Heap& heap_;
+  Heap::Locked parts_;
+  const uintptr_t address_;
+  Block* block_;
+};
+
+// Marks the stream's work on every block that names it, so that the stream may be destroyed.
+void forget_stream(Heap& heap, void* handle);
+
+}  // namespace holopool

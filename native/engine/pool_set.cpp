@@ -1,0 +1,176 @@
+#include "pool_set.h"
+
+namespace holopool {
+
+// Someone may still use an address that was never freed, so its slab and source stay for good.
+PoolSet::~PoolSet() {
+  for (auto& device : devices_)
+    for (auto& pool : device->by_kind)
+      if (pool && pool->counts.held.now) static_cast<void>(pool.release());
+}
+
+void PoolSet::rebuild() {
+  all_.clear(), devices_.clear();
+  totals = {{}, {}, config_.limit};
+  on_device(device());
+}
+
+Pool& PoolSet::for_kind(std::optional<Kind> kind) {
+  Kind wanted = kind ? *kind : config_.pools.front().kind;
+  if (wanted == Kind::system && config_.pinned_serves_system) wanted = Kind::pinned;
+  const auto& pool = (config_.device ? *devices_[0] : on_device(device())).by_kind[size_t(wanted)];
+  if (!pool) throw KindNotServed(wanted);
+  return *pool;
+}
+
+PoolSet::Device& PoolSet::on_device(int number) {
+  for (auto& each : devices_)
+    if (each->number == number) return *each;
+  Device& made = *devices_.emplace_back(std::make_unique<Device>(number));
+  for (const PoolConfig& config : config_.pools) {
+    auto& pool = made.by_kind[size_t(config.kind)];
+    pool = std::make_unique<Pool>(config, number, totals, made.ordering);
+    all_.push_back(pool.get());
+  }
+  return made;
+}
+
+Block* PoolSet::block_at(uintptr_t address) const {
+  for (Pool* pool : all_)
+    if (Block* block = pool->at(address)) return block;
+  return nullptr;
+}
+
+Block* PoolSet::live_block_around(uintptr_t address) const {
+  for (Pool* pool : all_) {
+    Block* block = pool->budget.arena.containing(address);
+    if (!block && pool->config.source.write_combined)
+      block = pool->budget.arena.containing(pool->budget.source->to_host(address));
+    if (block) return block->state == State::live ? block : nullptr;
+  }
+  return nullptr;
+}
+
+Block* PoolSet::take_from_others(Pool& pool, const Need& need, HeapLock& lock, Shortage& shortage) {
+  if (pool.budget.total_room() >= pool.budget.own_room()) return nullptr;
+  for (Pool* other : all_) {
+    if (other == &pool || other->config.fixed) continue;
+    other->trim(0, 0, INT64_MAX, lock);
+    other->budget.releaser->finish_in_background();
+    if (Block* block = pool.take(need, lock, shortage)) return block;
+  }
+  return nullptr;
+}
+
+// Other kinds of memory count only where they are in the way, since only then are they collected.
+bool PoolSet::pending_work_would_serve(Pool& pool, const Need& need, Shortage shortage) const {
+  if (shortage == Shortage::releasing) return true;
+  const bool shared_cap = pool.budget.total_room() < pool.budget.own_room();
+  const bool pending = std::any_of(begin(), end(), [&](const Pool* each) {
+    return each->counts.pending && (each == &pool || (shared_cap && !each->config.fixed));
+  });
+  return pending &&
+         (shortage == Shortage::backlog || largest_possible(pool, need.direct) >= need.size);
+}
+
+size_t PoolSet::largest_possible(Pool& pool, bool direct) const {
+  size_t elsewhere = 0;
+  for (Pool* other : all_)
+    if (other != &pool && !other->config.fixed) elsewhere += other->survey().releasable;
+  return std::min(pool.largest_possible(elsewhere, direct), pool.largest_request());
+}
+
+bool PoolSet::is_available(Pool& pool, size_t size, bool in_several_blocks) const {
+  if (const size_t block_size = pool.config.block_size) {
+    const size_t left = pool.config.limit - pool.counts.in_use.now - pool.counts.set_aside;
+    const size_t blocks = left / pool.block_size_for(size);
+    return size <= block_size * (in_several_blocks ? blocks : std::min<size_t>(blocks, 1));
+  }
+  return !size || pool.has_at_hand(size) || largest_possible(pool) >= size;
+}
+
+Exhausted PoolSet::exhausted(Pool& pool, size_t size, Shortage shortage, double waited) {
+  using Cause = Exhausted::Cause;
+  const size_t taken = pool.counts.in_use.now + pool.counts.set_aside;
+  size_t all_taken = totals.in_use.now;
+  for (const Pool* each : all_) all_taken += each->counts.set_aside;
+
+  Exhausted error;
+  error.kind = pool.config.kind;
+  error.device = pool.device;
+  error.size = size;
+  error.waited = waited;
+  if (shortage == Shortage::backlog)
+    error.cause = Cause::pending;
+  else if (shortage == Shortage::source)
+    error.cause = Cause::device, error.memory = pool.budget.source->memory_info();
+  else if (pool.config.block_size)
+    error.cause = size > pool.config.block_size ? Cause::block_size : Cause::block_count;
+  else if (taken + size > pool.config.limit)
+    error.cause = Cause::cap;
+  else
+    error.cause = all_taken + size > totals.limit ? Cause::total_cap : Cause::fragmentation;
+  error.hopeless = size > std::min(pool.largest_request(), totals.limit) ||
+                   (shortage == Shortage::source && size > error.memory.total);
+  error.snapshot = snapshot(false);
+  return error;
+}
+
+void PoolSet::finish_releases(HeapLock& lock) {
+  std::vector<std::shared_ptr<Releaser>> busy;
+  for (Pool* pool : all_)
+    if (pool->budget.releaser->bytes()) busy.push_back(pool->budget.releaser);
+  for (const auto& releaser : busy) lock.unlocked([&] { releaser->finish(); });
+}
+
+void PoolSet::finish_releases_in_background() {
+  for (Pool* pool : all_) pool->budget.releaser->finish_in_background();
+}
+
+// The bridge keeps a heap for good, so its streams and events cannot wait for the destructor.
+void PoolSet::close_if_empty() {
+  if (totals.reserved.now) return;
+  for (Pool* pool : all_) pool->budget.source->close();
+  for (auto& device : devices_) device->ordering.close();
+}
+
+Snapshot PoolSet::snapshot(bool thorough) {
+  const bool asks_cuda = thorough && !cuda::lost_to_fork();
+  Snapshot snapshot{totals, {}};
+  for (const PoolConfig& config : config_.pools) {
+    PoolSnapshot& sum = snapshot.pools.emplace_back(PoolSnapshot{{}, config.kind, config.limit});
+    for (const auto& device : devices_) {
+      Pool& pool = *device->by_kind[size_t(config.kind)];
+      if (asks_cuda) pool.cache.collect();
+      const SlabBudget& budget = pool.budget;
+      // Free space in an overdraft is beyond the limit, and pending blocks are not idle.
+      const size_t idle = pool.counts.reserved.now - pool.counts.held.now;
+      const size_t largest =
+          std::max({budget.arena.largest_free(), pool.cache.largest_ready(), budget.spare()});
+      sum += pool.counts;
+      sum.largest_free = std::max(sum.largest_free, std::min(idle, largest));
+      sum.largest_idle += std::min(idle, thorough ? pool.survey().largest_run : largest);
+      sum.driver_reserved += asks_cuda ? budget.driver_reserved() : budget.in_slabs();
+    }
+  }
+  return snapshot;
+}
+
+size_t PoolSet::sum_of(Kind kind, Gauge Counts::* gauge) const {
+  size_t sum = 0;
+  for (const Pool* pool : all_)
+    if (pool->config.kind == kind) sum += (pool->counts.*gauge).now;
+  return sum;
+}
+
+void PoolSet::reset_peaks() {
+  const auto lower = [](Gauge& gauge) { gauge.peak = gauge.now; };
+  lower(totals.in_use), lower(totals.reserved);
+  for (Pool* pool : all_) {
+    Counts& counts = pool->counts;
+    lower(counts.in_use), lower(counts.reserved), lower(counts.held), lower(counts.held_blocks);
+    for (HolderCounts& holder : counts.holders.by_label) lower(holder.in_use);
+  }
+}
+
+}  // namespace holopool

@@ -1,0 +1,76 @@
+// What goes into a heap, and what comes out.
+#pragma once
+
+#include <exception>
+
+#include "slab_budget.h"
+
+namespace holopool {
+
+// `free` is `sync` as the stock UnboundedAllocator has it: the wait is that of a real cudaFree.
+enum class UnknownReaders { fence, sync, trust, free };
+
+struct HeapConfig {
+  std::vector<PoolConfig> pools;  // the first serves requests that name no kind
+  bool cuda = false;
+  bool pinned_serves_system = false;
+  std::optional<int> device = 0;  // with none, each request goes to its thread's current device
+  size_t limit = kUnlimited;
+  UnknownReaders unknown_readers = UnknownReaders::fence;
+  double release_delay = 10, wait_timeout = 1;
+  bool wait_when_exhausted = false;
+};
+
+// A caller's stream, and the object that keeps its handle valid. The callee takes that over.
+struct StreamArgument {
+  bool given = false;
+  void* handle = nullptr;
+  void* keepalive = nullptr;
+  bool one_of_several = false;  // in a free: other streams may have read the block too
+};
+
+enum class WaitPolicy { by_policy, pending_only, none };
+
+struct Request {
+  std::optional<Kind> kind;
+  size_t size = 0;
+  StreamArgument stream;
+  uint32_t holder = 0;  // the label to count it under, in place of the running operator's
+  Lease lease = Lease::pointer;
+  WaitPolicy wait_policy = WaitPolicy::by_policy;
+  bool direct = false;
+  bool subdivided = false;  // another allocator reuses its parts, without telling this one
+};
+
+struct Allocation {
+  Block* block;  // null for zero bytes
+  uintptr_t address;
+  Kind kind;
+  int device;
+  uint32_t serial;
+  uint64_t generation;  // a reset ends every allocation of its generation
+};
+
+struct Exhausted : std::exception {
+  enum class Cause { cap, total_cap, block_size, block_count, fragmentation, device, pending };
+  const char* what() const noexcept override { return "out of memory"; }
+  Cause cause;
+  Kind kind;
+  size_t size;
+  double waited;
+  int device;
+  cuda::MemoryInfo memory;  // if the device or the system has run out
+  bool hopeless;            // no wait would help
+  Snapshot snapshot;
+};
+
+struct KindNotServed : std::exception {
+  explicit KindNotServed(Kind kind) : kind(kind) {}
+  const char* what() const noexcept override { return "this kind of memory is not served"; }
+  Kind kind;
+};
+
+// Reservations and backlogs go by this, whatever label a request is counted under.
+inline thread_local uint32_t running_operator = 0;
+
+}  // namespace holopool

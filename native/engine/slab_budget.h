@@ -1,0 +1,76 @@
+// A pool's slabs: takes them from the source within the caps, gives them back, and keeps count.
+#pragma once
+
+#include "arena.h"
+#include "counts.h"
+#include "gil.h"
+#include "releaser.h"
+
+namespace holopool {
+
+struct PoolConfig {
+  Kind kind = Kind::system;
+  SourceOptions source;
+  size_t initial = 0, limit = kUnlimited, release_threshold = 0;
+  size_t block_size = 0;  // if set, every request takes a block of this size
+  bool fixed = false;     // the initial memory is all there is, and it is kept
+  bool direct = false;    // nothing is cached
+  // The limit is on blocks. Where live ones split the slabs, the slabs may add up to more.
+  bool limits_blocks = false;
+  size_t alignment = kAlignment;
+};
+
+class SlabBudget {
+ public:
+  SlabBudget(const PoolConfig& config, int device, Counts& counts, Totals& totals)
+      : arena(config.alignment),
+        source(make_source(config.source, device)),
+        releaser(std::make_shared<Releaser>(source, totals.releasing)),
+        config_(config),
+        counts_(counts),
+        totals_(totals) {}
+
+  // The largest slab that the caps allow now.
+  size_t room() const { return spare_ + std::min(own_room(), total_room()); }
+  // The same, while the slabs that are on their way back still count.
+  size_t room_at_once() const;
+  size_t own_room() const { return config_.limit - counts_.reserved.now; }
+  size_t total_room() const { return totals_.limit - totals_.reserved.now; }
+  size_t spare() const { return spare_; }
+  size_t overdraft() const { return overdraft_; }
+  size_t in_slabs() const { return counts_.reserved.now - spare_ + overdraft_; }
+  size_t driver_reserved() const;
+
+  // A new free block, or null if the source has no memory. What passes `room` is overdraft.
+  Block* add_slab(size_t size, bool shared, HeapLock& lock);
+  // Brings reserved memory up to the initial size. False if the source has no memory.
+  bool top_up(HeapLock& lock);
+
+  // Gives the source a free block, or up to `wanted` bytes of it where a slab can shrink.
+  // Returns the bytes that left the arena. A source that remaps holds them as spare. Where a
+  // release waits, they are with `releaser`, which the caller must then finish.
+  size_t release(Block& free, size_t wanted, HeapLock& lock);
+  size_t releasable(uintptr_t address, size_t size, const Slab& slab) const;
+  void drop_spare(size_t size, HeapLock& lock);
+
+  Arena arena;
+  const std::shared_ptr<Source> source;
+  const std::shared_ptr<Releaser> releaser;
+  int64_t spare_since = 0;
+
+ private:
+  struct Range {
+    uintptr_t begin, end;
+  };
+  Range releasable_range(uintptr_t address, size_t size, const Slab& slab) const;
+  void reserve(size_t size);
+  void unreserve(size_t size);
+
+  const PoolConfig& config_;
+  Counts& counts_;
+  Totals& totals_;
+  size_t spare_ = 0;      // reserved, but inside a source that remaps and not in a slab
+  size_t overdraft_ = 0;  // in slabs, but beyond the limit and so not counted as reserved
+};
+
+}  // namespace holopool

@@ -1,0 +1,30 @@
+// What the sources of CUDA memory share.
+#pragma once
+
+#include "errors.h"
+#include "source.h"
+
+namespace holopool {
+
+inline void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
+
+inline uintptr_t allocated(int status, void* address, const char* call) {
+  if (status != cuda::kOutOfMemory) cuda::check(status, call);
+  return cuda::succeeded(status) ? reinterpret_cast<uintptr_t>(address) : 0;
+}
+
+class CudaSource : public Source {
+ public:
+  CudaSource(const SourceOptions& options, int device) : options_(options), device_(device) {}
+  void release(uintptr_t address, size_t) override {
+    cuda::Relaxed relaxed(device_);
+    CUDA_CHECK(Free, pointer(address));
+  }
+  cuda::MemoryInfo memory_info() override { return cuda::memory_info(device_); }
+
+ protected:
+  const SourceOptions options_;
+  const int device_;
+};
+
+}  // namespace holopool

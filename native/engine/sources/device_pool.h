@@ -1,0 +1,93 @@
+// A private CUDA memory pool. Its stream carries nothing but these allocations and frees, so
+// waiting for it never waits for the app's work.
+#pragma once
+
+#include <algorithm>
+
+#include "cuda_source.h"
+
+namespace holopool {
+
+class DevicePoolSource final : public CudaSource {
+ public:
+  using CudaSource::CudaSource;
+
+  ~DevicePoolSource() override { close(); }
+
+  void close() noexcept override {
+    if (!stream_) return;
+    try {
+      cuda::Relaxed relaxed(device_);
+      if (pool_) cuda::succeeded(cuda::api.MemPoolDestroy(pool_));
+      cuda::succeeded(cuda::api.StreamDestroy(stream_));
+    } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so is the pool
+    }
+    pool_ = stream_ = nullptr;
+    open_ = false;
+    peers_.clear();
+  }
+
+  uintptr_t acquire(size_t size) override {
+    cuda::Relaxed relaxed(device_);
+    open();
+    void* address = nullptr;
+    int status = cuda::api.MallocFromPoolAsync(&address, size, pool_, stream_);
+    if (status == cuda::kOutOfMemory) {  // it can succeed once our earlier frees have finished
+      cuda::api.GetLastError();
+      CUDA_CHECK(StreamSynchronize, stream_);
+      status = cuda::api.MallocFromPoolAsync(&address, size, pool_, stream_);
+    }
+    if (!allocated(status, address, "cudaMallocFromPoolAsync")) return 0;
+    status = cuda::api.StreamSynchronize(stream_);  // step: new memory
+    if (status != cuda::kSuccess) cuda::api.FreeAsync(address, stream_);
+    cuda::check(status, "cudaStreamSynchronize");
+    return reinterpret_cast<uintptr_t>(address);
+  }
+
+  void release(uintptr_t address, size_t) override {
+    cuda::Relaxed relaxed(device_);
+    CUDA_CHECK(FreeAsync, pointer(address), stream_);
+  }
+
+  void keep_only(size_t size) override {
+    cuda::Relaxed relaxed(device_);
+    CUDA_CHECK(StreamSynchronize, stream_);
+    CUDA_CHECK(MemPoolTrimTo, pool_, size);
+  }
+
+  std::optional<size_t> driver_reserved() override {
+    if (!pool_) return 0;
+    cuda::Relaxed relaxed(device_);
+    uint64_t size = 0;
+    CUDA_CHECK(MemPoolGetAttribute, pool_, 5 /* ReservedMemCurrent */, &size);
+    return size;
+  }
+
+  void grant_access(int peer) override {
+    if (std::count(peers_.begin(), peers_.end(), peer)) return;
+    cuda::Relaxed relaxed(device_);
+    open();
+    const cuda::AccessDescription access{{cuda::kLocationDevice, peer}, 3 /* ProtReadWrite */};
+    CUDA_CHECK(MemPoolSetAccess, pool_, &access, 1);
+    peers_.push_back(peer);
+  }
+
+ private:
+  void open() {
+    if (open_) return;
+    if (!stream_) CUDA_CHECK(StreamCreateWithFlags, &stream_, cuda::kStreamNonBlocking);
+    const cuda::PoolProperties properties{
+        1 /* Pinned */, 0, {cuda::kLocationDevice, device_}, {}, {}};
+    if (!pool_) CUDA_CHECK(MemPoolCreate, &pool_, &properties);
+    // CUDA applies its threshold at every synchronise, mid-run too. Ours acts only on idle memory.
+    uint64_t never = UINT64_MAX;
+    CUDA_CHECK(MemPoolSetAttribute, pool_, 4 /* ReleaseThreshold */, &never);
+    open_ = true;
+  }
+
+  void *pool_ = nullptr, *stream_ = nullptr;
+  bool open_ = false;
+  std::vector<int> peers_;
+};
+
+}  // namespace holopool

@@ -1,0 +1,35 @@
+// Pageable memory, straight from the OS.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "source.h"
+
+namespace holopool {
+
+class SystemSource : public Source {
+ public:
+  uintptr_t acquire(size_t size) override {
+    void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED) return 0;
+    if (size >= kHugePagesFrom) madvise(address, size, MADV_HUGEPAGE);
+    return reinterpret_cast<uintptr_t>(address);
+  }
+  void release(uintptr_t address, size_t size) override {
+    munmap(reinterpret_cast<void*>(address), size);
+  }
+  cuda::MemoryInfo memory_info() override { return system_memory_info(); }
+
+  bool make_resident(uintptr_t address, size_t size) override {
+    // Touching more than there is would get the process killed, with no error to report.
+    if (size > memory_info().available) return false;
+    for (size_t offset = 0; offset < size; offset += page_size())
+      *reinterpret_cast<volatile char*>(address + offset) = 0;
+    return true;
+  }
+
+ private:
+  static constexpr size_t kHugePagesFrom = 4 << 20;
+};
+
+}  // namespace holopool

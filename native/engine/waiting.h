@@ -1,0 +1,60 @@
+// Sleeping until memory may have come back. Use both classes with the heap's lock held.
+#pragma once
+
+#include <algorithm>
+#include <climits>
+#include <thread>
+
+#include "errors.h"
+#include "gil.h"
+
+namespace holopool {
+
+struct Sleepers {
+  void wake() {
+    if (count) ++calls, calls.wake(INT_MAX);
+  }
+  size_t count = 0;
+  Futex calls;
+};
+
+class Wait {
+ public:
+  Wait(Sleepers& sleepers, HeapLock& lock) : sleepers_(sleepers), lock_(lock) {}
+  int64_t nanoseconds() const { return read_clock() - started_; }
+  double seconds() const { return double(nanoseconds()) / kSecond; }
+
+  // A free wakes the sleeper at once. Finished GPU work tells nobody, so it is also polled for, at
+  // an eighth of the time waited so far.
+  void sleep() {
+    const int64_t waited = nanoseconds();
+    const timespec longest{0, std::min(waited / 8, 5 * kMillisecond)};
+    const uint32_t seen = sleepers_.calls;
+    ++sleepers_.count;
+    lock_.unlocked([&] {
+      waited < 50'000 ? std::this_thread::yield() : sleepers_.calls.sleep_while(seen, &longest);
+    });
+    --sleepers_.count;
+  }
+
+  // The same, for a wait that has no end of its own: a signal can end it.
+  void pause() {
+    if (!signals_) signals_ = interpreter.watch_signals();
+    sleep();
+    if (signals_) signals_->check(lock_);
+  }
+
+  // Another thread's capture soon ends. This thread's own never will.
+  void pause_for_capture(double timeout, const char* advice) {
+    if (seconds() >= std::max(1.0, timeout)) throw Error(Fault::capture, advice);
+    pause();
+  }
+
+ private:
+  Sleepers& sleepers_;
+  HeapLock& lock_;
+  const int64_t started_ = read_clock();
+  std::unique_ptr<SignalWatch> signals_;
+};
+
+}  // namespace holopool

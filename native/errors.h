@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+
+namespace holopool {
+
+// Each fault becomes one Python exception type. Running out of memory is `Exhausted`.
+enum class Fault { invalid_buffer, closed, cuda, capture, interrupted, config };
+
+struct Error : std::runtime_error {
+  Error(Fault fault, const std::string& message) : std::runtime_error(message), fault(fault) {}
+  Fault fault;
+};
+
+// Checked in debug builds, which the stress test is one of.
+#ifdef HOLOPOOL_DEBUG
+#define INVARIANT(holds) \
+  ((holds) ? void() : (fprintf(stderr, "%s:%d: broken: %s\n", __FILE__, __LINE__, #holds), abort()))
+#else
+#define INVARIANT(holds) void()
+#endif
+
+}  // namespace holopool

@@ -1,0 +1,229 @@
+// Lets Holoscan's C++ operators allocate from a heap.
+//
+// They call the GXF component behind a resource, never a Python override, and the wheel ships no
+// headers to derive a component from. So a stock component gets its own copy of its virtual table,
+// with the life-cycle and allocation slots pointing here. Each slot is found by the symbol that it
+// holds, since positions differ between versions. No exception may cross into GXF.
+#include <dlfcn.h>
+#include <link.h>
+#include <nanobind/stl/string.h>
+
+#include <cstring>
+#include <set>
+#include <string_view>
+
+#include "python/interpreter.h"
+#include "python/signals.h"
+
+namespace holopool::python {
+namespace {
+
+enum Result : int32_t { kSuccess = 0, kFailure = 1, kArgumentInvalid = 9 };
+constexpr size_t kPrefixWords = 2, kMaxSlots = 62;  // the Itanium ABI puts two words before slot 0
+
+// Never freed: a tensor can call its component after the run, the resource and the app have gone.
+struct Bridge {
+  std::shared_ptr<Heap> heap;
+  uint32_t holder;
+  nb::handle explainer, on_start, on_stop;
+};
+struct Table {
+  Bridge* bridge;
+  void* prefix[kPrefixWords];
+  void* slots[kMaxSlots];
+};
+
+template <typename Call>
+Result serve(void* component, Call call) noexcept {
+  const char* slots = *static_cast<const char**>(component);
+  const Bridge& bridge = *reinterpret_cast<const Table*>(slots - offsetof(Table, slots))->bridge;
+  try {
+    return call(bridge);
+  } catch (...) {
+    log_current_exception(bridge.explainer);  // now, since some operators exit on a failure
+    return kFailure;
+  }
+}
+
+Result tell_python(nb::handle callback) {
+  if (!may_call_python()) return kSuccess;
+  const WithGil gil;
+  const auto call = [&] { return nb::cast<bool>(call_python(callback)) ? kSuccess : kFailure; };
+  try {
+    return call();
+  } catch (nb::python_error& error) {
+    // A signal lands in the first Python code that the main thread runs, but is meant for the app.
+    if (error.matches(PyExc_Exception)) throw;
+    const Result result = call();
+    if (!waiter_raised_interrupt) raise_later(error);
+    return result;
+  }
+}
+
+Result initialize(void* self) {
+  waiter_raised_interrupt = false;
+  return serve(self, [](const Bridge& bridge) { return tell_python(bridge.on_start); });
+}
+
+Result deinitialize(void* self) {
+  return serve(self, [](const Bridge& bridge) { return tell_python(bridge.on_stop); });
+}
+
+Result is_available(void* self, uint64_t size) {
+  return serve(self, [=](const Bridge& bridge) {
+    const Heap::Locked parts = bridge.heap->locked();
+    const bool available = parts->pools.is_available(parts->pools.for_kind({}), size, true);
+    return available && !bridge.heap->closed() ? kSuccess : kFailure;
+  });
+}
+
+Result allocate_on(void* self, uint64_t size, int32_t storage, void** out,
+                   const StreamArgument& stream) {
+  if (!out || storage < 0 || size_t(storage) >= kKinds) return kArgumentInvalid;
+  return serve(self, [&](const Bridge& bridge) {
+    const Request request{Kind(storage), std::clamp<size_t>(size, 1, kUnlimited), stream,
+                          bridge.holder, Lease::foreign};
+    *out = reinterpret_cast<void*>(bridge.heap->allocate(request).address);
+    return kSuccess;
+  });
+}
+
+Result free_on(void* self, void* memory, const StreamArgument& stream) {
+  return serve(self, [&](const Bridge& bridge) {
+    if (memory) bridge.heap->free(reinterpret_cast<uintptr_t>(memory), stream, Lease::foreign);
+    return kSuccess;
+  });
+}
+
+Result allocate(void* self, uint64_t size, int32_t storage, void** out) {
+  return allocate_on(self, size, storage, out, {});
+}
+Result allocate_async(void* self, uint64_t size, void** out, void* stream) {
+  return allocate_on(self, size, int32_t(Kind::device), out, {true, stream});
+}
+Result free_now(void* self, void* memory) { return free_on(self, memory, {}); }
+Result free_async(void* self, void* memory, void* stream) {
+  return free_on(self, memory, {true, stream});
+}
+// Here a null stream means that the tensor was given none.
+Result free_tensor(void* self, void* memory, void* stream) {
+  return free_on(self, memory, {stream != nullptr, stream, nullptr, true});
+}
+
+uint64_t block_size(void* self) {
+  uint64_t size = 1;
+  serve(self, [&](const Bridge& bridge) {
+    size = std::max(size, bridge.heap->locked()->config.pools.front().block_size);
+    return kSuccess;
+  });
+  return size;
+}
+
+// nvidia::gxf::Expected<size_t>. At 24 bytes it is returned through memory, as the real one is.
+struct ExpectedSize {
+  bool is_error;
+  const char* message;
+  uint64_t value_or_code;
+};
+
+ExpectedSize pool_size(void* self, int32_t storage) {
+  ExpectedSize result{true, nullptr, kArgumentInvalid};
+  if (storage < 0 || size_t(storage) >= kKinds) return result;
+  serve(self, [&](const Bridge& bridge) {
+    const Heap::Locked parts = bridge.heap->locked();
+    const Kind served = parts->pools.for_kind(Kind(storage)).config.kind;
+    result = {false, nullptr, parts->pools.sum_of(served, &Counts::in_use)};
+    return kSuccess;
+  });
+  return result;
+}
+
+enum class Needed { always, for_async, never };
+struct Override {
+  std::string_view suffix;  // of the mangled name
+  void* function;
+  Needed needed;
+};
+
+template <typename Function>
+void* erased(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+const Override kOverrides[] = {
+    {"10initializeEv", erased(initialize), Needed::always},
+    {"12deinitializeEv", erased(deinitialize), Needed::always},
+    {"16is_available_abiEm", erased(is_available), Needed::always},
+    {"12allocate_abiEmiPPv", erased(allocate), Needed::always},
+    {"8free_abiEPv", erased(free_now), Needed::always},
+    {"8free_abiEPvS2_", erased(free_tensor), Needed::always},
+    {"14block_size_abiEv", erased(block_size), Needed::always},
+    {"18allocate_async_abiEmPPvP11CUstream_st", erased(allocate_async), Needed::for_async},
+    {"14free_async_abiEPvP11CUstream_st", erased(free_async), Needed::for_async},
+    {"13get_pool_sizeENS0_17MemoryStorageTypeE", erased(pool_size), Needed::for_async},
+    // These stay: destructors, parameters, and wrappers that call the slots above.
+    {"D0Ev", nullptr, Needed::never},
+    {"D1Ev", nullptr, Needed::never},
+    {"D2Ev", nullptr, Needed::never},
+    {"17registerInterfaceEPNS0_9RegistrarE", nullptr, Needed::never},
+    {"13CudaAllocator14allocate_asyncEmP11CUstream_st", nullptr, Needed::never},
+    {"13CudaAllocator10free_asyncEPhP11CUstream_st", nullptr, Needed::never},
+};
+
+[[noreturn]] void refuse(const std::string& reason) { throw Error(Fault::config, reason); }
+
+size_t count_slots(void** slots) {
+  Dl_info info;
+  void* entry = nullptr;
+  if (!dladdr1(slots, &info, &entry, RTLD_DL_SYMENT) || !entry ||
+      info.dli_saddr != slots - kPrefixWords)
+    refuse("the allocator's virtual table is not exported");
+  const size_t count = static_cast<const ElfW(Sym)*>(entry)->st_size / sizeof(void*) - kPrefixWords;
+  if (count > kMaxSlots) refuse("the allocator's virtual table is too long");
+  return count;
+}
+
+const Override& recognise(void* function) {
+  Dl_info info{};
+  dladdr(function, &info);
+  const std::string_view name = info.dli_sname ? info.dli_sname : "(no symbol)";
+  for (const Override& each : kOverrides)
+    if (name.size() >= each.suffix.size() &&
+        name.substr(name.size() - each.suffix.size()) == each.suffix)
+      return each;
+  refuse("the allocator has the unknown method " + std::string(name));
+}
+
+void take_over(uintptr_t component, const Handle& handle, bool async, nb::object on_start,
+               nb::object on_stop) {
+  void**& slots = *reinterpret_cast<void***>(component);
+  const size_t count = count_slots(slots);
+  auto table = std::make_unique<Table>();
+  std::memcpy(table->prefix, slots - kPrefixWords, sizeof table->prefix);
+
+  std::set<const Override*> found;
+  for (size_t slot = 0; slot < count; ++slot) {
+    const Override* each = &recognise(slots[slot]);
+    // Where the linker folded `initialize` and `deinitialize` into one, go by declaration order.
+    if (each < kOverrides + 2 && slot + 1 < count && slots[slot] == slots[slot + 1])
+      each = kOverrides;
+    if (each < kOverrides + 2 && slot > 0 && slots[slot] == slots[slot - 1]) each = kOverrides + 1;
+    if (each->function && !found.insert(each).second)
+      refuse("the allocator has two slots for " + std::string(each->suffix));
+    table->slots[slot] = each->function ? each->function : slots[slot];
+  }
+  for (const Override& each : kOverrides)
+    if ((each.needed == Needed::always || (each.needed == Needed::for_async && async)) &&
+        !found.count(&each))
+      refuse("the allocator lacks the method " + std::string(each.suffix));
+
+  table->bridge = new Bridge{handle.owner->heap, handle.holder, handle.explainer.inc_ref(),
+                             on_start.release(), on_stop.release()};
+  slots = table.release()->slots;
+}
+
+}  // namespace
+
+void bind_gxf(nb::module_& module) { module.def("take_over_component", take_over); }
+
+}  // namespace holopool::python

@@ -1,0 +1,44 @@
+// Calling into Python from the engine's frames, on any thread and at any time.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+namespace holopool::python {
+
+namespace nb = nanobind;
+
+// At exit Python ends a daemon thread wherever it next wants the GIL, by unwinding its stack. That
+// would abort in our frames, so around each such place the thread is put to sleep for good instead.
+template <typename Call>
+auto or_park(Call call) {
+  struct Parking {
+    ~Parking() {
+      while (unwinding) pause();
+    }
+    bool unwinding = true;
+  } parking;
+  const auto result = call();
+  parking.unwinding = false;
+  return result;
+}
+
+template <typename... Arguments>
+nb::object call_python(nb::handle callable, Arguments&&... arguments) {
+  const nb::tuple all = nb::make_tuple(std::forward<Arguments>(arguments)...);
+  PyObject* result = or_park([&] { return PyObject_Call(callable.ptr(), all.ptr(), nullptr); });
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+class WithGil {
+ public:
+  WithGil() = default;
+  WithGil(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
+
+ private:
+  const PyGILState_STATE state_ = or_park(PyGILState_Ensure);
+};
+
+}  // namespace holopool::python

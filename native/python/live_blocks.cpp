@@ -1,0 +1,92 @@
+// Live blocks of any heap, by any address inside them.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/unique_ptr.h>
+
+#include "arguments.h"
+#include "buffer.h"
+#include "engine/live_block.h"
+
+namespace holopool::python {
+namespace {
+
+using namespace nb::literals;
+
+// Makes the call under the lock of the heap that has the block. Returns that heap, or null.
+template <typename Call>
+std::shared_ptr<Heap> with_block(uintptr_t address, Call call) {
+  for (const auto& heap : Heap::all())
+    if (LiveBlock block(*heap, address); block) return call(block), heap;
+  return nullptr;
+}
+
+template <typename... Arguments>
+auto by_address(void (LiveBlock::*method)(Arguments...)) {
+  return [method](uintptr_t address, Arguments... arguments) -> bool {
+    return with_block(address, [&](LiveBlock& block) { (block.*method)(arguments...); }).get();
+  };
+}
+
+// As long as it exists, the block stays live.
+struct HeldBlock : Extent {
+  std::optional<int> device;
+  Export held;
+};
+
+std::unique_ptr<HeldBlock> hold(uintptr_t address) {
+  Extent extent;
+  const auto heap = with_block(address, [&](LiveBlock& block) { extent = block.extent(); });
+  if (!heap || extent.freed) return nullptr;
+  const auto device = heap->uses_cuda() ? std::optional(extent.allocation.device) : std::nullopt;
+  return std::unique_ptr<HeldBlock>(
+      new HeldBlock{extent, device, {heap, extent.allocation, false}});
+}
+
+}  // namespace
+
+void bind_live_blocks(nb::module_& module) {
+  nb::class_<HeldBlock>(module, "HeldBlock")
+      .def_ro("address", &HeldBlock::address)
+      .def_ro("nbytes", &HeldBlock::size)
+      .def_ro("subdivided", &HeldBlock::subdivided)
+      .def_ro("device", &HeldBlock::device)
+      .def_prop_ro("kind", [](const HeldBlock& self) { return self.allocation.kind; });
+  module.def("hold", hold);
+  module.def("device_address", [](uintptr_t address) {
+    with_block(address, [&](LiveBlock& block) { address = block.extent().device_address; });
+    return address;
+  });
+  module.def("first_stream", [](uintptr_t address) {
+    std::optional<void*> stream;
+    with_block(address, [&](LiveBlock& block) { stream = block.first_stream(); });
+    return stream ? std::optional(reinterpret_cast<uintptr_t>(*stream)) : std::nullopt;
+  });
+  module.def("name_stream", [](uintptr_t address, nb::handle stream) {
+    const StreamArgument argument = read_stream(stream);
+    nb::object unclaimed = nb::steal(static_cast<PyObject*>(argument.keepalive));
+    const bool found = by_address(&LiveBlock::name_stream)(address, argument);
+    if (found) unclaimed.release();
+    drop_references();
+    return found;
+  });
+  for (const auto& [name, method] : {std::pair{"mark_stream", &LiveBlock::mark_stream},
+                                     {"make_follow", &LiveBlock::make_follow}})
+    module.def(
+        name,
+        [call = by_address(method)](uintptr_t address, nb::handle stream,
+                                    std::optional<int> device) {
+          return call(address, read_stream_handle(stream), device);
+        },
+        "address"_a, "stream"_a, "device"_a = nb::none());
+  module.def("wait_on_host", by_address(&LiveBlock::wait_on_host));
+  module.def("pass_to", by_address(&LiveBlock::pass_to));
+  module.def("grant_access", by_address(&LiveBlock::grant_access));
+  module.def("forget_stream", [](nb::handle stream) {
+    void* handle = read_stream_handle(stream);
+    for (const auto& heap : Heap::all()) forget_stream(*heap, handle);
+    drop_references();
+  });
+  module.def("swap_running_operator",
+             [](uint32_t id) { return std::exchange(running_operator, id); });
+}
+
+}  // namespace holopool::python

@@ -1,0 +1,127 @@
+// The engine's parts, each on its own. Prints each check that fails.
+#include <thread>
+
+#include "engine/observers.h"
+#include "engine/reservations.h"
+#include "engine/streams_in_use.h"
+
+namespace parts {
+using namespace holopool;
+
+int failures = 0;
+#define CHECK(holds) ((holds) ? 0 : (printf("line %d: %s\n", __LINE__, #holds), ++failures))
+
+void reservations_serve_their_owner_first() {
+  Reservations all;
+  Block first, second;
+  all.fill(all.add({Kind::system, 1000, 1, Claimant::named}), first);
+  all.fill(all.add({Kind::system, 1000, 2, Claimant::anyone}), second);
+  CHECK(!all.claim(nullptr, 10, 1, false).block);    // a small temporary
+  CHECK(!all.claim(nullptr, 1000, 3, false).block);  // a stranger, while there is other room
+  CHECK(all.claim(nullptr, 1000, 3, true).block == &second);
+  CHECK(!all.claim(nullptr, 1000, 3, true).block);
+  CHECK(all.claim(nullptr, 1000, 1, false).block == &first && !all.any_filled());
+}
+
+void a_borrowed_reservation_is_made_good() {
+  Reservations all;
+  Block first, second;
+  all.fill(all.add({Kind::system, 1000, 1, Claimant::unnamed}), first);
+  all.fill(all.add({Kind::system, 1000, 2, Claimant::unnamed}), second);
+  CHECK(!all.claim(nullptr, 1000, 0, true).block);  // neither is due
+  std::thread([&] { all.arm(1), all.arm(2); }).join();
+  CHECK(all.claim(nullptr, 1000, 0, true).owner == 1);
+  all.disarm(2);
+  CHECK(all.at(0).block == &second && !all.at(1).block && all.cancel_all().size() == 1);
+}
+
+void streams_in_use_drop_each_keepalive_once() {
+  interpreter.drop = [](void* count) { ++*static_cast<int*>(count); };
+  StreamsInUse streams;
+  Block one, other;
+  int drops = 0, visits = 0;
+  for (uint64_t id : {1, 1, 2}) streams.add(one, {nullptr, id, 0}, &drops);
+  streams.add(other, {nullptr, 2, 0}, nullptr);
+  CHECK(drops == 1 && one.uses.size() == 2);
+  streams.end_where([](Block&, const Use& use) { return use.stream.id == 2; });
+  CHECK(drops == 2 && one.uses.size() == 1 && other.uses.empty());
+  streams.end_where([&](Block&, const Use&) { return ++visits; });
+  CHECK(drops == 3 && visits == 1);
+}
+
+void a_holder_that_keeps_a_block_has_it_for_good() {
+  Holders holders;
+  Block block;
+  block.size = 256;
+  holders.add(block, true);
+  CHECK(holders.pass(block, 1, false) && holders.pass(block, 2, true) &&
+        !holders.pass(block, 1, false));
+  CHECK(holders.by_label[2].in_use.now == 256 && holders.by_label[1].in_use.now == 0);
+  CHECK(holders.by_label[1].in_use.peak == 256 && holders.by_label[0].allocations == 1);
+}
+
+void pressure_is_reported_once_for_each_crossing() {
+  HeapConfig config;
+  config.pools.emplace_back();
+  PoolSet pools(config);
+  pools.rebuild();
+  PressureWatch pressure;
+  pressure.watch({kUnlimited, kUnlimited, kUnlimited, kUnlimited, 100}, [] {}, pools);
+  std::string reports;
+  for (size_t in_use : {99, 100, 150, 50, 120}) {
+    pools.totals.in_use.now = in_use;
+    pressure.after_free(pools);
+    reports += pressure.after_allocation(pools) ? "!" : ".";
+  }
+  CHECK(reports == ".!..!");
+}
+
+void the_tracer_writes_only_changes_and_only_once_it_has_a_number() {
+  HeapConfig config;
+  config.pools.emplace_back();
+  PoolSet pools(config);
+  pools.rebuild();
+  FILE* file = tmpfile();
+  trace::start(fileno(file), 100);
+  Tracer tracer;
+  pools.for_kind({}).counts.reserved.now = 512;
+  tracer.reserved(pools);
+  tracer.number = 7;
+  tracer.reserved(pools), tracer.reserved(pools);
+  trace::finish();
+  trace::Record records[9];
+  rewind(file);
+  CHECK(fread(records, sizeof *records, 9, file) == 2 && records[0].size == 512 &&
+        records[0].heap == 7);
+}
+
+void the_cache_gives_a_pending_block_only_to_its_own_stream() {
+  for (Kind kind : {Kind::device, Kind::pinned}) {
+    Counts counts;
+    Ordering ordering(0);
+    Cache cache(kind, true, counts, ordering);
+    Block block;
+    block.size = 256;
+    cache.enrol(block);
+    block.marks.push_back({&block, 5, 0});
+    cache.put(block);
+    const Stream own{nullptr, 5, 0}, other{nullptr, 6, 0};
+    CHECK(!cache.take(256, {256, &other, 6, false}, true) &&
+          !cache.take(256, {256, nullptr, 0, false}, true));
+    CHECK(bool(cache.take(256, {256, &own, 5, false}, true)) == (kind == Kind::device));
+  }
+}
+
+}  // namespace parts
+
+int main() {
+  using namespace parts;
+  reservations_serve_their_owner_first();
+  a_borrowed_reservation_is_made_good();
+  streams_in_use_drop_each_keepalive_once();
+  a_holder_that_keeps_a_block_has_it_for_good();
+  pressure_is_reported_once_for_each_crossing();
+  the_tracer_writes_only_changes_and_only_once_it_has_a_number();
+  the_cache_gives_a_pending_block_only_to_its_own_stream();
+  return failures;
+}

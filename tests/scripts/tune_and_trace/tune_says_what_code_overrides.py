@@ -1,0 +1,8 @@
+import sys
+
+from holopool.resources import StreamOrderedAllocator
+from support.allocators import MB
+from support.apps import make_app
+
+app = make_app(None, config=sys.argv[1])
+StreamOrderedAllocator.from_yaml(app, "pool", device_memory_initial_size="16MB").empty(MB)

@@ -135,12 +135,12 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
   if (shared) {
     step = std::max(size, round_up(std::min(kSmallSlab, config.limit / 16), kAlignment));
   } else if (!need.direct) {
-    // Sizes vary, so leave room for a larger one.
+    // Sizes vary, so leave room for a larger one: for the largest so far, if that is near.
     if (budget.arena.has_fitted_free_between(size / 2, size) ||
         cache.has_size_between(size / 2, size)) {
       const size_t largest = std::max(size, counts.largest_request);
-      const size_t extra =
-          std::min({size / 8, largest + largest / 32 - size, tolerable_waste(size)});
+      const size_t extra = std::min({size / (largest - size <= size / 4 ? 4 : 8),
+                                     largest + largest / 32 - size, tolerable_waste(size)});
       step += extra / kAlignment * kAlignment;
     }
     shed_outgrown_slabs(size, lock);

@@ -1,36 +1,42 @@
-"""Forks while another thread copies, and names new holders."""
+"""Forks while another thread is at each line of the code that all copies and holders share."""
 
 import os
 import signal
 import sys
 import threading
+import time
 
 import numpy as np
 
 from holopool._holders import holder_number
 from support.allocators import contents, engine
 
-sys.setswitchinterval(1e-6)
-pool, data, done = engine("MemoryManager", backend="host"), np.arange(9), threading.Event()
+pool, data = engine("MemoryManager", backend="host"), np.arange(9)
+at_a_line = threading.Semaphore(0)
 
 
-def keep_copying():
-    while not done.is_set():
-        pool.from_array(data)
-        holder_number("copier")
+def linger(frame, event, argument):
+    if frame.f_code.co_name not in ("release_finished", "holder_number"):
+        return None
+    at_a_line.release()
+    time.sleep(0.01)
+    return linger
 
 
-thread = threading.Thread(target=keep_copying)
+def copy():
+    sys.settrace(linger)
+    pool.from_array(data)
+    holder_number("copier")
+
+
+thread, children = threading.Thread(target=copy), []
 thread.start()
-statuses = set()
-for _ in range(40):
+while thread.is_alive():
+    if not at_a_line.acquire(timeout=0.01):
+        continue
     if not (child := os.fork()):
-        signal.alarm(10)
+        signal.alarm(20)
         holder_number("child")
         os._exit(not np.array_equal(contents(pool, pool.from_array(data)), data))
-    statuses.add(os.waitpid(child, 0)[1])
-    if statuses != {0}:
-        break
-done.set()
-thread.join()
-assert statuses == {0}, statuses
+    children.append(child)
+assert {os.waitpid(child, 0)[1] for child in children} == {0}

@@ -1,36 +1,38 @@
-"""One thread makes a view or an export, while another frees the buffer."""
+"""One thread makes a view, and another frees the buffer: at each point where threads can switch."""
 
 import contextlib
+import itertools
 import sys
-import threading
 
 import numpy as np
 
 from holopool import InvalidBufferError
-from support.allocators import manager
+from support.allocators import manager, on_a_new_thread
 
-sys.setswitchinterval(1e-6)
-pool, shared, done = manager("system", backend="host"), [], threading.Event()
-
-
-def make_views():
-    while not done.is_set():
-        with contextlib.suppress(InvalidBufferError, IndexError):
-            # A dtype that is new each time is converted in Python, where threads can switch.
-            view = shared[-1].slice(0, 8, np.dtype("uint8", metadata={}))
-            memoryview(view).release()
+pool = manager("system", backend="host")
 
 
-thread = threading.Thread(target=make_views)
-thread.start()
-try:
-    for size in range(1, 3000):
-        shared[:] = [pool.empty(256 * size)]
-        pool.stats()
-        shared[0].free()
-        pool._heap.validate()
-finally:
-    done.set()
-    thread.join()
-stats = pool.stats()
-assert (stats.in_use, stats.frees) == (0, stats.allocations), stats
+def free_at_call(number, buffer):
+    calls = itertools.count()
+
+    def profile(frame, event, argument):
+        if event == "call" and next(calls) == number:
+            on_a_new_thread(buffer.free)
+
+    return profile
+
+
+for number in itertools.count():
+    buffer, view = pool.empty(256), None
+    dtype = np.dtype("uint8", metadata={})  # a new one, so that it is converted in Python
+    sys.setprofile(free_at_call(number, buffer))
+    with contextlib.suppress(InvalidBufferError):
+        view = buffer._view(0, np.int64(8), dtype)
+    sys.setprofile(None)
+    if not buffer.freed:
+        break
+    assert view is None or pool.empty(256).ptr != view.ptr, "the view's block was given away"
+    del view
+    pool._heap.validate()
+    assert pool.stats().in_use == 0
+assert number > 1

@@ -46,7 +46,7 @@ class BufferAvailableCondition(Condition):
             self._sizes = [size for size in map(parse_size, sizes) if size]
             readers = {"timeout": parameters.seconds}
             self._timeout: float = parameters.read_parameter("timeout", timeout, readers)
-            self._kind = pool._kind(pool.memory_kinds[0] if memory is None else memory)
+            self._kind = pool._kind(memory)
         except ConfigError as error:
             raise ConfigError(f"BufferAvailableCondition {name!r}: {error}") from None
         self._info, self._heap = pool._info, pool._heap

@@ -9,7 +9,7 @@ from holopool import _core
 from holopool._config.heap_config import HeapConfig
 from holopool._config.kinds import to_kind
 from holopool._config.schemas import AllocatorSchema, Settings, spelled
-from holopool._config.sizes import shown, whole_number
+from holopool._config.sizes import parse_size, shown, whole_number
 from holopool._core import Kind
 from holopool._errors import ClosedError, ConfigError, bad_parameter
 from holopool._memory import routes, supervision, transfers
@@ -167,11 +167,13 @@ class Allocator:
 
     def is_available(self, size: Size, memory: MemoryLike = None) -> bool:
         """Whether one request of this size would succeed. Pending memory counts as available."""
-        return self._heap.is_available(size, memory)
+        return (
+            self._heap.is_available(parse_size(size), self._kind(memory)) and not self._heap.closed
+        )
 
     def largest_allocation(self, memory: MemoryLike = None) -> int:
         """The largest request that would succeed."""
-        return self._heap.largest_possible(memory)
+        return 0 if self._heap.closed else self._heap.largest_possible(self._kind(memory))
 
     def stats(self, memory: MemoryLike = None) -> Stats:
         """The figures for one kind of memory, or by default for all."""
@@ -226,7 +228,7 @@ class Allocator:
         return MemoryInfo(*(_core.device_memory(device) if cuda else _core.system_memory()))
 
     def _kind(self, memory: MemoryLike) -> Kind:
-        kind = to_kind(memory)
+        kind = self._info.heap_config.pools[0].kind if memory is None else to_kind(memory)
         pool = self._info.heap_config.pool(kind)
         if pool is None:
             raise FailureExplainer(self._info).not_served(kind)

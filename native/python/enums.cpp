@@ -4,74 +4,29 @@
 
 namespace holopool::python {
 
-#define VALUE(name) value(#name, Enum::name)
+#define V(name) value(#name, E::name)
 
 void bind_enums(nb::module_& module) {
-  {
-    using Enum = Kind;
-    nb::enum_<Enum>(module, "Kind", nb::is_arithmetic())
-        .VALUE(pinned)
-        .VALUE(device)
-        .VALUE(system)
-        .VALUE(managed);
-  }
-  {
-    using Enum = trace::Event;
-    nb::enum_<Enum>(module, "TraceEvent", nb::is_arithmetic())
-        .VALUE(note)
-        .VALUE(allocate)
-        .VALUE(free)
-        .VALUE(give)
-        .VALUE(take)
-        .VALUE(reserved)
-        .VALUE(wait)
-        .VALUE(failure)
-        .VALUE(end);
-  }
-  {
-    using Enum = SourceType;
-    nb::enum_<Enum>(module, "Source")
-        .VALUE(system)
-        .VALUE(pinned)
-        .VALUE(managed)
-        .VALUE(device_malloc)
-        .VALUE(device_pool);
-  }
-  {
-    using Enum = UnknownReaders;
-    nb::enum_<Enum>(module, "UnknownReaders").VALUE(fence).VALUE(sync).VALUE(trust).VALUE(free);
-  }
-  {
-    using Enum = Claimant;
-    nb::enum_<Enum>(module, "Claimant").VALUE(named).VALUE(unnamed).VALUE(anyone);
-  }
-  {
-    using Enum = HostWait;
-    nb::enum_<Enum>(module, "HostWait").VALUE(queued).VALUE(for_cpu).VALUE(all_named);
-  }
-  {
-    using Enum = Fault;
-    nb::enum_<Enum>(module, "Fault")
-        .VALUE(invalid_buffer)
-        .VALUE(closed)
-        .VALUE(cuda)
-        .VALUE(capture)
-        .VALUE(interrupted)
-        .VALUE(config);
-  }
-  {
-    using Enum = Exhausted::Cause;
-    nb::enum_<Enum>(module, "Cause")
-        .VALUE(cap)
-        .VALUE(total_cap)
-        .VALUE(block_size)
-        .VALUE(block_count)
-        .VALUE(fragmentation)
-        .VALUE(device)
-        .VALUE(pending);
-  }
+  // clang-format off
+  { using E = Kind; nb::enum_<E>(module, "Kind", nb::is_arithmetic())
+      .V(pinned).V(device).V(system).V(managed); }
+  { using E = trace::Event; nb::enum_<E>(module, "TraceEvent", nb::is_arithmetic())
+      .V(note).V(allocate).V(free).V(give).V(take).V(reserved).V(wait).V(failure).V(end); }
+  { using E = SourceType; nb::enum_<E>(module, "Source")
+      .V(system).V(pinned).V(managed).V(device_malloc).V(device_pool); }
+  { using E = UnknownReaders; nb::enum_<E>(module, "UnknownReaders")
+      .V(fence).V(sync).V(trust).V(free); }
+  { using E = Claimant; nb::enum_<E>(module, "Claimant")
+      .V(named).V(unnamed).V(anyone); }
+  { using E = HostWait; nb::enum_<E>(module, "HostWait")
+      .V(queued).V(for_cpu).V(all_named); }
+  { using E = Fault; nb::enum_<E>(module, "Fault")
+      .V(invalid_buffer).V(closed).V(cuda).V(capture).V(interrupted).V(config); }
+  { using E = Exhausted::Cause; nb::enum_<E>(module, "Cause")
+      .V(cap).V(total_cap).V(block_size).V(block_count).V(fragmentation).V(device).V(pending); }
+  // clang-format on
 }
 
-#undef VALUE
+#undef V
 
 }  // namespace holopool::python

@@ -151,71 +151,39 @@ void log_long_waits(Heap& heap, nb::handle explainer) {
   };
 }
 
-// Binds a call on the heap's parts, under its lock. It returns only plain values.
-template <typename... Arguments, typename Call>
-auto with_parts(Call call) {
-  return [call](const Handle& self, Arguments... arguments) {
-    return explained(self, [&](Heap& heap) { return call(heap.locked().parts, arguments...); });
+// Binds a function of the heap's parts, under its lock. It may touch no Python object.
+template <typename Result, typename... Arguments>
+auto locked(Result (*function)(Heap::Parts&, Arguments...)) {
+  return [function](const Handle& self, Arguments... arguments) {
+    return explained(self, [&](Heap& heap) { return function(heap.locked().parts, arguments...); });
   };
 }
 
-void bind_figures(nb::class_<Handle>& heap) {
-  using Parts = Heap::Parts;
-  heap.def(
-          "is_available",
-          [](const Handle& self, nb::handle size, nb::handle kind) {
-            return with_parts<size_t, std::optional<Kind>>(
-                       [&](Parts& parts, size_t size, auto kind) {
-                         return parts.pools.is_available(parts.pools.for_kind(kind), size, false);
-                       })(self, read_size(size), read_kind(kind)) &&
-                   !self.heap->closed();
-          },
-          "size"_a.none(), "kind"_a.none())
-      .def(
-          "largest_possible",
-          [](const Handle& self, nb::handle kind) {
-            const size_t largest = with_parts<std::optional<Kind>>([](Parts& parts, auto kind) {
-              return parts.pools.largest_possible(parts.pools.for_kind(kind));
-            })(self, read_kind(kind));
-            return self.heap->closed() ? 0 : largest;
-          },
-          "kind"_a.none())
-      .def("in_use", with_parts<Kind>([](Parts& parts, Kind kind) {
-             return parts.pools.sum_of(kind, &Counts::in_use);
-           }))
-      .def("foreign_blocks", with_parts([](Parts& parts) { return parts.foreign_blocks; }))
-      .def("snapshot",
-           [](const Handle& self) {
-             const Snapshot snapshot = self.heap->locked()->pools.snapshot(true);
-             return describe(snapshot);
-           })
-      .def("reset_peaks", with_parts([](Parts& parts) { parts.pools.reset_peaks(); }))
-      // For a poller that gives up.
-      .def("count_failure", with_parts<Kind, size_t>([](Parts& parts, Kind kind, size_t size) {
-             Pool& pool = parts.pools.for_kind(kind);
-             ++pool.counts.failures;
-             parts.tracer.request(trace::Event::failure, pool, size, 0);
-           }))
-      .def("trace_as", with_parts<uint16_t>(
-                           [](Parts& parts, uint16_t number) { parts.tracer.number = number; }))
-      .def("watch_pressure", watch_pressure)
-      .def("validate", with_parts([](Parts& parts) {
-             for (Pool* pool : parts.pools) pool->validate();
-           }));
-}
+using Parts = Heap::Parts;
 
-void bind_reservations(nb::class_<Handle>& heap) {
-  using Parts = Heap::Parts;
-  heap.def("add_reservation",
-           with_parts<Kind, size_t, uint32_t, Claimant>(
-               [](Parts& parts, auto... fields) { return parts.reservations.add({fields...}); }))
-      .def("fill_reservation", forward(&Heap::fill_reservation))
-      .def("arm_reservations", with_parts<uint32_t>([](Parts& parts, uint32_t owner) {
-             parts.reservations.arm(owner);
-           }))
-      .def("disarm_reservations", with_parts<uint32_t>([](Parts& parts, uint32_t owner) {
-             parts.reservations.disarm(owner);
-           }));
+bool is_available(Parts& parts, size_t size, Kind kind) {
+  return parts.pools.is_available(parts.pools.for_kind(kind), size, false);
+}
+size_t largest_possible(Parts& parts, Kind kind) {
+  return parts.pools.largest_possible(parts.pools.for_kind(kind));
+}
+size_t in_use(Parts& parts, Kind kind) { return parts.pools.sum_of(kind, &Counts::in_use); }
+size_t foreign_blocks(Parts& parts) { return parts.foreign_blocks; }
+Snapshot snapshot(Parts& parts) { return parts.pools.snapshot(true); }
+void reset_peaks(Parts& parts) { parts.pools.reset_peaks(); }
+void trace_as(Parts& parts, uint16_t number) { parts.tracer.number = number; }
+void arm(Parts& parts, uint32_t owner) { parts.reservations.arm(owner); }
+void disarm(Parts& parts, uint32_t owner) { parts.reservations.disarm(owner); }
+size_t add_reservation(Parts& parts, Kind kind, size_t size, uint32_t owner, Claimant claimant) {
+  return parts.reservations.add({kind, size, owner, claimant});
+}
+void count_failure(Parts& parts, Kind kind, size_t size) {  // for a poller that gives up
+  Pool& pool = parts.pools.for_kind(kind);
+  ++pool.counts.failures;
+  parts.tracer.request(trace::Event::failure, pool, size, 0);
+}
+void validate(Parts& parts) {
+  for (Pool* pool : parts.pools) pool->validate();
 }
 
 }  // namespace
@@ -273,13 +241,24 @@ void bind_heap(nb::module_& module) {
       .def("trim_without_waiting", forward(&Heap::trim_without_waiting))
       .def("reset", forward(&Heap::reset))
       .def("close", forward(&Heap::close))
+      .def("is_available", locked(is_available))
+      .def("largest_possible", locked(largest_possible))
+      .def("in_use", locked(in_use))
+      .def("foreign_blocks", locked(foreign_blocks))
+      .def("reset_peaks", locked(reset_peaks))
+      .def("trace_as", locked(trace_as))
+      .def("count_failure", locked(count_failure))
+      .def("validate", locked(validate))
+      .def("add_reservation", locked(add_reservation))
+      .def("arm_reservations", locked(arm))
+      .def("disarm_reservations", locked(disarm))
+      .def("fill_reservation", forward(&Heap::fill_reservation))
+      .def("watch_pressure", watch_pressure)
+      .def("snapshot", [](const Handle& self) { return describe(locked(snapshot)(self)); })
       .def_prop_ro("closed", [](const Handle& self) { return self.heap->closed(); })
       .def_prop_ro("device", [](const Handle& self) {
         return self.heap->uses_cuda() ? std::optional(self.heap->device()) : std::nullopt;
       });
-
-  bind_figures(heap);
-  bind_reservations(heap);
 }
 
 }  // namespace holopool::python

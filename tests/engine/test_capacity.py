@@ -66,11 +66,13 @@ def test_a_change_of_shape_works_under_the_same_cap(make):
     assert pool.stats().failures == 0
 
 
-def test_varying_sizes_settle(make):
+def test_varying_sizes_settle(make, cuda):
     pool, sizes, live, calls = make(most="64MB", unknown_readers="trust"), random.Random(1), [], []
     for _ in range(2):
-        for _ in range(2000):
+        for step in range(2000):
             live = [*live[-3:], pool.take(sizes.randint(MB, int(1.2 * MB)))]
+            if step % 2:  # a stream that may fall further behind at any time can always need more
+                cuda.synchronize()
         calls.append(pool.stats().system_calls)
     assert calls[0] == calls[1]
 

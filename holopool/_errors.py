@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from holopool import _core
@@ -69,8 +68,13 @@ class OutOfMemoryError(MemoryError):
         self.fix = fix
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = {key: value for key, value in vars(self).items() if not key.startswith("_")}
-        return partial(type(self), **fields), self.args
+        return _blank, (type(self), *self.args), vars(self)
+
+
+def _blank(error_type: type[BaseException], *arguments: object) -> BaseException:
+    error = error_type.__new__(error_type)
+    error.args = arguments
+    return error
 
 
 _core.set_faults(

@@ -1,4 +1,7 @@
-"""Public classes go by their public module, in tracebacks and in pickles."""
+"""Public classes go by their public module, in tracebacks and in pickles.
+
+The price is that `inspect.getsource` cannot find them.
+"""
 
 import sys
 

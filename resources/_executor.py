@@ -2,12 +2,12 @@
 
 Our constructors make the app's executor, which the stock ones leave to `run()`. When Holoscan
 destroys an executor's context it first installs its signal handlers, for good, and they swallow
-SIGTERM. So until the app runs, destroying that context is our job.
+SIGTERM. So the context of an app that never ran is left behind. It takes under 1 MB, and there is
+no safe moment for us to destroy it: Python may drop this before or after the app's C++ half.
 """
 
 import ctypes
 import signal
-import sys
 from typing import Any
 
 from holopool._cudart import loaded_path
@@ -19,26 +19,20 @@ _HANDLERS = "_ZN8holoscan13SignalHandler"
 class _UnrunExecutor:
     def __init__(self, executor: Any) -> None:
         self.executor = executor
-        self._finalizing = sys.is_finalizing
-        self._library = ctypes.CDLL(loaded_path("libholoscan_core.so"))
+        library = ctypes.CDLL(loaded_path("libholoscan_core.so"))
+        pointer, number = ctypes.c_void_p, ctypes.c_int
+        self._installed = ctypes.PYFUNCTYPE(pointer, number)(("PyOS_getsig", ctypes.pythonapi))
+        self._theirs = ctypes.cast(library[f"{_HANDLERS}20static_handle_signalEi"], pointer).value
+        name = f"{_HANDLERS}25unregister_signal_handlerEPvi"
+        self._unregister = ctypes.CFUNCTYPE(None, pointer, number)((name, library))
 
-    def __del__(self) -> None:
+    def __del__(self, signals: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM)) -> None:
         if self.executor is None:
             return
-        context, self.executor.context_uint64 = ctypes.c_void_p(self.executor.context_uint64), 0
-        if not self._finalizing():
-            self._forget_handlers(context)
-            self._library.GxfContextDestroy(context)
-
-    def _forget_handlers(self, context: ctypes.c_void_p) -> None:
-        """A run may have registered them, and then failed before it started any allocator."""
-        installed = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(
-            ("PyOS_getsig", ctypes.pythonapi)
-        )
-        theirs = ctypes.cast(self._library[f"{_HANDLERS}20static_handle_signalEi"], ctypes.c_void_p)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if installed(number) == theirs.value:
-                self._library[f"{_HANDLERS}25unregister_signal_handlerEPvi"](context, number)
+        context, self.executor.context_uint64 = self.executor.context_uint64, 0
+        for each in signals:  # a run may have registered handlers, and failed before it started
+            if self._installed(each) == self._theirs:
+                self._unregister(context, each)
 
 
 def take_executor_until_it_runs(fragment: Any) -> None:

@@ -112,7 +112,7 @@ def test_a_pool_trims_in_large_steps_and_only_what_the_host_saw_freed(sim):
 
 @pytest.mark.parametrize("jetson", [True, False])
 def test_on_jetson_any_gpu_work_keeps_the_cpu_from_managed_memory(sim, memory, jetson):
-    sim.configure(jetson=jetson)
+    sim.configure(prefetch=not jetson)
     managed = Pointer()
     sim.call("cudaMallocManaged", ctypes.byref(managed), Size(8), 1)
     sim.fill(memory, 0, 1, 0)

@@ -29,10 +29,11 @@ class Simulator(Runtime):
         library.simFlags.restype = ctypes.c_uint
 
     def configure(
-        self, seed=0, devices=2, capacity=2**36, pools=True, peers=True, jetson=False, checks=True
+        self, seed=0, devices=2, capacity=2**36, pools=True, peers=True, prefetch=True, checks=True
     ):
+        """A device with no prefetch is a Jetson, whose managed memory has more rules."""
         seed = ctypes.c_uint64(seed)
-        self.library.simConfigure(seed, devices, Size(capacity), pools, peers, jetson, checks)
+        self.library.simConfigure(seed, devices, Size(capacity), pools, peers, not prefetch, checks)
 
     def stall(self, stream):
         """Hold back the stream's later work. Returns a function that lets it go."""

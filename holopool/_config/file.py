@@ -59,7 +59,7 @@ class ConfigFile:
             raise self._syntax_fault(text, mark.line + 1 if mark else 1, error) from None
         except yaml.reader.ReaderError as error:
             line = text.encode()[: error.position].count(b"\n") + 1
-            raise self.fault(line, "it has a control character; save it as plain text") from None
+            raise self.fault(line, "it has a control character; save it as UTF-8 text") from None
 
     def fault(self, line: int, message: str) -> ConfigError:
         return ConfigError(f"{self.path}:{line}: {message}")
@@ -214,7 +214,7 @@ def _decode(data: bytes) -> str:
     from bs4 import UnicodeDammit  # slow to import
 
     # Keys and sizes are ASCII in every code page, so at worst a comment is misread.
-    encodings = [json.detect_encoding(data), "windows-1252", "latin-1"]
+    encodings = [json.detect_encoding(data), "windows-1252", "cp437"]  # the last reads any byte
     return UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
 
 

@@ -1,5 +1,6 @@
 """What every allocator can do. It needs no Holoscan; `holopool.resources` adds that."""
 
+import ctypes
 import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -81,7 +82,10 @@ class Allocator:
         if buffer.memory in ("device", "managed"):
             self.fill(buffer, 0, stream=stream)
         else:
-            transfers.zero_new_host_memory(self._span(buffer, writing=True))
+            span = self._span(
+                buffer, writing=True
+            )  # it has no work on it, so no stream to wait for
+            ctypes.memset(span.address, 0, span.nbytes)
         return buffer
 
     def from_array(self, array: Any, *, stream: StreamLike = None, **options: Any) -> Buffer:

@@ -115,10 +115,10 @@ class Buffer(_core.Buffer):
         if not _core.can_prefetch(device) or (target >= 0 and not _core.can_prefetch(target)):
             return False
         handle = LEGACY_STREAM if stream is None else to_stream(stream)
-        if self.ptr:
-            _core.make_follow(self.ptr, handle)
-            _core.prefetch(self.ptr, self.nbytes, target, handle, device)
-            _core.mark_stream(self.ptr, handle)
+        if block := _core.hold(self.ptr):
+            _core.make_follow(block.address, handle)
+            _core.prefetch(block.address, self.nbytes, target, handle, device)
+            _core.mark_stream(block.address, handle)
         return True
 
     def __enter__(self) -> "Buffer":
@@ -222,15 +222,18 @@ class _DataKey(str):
         return key
 
     def __eq__(self, other: object) -> bool:
-        if self._buffer._kept_export is None:
-            self._export.may_have_unknown_readers()
-            self._buffer._kept_export = self._export
+        self._keep_the_block()
         return str.__eq__(self, other)
 
     __hash__ = str.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._keep_the_block()  # for whoever reads the copy
         return str, ("data",)
+
+    def _keep_the_block(self) -> None:
+        self._export.may_have_unknown_readers()
+        self._buffer._kept_export = self._export
 
 
 def address_of(target: Any) -> int:

@@ -1,6 +1,5 @@
 """Routes the allocations of CuPy, NumPy and PyTorch to a heap. Each route is local to a thread."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +9,6 @@ from holopool import _core
 from holopool._errors import ConfigError
 
 TORCH_ENTRY_POINTS = (_core.__file__, "holopool_torch_alloc", "holopool_torch_free")
-
-_torch_route = threading.local()
 
 
 @contextmanager
@@ -44,14 +41,11 @@ def route_numpy(heap: _core.Heap) -> Iterator[None]:
 
 @contextmanager
 def torch_entry_points_serve(heap: _core.Heap) -> Iterator[None]:
-    previous = getattr(_torch_route, "heap", None)
-    _torch_route.heap = heap
-    _core.set_torch_allocator(heap)
+    previous = _core.swap_torch_allocator(heap)
     try:
         yield
     finally:
-        _torch_route.heap = previous
-        _core.set_torch_allocator(previous)
+        _core.swap_torch_allocator(previous)
 
 
 class TorchRoute:

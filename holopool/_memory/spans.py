@@ -102,14 +102,5 @@ def _host_span(target: Any, writing: bool) -> Span:
         array = np.ascontiguousarray(array)
     block = _core.hold(array.ctypes.data)
     kind, device = (block.kind, block.device) if block else (Kind.system, None)
-    pooled = device is not None
-    return Span(
-        array.ctypes.data,
-        array.nbytes,
-        kind,
-        device,
-        array.dtype,
-        array.shape,
-        (array, block),
-        pooled,
-    )
+    address, owner, pooled = array.ctypes.data, (array, block), device is not None
+    return Span(address, array.nbytes, kind, device, array.dtype, array.shape, owner, pooled)

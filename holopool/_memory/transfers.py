@@ -12,7 +12,7 @@ from holopool._config.heap_config import HeapConfig, PoolConfig
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import MB
 from holopool._core import Kind, Source
-from holopool._errors import CudaError, InvalidBufferError
+from holopool._errors import InvalidBufferError
 from holopool._memory.arguments import PER_THREAD_STREAM, StreamLike, to_count, to_stream
 from holopool._memory.failures import FailureExplainer
 from holopool._memory.info import AllocatorInfo
@@ -86,11 +86,6 @@ def fill(to: Span, value: int, stream: StreamLike) -> None:
             )
 
 
-def zero_new_host_memory(to: Span) -> None:
-    """Host memory is handed out with no work on it, so there is no stream to wait for."""
-    ctypes.memset(to.address, 0, to.nbytes)
-
-
 def release_finished() -> None:
     with suppress(IndexError):  # another thread took the rest
         for _ in range(len(_in_flight)):
@@ -134,7 +129,7 @@ def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] |
             _core.mark_stream(end.address, handle, device)
         if foreign:
             _in_flight.append((_core.Event(handle, device), foreign))
-    except CudaError:
+    except BaseException:  # Ctrl-C too
         # Some of the work may be queued, with nothing to protect its ends.
         _core.wait_for_device(device)
         raise

@@ -81,7 +81,7 @@ struct Block {
   uint64_t fence = 0;
 
   // While pending.
-  uint64_t origin = 0;  // the stream, or else the operator, that last asked for it
+  uint64_t origin = 0;  // the stream, or else the share or operator, that last asked for it
   uint64_t lane = 0;    // the one stream that can take it with no wait, or 0
   Links in_bin, in_lane;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cuda/calls.h"
+
 namespace holopool {
 namespace {
 
@@ -105,12 +107,13 @@ void Cache::collect(Bin& bin, bool one_is_enough) {
 }
 
 void Cache::collect() {
-  if (!counts_.pending) return;
+  if (!counts_.pending || cuda::lost_to_fork()) return;
   ordering_.poll();
   for (Bin* bin : stocked_) collect(*bin, false);
 }
 
 void Cache::collect_one(size_t size) {
+  if (cuda::lost_to_fork()) return;
   ordering_.poll();
   if (Bin* bin = bins_by_size_.find(size)) collect(*bin, true);
 }

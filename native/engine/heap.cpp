@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kMoment = 0.05;  // seconds
 // Origins that no stream's id can be.
-constexpr uint64_t kOperatorOrigin = uint64_t{1} << 63, kReservationOrigin = UINT64_MAX;
+constexpr uint64_t kRequesterOrigin = uint64_t{1} << 63, kReservationOrigin = UINT64_MAX;
 
 struct Keepalive {
   ~Keepalive() {
@@ -43,8 +43,8 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
   Keepalive keepalive{request.stream.keepalive};
   const bool on_stream = request.stream.given && uses_cuda();
   const Stream stream = on_stream ? Ordering::identify(request.stream.handle, device()) : Stream{};
-  const uint32_t caller = running_operator;
-  uint32_t holder = request.holder ? request.holder : caller;
+  const uint32_t requester = request.share ? request.share : running_operator;
+  uint32_t holder = requester;
 
   Allocation allocation;
   std::function<void()> on_pressure;
@@ -57,7 +57,7 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
     const bool as_stock = parts_.config.unknown_readers == UnknownReaders::free && !on_stream &&
                           pool.config.kind != Kind::system;
     const Need need{request.size, on_stream ? &stream : nullptr,
-                    on_stream ? stream.id : kOperatorOrigin | caller,
+                    on_stream ? stream.id : kRequesterOrigin | requester,
                     (request.direct || pool.config.direct || as_stock) && !pool.config.fixed};
 
     Block* block = nullptr;
@@ -168,7 +168,7 @@ Block& Heap::take_or_wait(Pool& pool, const Need& need, WaitPolicy policy, HeapL
     const bool gives_up = policy == WaitPolicy::none
                               ? !releasing || seconds >= kMoment
                               : !pending && (!may_wait || seconds >= timeout);
-    if (gives_up || (!waited && shortage == Shortage::source && state().hopeless)) {
+    if (gives_up || (shortage == Shortage::source && pool.exceeds_source(need.size))) {
       trace_the_wait();
       throw state();
     }
@@ -218,7 +218,6 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
 
 [[gnu::flatten]] void Heap::free(uintptr_t address, const StreamArgument& stream, Lease lease,
                                  bool wait_for_device) {
-  Keepalive keepalive{stream.keepalive};
   HeapLock lock(mutex_);
   Block* block = parts_.pools.block_at(address);
   if (!block || block->state != State::live || !block->owners) {
@@ -263,10 +262,14 @@ void Heap::retire(Block& block, HeapLock& lock) noexcept {
   parts_.pressure.after_free(parts_.pools);
   parts_.sleepers.wake();
   try {
-    if (phase() >= Phase::stopped)
-      trim_locked(false, INT64_MAX, lock), parts_.pools.finish_releases(lock);
-    else if (direct && pool.budget.releaser->bytes())
+    if (phase() >= Phase::stopped) {
+      // After the last block no request will come, to finish what is pending.
+      if (!parts_.pools.totals.in_use.now) drain(10 * kMillisecond, lock);
+      trim_locked(false, INT64_MAX, lock);
+      parts_.pools.finish_releases(lock);
+    } else if (direct && pool.budget.releaser->bytes()) {
       lock.unlocked([releaser = pool.budget.releaser] { releaser->finish(); });
+    }
   } catch (const Error&) {  // the next trim tries again
   }
 }

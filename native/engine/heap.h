@@ -87,8 +87,8 @@ class Heap {
 
   [[gnu::noinline]] void sweep(int64_t time, HeapLock& lock);
   [[gnu::noinline]] void trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock);
-  void wind_down(int64_t patience, HeapLock& lock);
-  void drain(int64_t patience, HeapLock& lock);
+  void wind_down(int64_t timeout, HeapLock& lock);
+  void drain(int64_t timeout, HeapLock& lock);
   void end_leases(HeapLock& lock);
 
   Lock mutex_;

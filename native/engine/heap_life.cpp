@@ -102,18 +102,18 @@ void Heap::stop() {
   parts_.pools.finish_releases(lock);
 }
 
-void Heap::wind_down(int64_t patience, HeapLock& lock) {
+void Heap::wind_down(int64_t timeout, HeapLock& lock) {
   for (Block* block : parts_.reservations.cancel_all()) block->pool->put(*block, lock);
-  drain(patience, lock);
+  drain(timeout, lock);
 }
 
 // Waits, for a while, until nothing is pending.
-void Heap::drain(int64_t patience, HeapLock& lock) {
-  for (Wait wait(parts_.sleepers, lock);; wait.sleep()) {
+void Heap::drain(int64_t timeout, HeapLock& lock) {
+  for (Wait wait(parts_.sleepers, lock); !cuda::lost_to_fork(); wait.sleep()) {
     bool pending = false;
     for (Pool* pool : parts_.pools) {
       pool->cache.collect();
-      if (pool->counts.pending && wait.nanoseconds() < patience) pending |= pool->ordering.hasten();
+      if (pool->counts.pending && wait.nanoseconds() < timeout) pending |= pool->ordering.hasten();
     }
     if (!pending) return;
   }

@@ -84,6 +84,7 @@ Block* Pool::take_by_evicting(const Need& need, HeapLock& lock, Shortage& shorta
     if (Block* block = grow(need, budget.room(), lock, shortage)) return block;
   if (shortage == Shortage::releasing) return nullptr;
   const bool refused = shortage == Shortage::source;
+  if (refused && exceeds_source(size)) return nullptr;
   const std::vector<Block*> free_blocks = budget.arena.free_blocks();
   size_t reachable = budget.room();
   for (Block* free : free_blocks)
@@ -158,7 +159,7 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
   Block* free = budget.add_slab(std::min(step, room), shared, lock);
   if (!free && step > size) free = budget.add_slab(std::min(size, room), shared, lock);
   if (free) return &adopt(*free, need.size);
-  shortage = releasing ? Shortage::releasing : Shortage::source;
+  shortage = releasing && !exceeds_source(size) ? Shortage::releasing : Shortage::source;
   return nullptr;
 }
 
@@ -203,6 +204,7 @@ void Pool::coalesce(int64_t cutoff) {
 }
 
 void Pool::trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock) {
+  if (cuda::lost_to_fork() && config.kind != Kind::system) return;
   coalesce(cutoff);
   const size_t target = std::max(floor, counts.held.now + idle_kept);
   const auto excess = [&](size_t size) { return size - std::min(size, target); };

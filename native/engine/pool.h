@@ -33,6 +33,7 @@ class Pool {
   void put(Block& block, HeapLock& lock);
 
   size_t largest_request() const { return config.block_size ? config.block_size : config.limit; }
+  bool exceeds_source(size_t size) const { return size > budget.source->memory_info().total; }
   Block* at(uintptr_t address) const { return blocks_by_address_.find(address); }
   size_t block_size_for(size_t size) const {
     return round_up(config.block_size ? config.block_size : size, kAlignment);

@@ -111,7 +111,7 @@ Exhausted PoolSet::exhausted(Pool& pool, size_t size, Shortage shortage, double 
   else
     error.cause = all_taken + size > totals.limit ? Cause::total_cap : Cause::fragmentation;
   error.hopeless = size > std::min(pool.largest_request(), totals.limit) ||
-                   (shortage == Shortage::source && size > error.memory.total);
+                   (shortage == Shortage::source && pool.exceeds_source(size));
   error.snapshot = snapshot(false);
   return error;
 }
@@ -141,7 +141,7 @@ Snapshot PoolSet::snapshot(bool thorough) {
     PoolSnapshot& sum = snapshot.pools.emplace_back(PoolSnapshot{{}, config.kind, config.limit});
     for (const auto& device : devices_) {
       Pool& pool = *device->by_kind[size_t(config.kind)];
-      if (asks_cuda) pool.cache.collect();
+      if (thorough) pool.cache.collect();
       const SlabBudget& budget = pool.budget;
       // Free space in an overdraft is beyond the limit, and pending blocks are not idle.
       const size_t idle = pool.counts.reserved.now - pool.counts.held.now;

@@ -21,7 +21,7 @@ void Replay::feed(const trace::Record* records, size_t count, uint16_t heap_id) 
       Request request;
       request.kind = Kind(record->kind % kKinds);
       request.size = std::clamp<size_t>(record->size, 1, kUnlimited);
-      request.holder = record->holder;
+      request.share = record->holder;
       request.wait_policy = WaitPolicy::pending_only;
       try {
         const uintptr_t address = heap_->allocate(request).address;

@@ -35,7 +35,7 @@ struct Request {
   std::optional<Kind> kind;
   size_t size = 0;
   StreamArgument stream;
-  uint32_t holder = 0;  // the label to count it under, in place of the running operator's
+  uint32_t share = 0;  // who asks, in place of the running operator
   Lease lease = Lease::pointer;
   WaitPolicy wait_policy = WaitPolicy::by_policy;
   bool direct = false;
@@ -70,7 +70,7 @@ struct KindNotServed : std::exception {
   Kind kind;
 };
 
-// Reservations and backlogs go by this, whatever label a request is counted under.
+// Reservations go by this, whatever label a block is counted under.
 inline thread_local uint32_t running_operator = 0;
 
 }  // namespace holopool

@@ -78,7 +78,10 @@ inline void* read_stream_handle(nb::handle stream) {
   int64_t handle = plain_count(stream);
   if (handle < 0) {
     static const nb::handle name = PyUnicode_InternFromString("ptr");
-    handle = plain_count(nb::getattr(stream, name, nb::none()));
+    const nb::object ptr =
+        nb::steal(or_park([&] { return PyObject_GetAttr(stream.ptr(), name.ptr()); }));
+    if (!ptr && !PyErr_ExceptionMatches(PyExc_AttributeError)) throw nb::python_error();
+    ptr ? void(handle = plain_count(ptr)) : PyErr_Clear();
   }
   if (handle < 0) handle = nb::cast<int64_t>(call_python(package.to_stream, stream));
   return reinterpret_cast<void*>(handle);

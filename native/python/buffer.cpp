@@ -12,16 +12,8 @@ namespace {
 std::pair<nb::object, Buffer*> new_buffer(nb::handle handle, nb::object shape, nb::object dtype,
                                           nb::handle label, size_t size) {
   nb::object object = nb::inst_alloc(package.buffer_type);
-  auto* buffer = new (nb::inst_ptr<Buffer>(object)) Buffer{nb::borrow(handle),
-                                                           std::move(shape),
-                                                           std::move(dtype),
-                                                           nb::borrow(label),
-                                                           {},
-                                                           0,
-                                                           size,
-                                                           {},
-                                                           true,
-                                                           nb::none()};
+  auto* buffer = new (nb::inst_ptr<Buffer>(object))
+      Buffer{nb::borrow(handle), std::move(shape), std::move(dtype), nb::borrow(label), size};
   nb::inst_mark_ready(object);
   return {std::move(object), buffer};
 }

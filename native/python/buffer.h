@@ -40,12 +40,13 @@ struct Buffer {
   std::unique_ptr<Export> make_export(bool unknown_readers) const;
 
   nb::object handle_object, shape, dtype, label;
-  Allocation allocation;  // an empty buffer has no block
-  uintptr_t address;
   size_t size;
-  Kind kind;
-  bool freed = false;
-  nb::object kept_export;  // for consumers that keep the Buffer, and never say when they end
+  Allocation allocation{};  // an empty buffer has no block
+  uintptr_t address = 0;
+  Kind kind{};
+  bool freed = true;
+  nb::object kept_export =
+      nb::none();  // for consumers that keep the Buffer, and never say when they end
 };
 
 nb::object allocate_buffer(nb::handle self, nb::handle shape, nb::handle dtype, nb::handle stream,

@@ -129,7 +129,7 @@ auto engine_callback(nb::object callback, const char* role) {
     try {
       call_python(shared.get(), describe(figures)...);
     } catch (nb::python_error& error) {
-      if (!raise_later(error)) error.discard_as_unraisable(role);
+      pass_on(error, role);
     }
   };
 }

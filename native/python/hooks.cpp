@@ -20,8 +20,8 @@ void* allocate_foreign(const Handle& handle, Kind kind, size_t size) {
   Request request{kind, std::clamp<size_t>(size, 1, kUnlimited), {}, handle.holder, Lease::foreign};
   request.subdivided = kind == Kind::device;  // PyTorch's segments
   struct InHook {
-    InHook() { in_library_hook = true; }
-    ~InHook() { in_library_hook = false; }
+    ~InHook() { in_library_hook = outer; }
+    const bool outer = std::exchange(in_library_hook, true);
   } in_hook;
   return reinterpret_cast<void*>(handle.heap->allocate(request).address);
 }
@@ -115,8 +115,9 @@ void bind_hooks(nb::module_& module) {
   module.def("numpy_handler", numpy_handler);
   module.def("swap_numpy_handler", swap_numpy_handler);
   module.def(
-      "set_torch_allocator", [](const Handle* handle) { torch_allocator = handle; },
-      nb::arg().none());
+      "swap_torch_allocator",
+      [](const Handle* handle) { return std::exchange(torch_allocator, handle); }, nb::arg().none(),
+      nb::rv_policy::none);
 }
 
 // On null, PyTorch frees its own cache and asks again before it raises.

@@ -19,7 +19,7 @@ struct Dropped {
 
 std::atomic<bool> exiting{false};
 
-void* let_go() { return may_call_python() && PyGILState_Check() ? PyEval_SaveThread() : nullptr; }
+void* let_go() { return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr; }
 
 void take_back(void* state) {
   or_park([=] { return PyEval_RestoreThread(static_cast<PyThreadState*>(state)), 0; });
@@ -125,10 +125,13 @@ void log_current_exception(nb::handle explainer) noexcept {
   if (!may_call_python()) return;
   const WithGil gil;
   nb::error_scope earlier_error;
+  // Or the handler would run inside the logging, and what it raised would be taken for a fault
+  // there.
+  if (or_park(PyErr_CheckSignals)) raise_later(nb::python_error());
   try {
     call_python(explainer.attr("log_failure"), current_exception(explainer));
   } catch (nb::python_error& error) {
-    if (!raise_later(error)) error.discard_as_unraisable("logging a failed allocation");
+    pass_on(error, "logging a failed allocation");
   } catch (const std::exception& error) {
     fprintf(stderr, "holopool: %s\n", error.what());
   }

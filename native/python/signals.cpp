@@ -17,7 +17,7 @@ class HandlerRunner : public SignalWatch {
     if (read_clock() < next_ || !may_call_python()) return;
     lock.unlocked([] {
       const WithGil gil;
-      if (PyErr_CheckSignals()) throw nb::python_error();
+      if (or_park(PyErr_CheckSignals)) throw nb::python_error();
     });
     next_ = read_clock() + kEvery;
   }
@@ -89,13 +89,17 @@ std::unique_ptr<SignalWatch> watch_signals() {
   return std::make_unique<InterruptListener>();
 }
 
-bool raise_later(nb::python_error& error) {
-  if (error.matches(PyExc_Exception) || !on_main_thread()) return false;
+void raise_later(const nb::python_error& error) {
   const auto raise = [](void* exception) {
     set_error(nb::steal(static_cast<PyObject*>(exception)));
     return -1;
   };
-  return Py_AddPendingCall(raise, error.value().inc_ref().ptr()) == 0;
+  Py_AddPendingCall(raise, error.value().inc_ref().ptr());
+}
+
+void pass_on(nb::python_error& error, const char* role) {
+  const bool ends_the_program = on_main_thread() && !error.matches(PyExc_Exception);
+  ends_the_program ? raise_later(error) : error.discard_as_unraisable(role);
 }
 
 }  // namespace holopool::python

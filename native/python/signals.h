@@ -9,9 +9,10 @@ namespace holopool::python {
 
 std::unique_ptr<SignalWatch> watch_signals();
 
+// Raises it when the main thread next runs Python.
+void raise_later(const nb::python_error& error);
 // For an error in a callback that has no caller to raise it to. One that is meant to end the
-// program, as KeyboardInterrupt is, is raised when the main thread next runs Python. False for any
-// other.
-bool raise_later(nb::python_error& error);
+// program, as KeyboardInterrupt is, is raised later. Any other is printed.
+void pass_on(nb::python_error& error, const char* role);
 
 }  // namespace holopool::python

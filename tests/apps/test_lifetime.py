@@ -55,5 +55,17 @@ def test_an_app_that_is_never_run_leaves_sigterm_alone(then, code, output):
 
 
 @pytest.mark.parametrize("pool", ["blocks", "growing"])
-def test_a_finished_run_gives_its_memory_back(pool):
-    assert python(SCRIPTS / "lifetime/ten_runs.py", pool).stdout == "0\n"
+@pytest.mark.parametrize(("runtime", "kind"), [("host", "system"), ("simulated", "device")])
+def test_a_finished_run_gives_its_memory_back(pool, runtime, kind):
+    assert python(SCRIPTS / "lifetime/ten_runs.py", pool, kind, runtime=runtime).stdout == "0\n"
+
+
+def test_a_run_that_fails_early_touches_no_freed_memory(monkeypatch):
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")
+    assert python(SCRIPTS / "lifetime/failed_to_initialise.py").stdout == "ran\n"
+
+
+def test_system_memory_works_after_a_fork_whatever_the_device_was_doing():
+    assert (
+        python(SCRIPTS / "lifetime/system_memory_after_a_fork.py", runtime="simulated").stderr == ""
+    )

@@ -34,6 +34,7 @@ SAME_AS_CLEAN = {
     "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "UTF-16, little-endian with no BOM": CLEAN.encode("utf-16-le"),
     "curly quotes in a code page": CLEAN.replace('"4MB"', "\u201c4MB\u201d").encode("cp1252"),
+    "a Japanese code page": ("# プール\n" + CLEAN).encode("shift_jis"),
     "code page": ("# Größe\n" + CLEAN).encode("cp1252"),
     "empty section and unknown tag": "source:\nsink: !ref other\n" + CLEAN,
     "second document": "source: {}\n---\n" + CLEAN,

@@ -1,7 +1,6 @@
 """Views, and exports to other libraries."""
 
 import ctypes
-import json
 import pickle
 
 import numpy as np
@@ -149,7 +148,7 @@ def test_the_device_is_given_its_own_address_of_pinned_memory(cuda, write_combin
 @pytest.mark.managed
 @pytest.mark.parametrize("consume", list(CONSUMERS)[1:])
 def test_on_jetson_the_cpu_gets_managed_memory_once_the_device_is_idle(sim, consume):
-    sim.configure(jetson=True)
+    sim.configure(prefetch=False)
     buffer, unrelated = engine("MemoryManager").zeros(KB, memory="managed"), sim.stream(False)
     soon(sim.stall(unrelated))
     array = CONSUMERS[consume](buffer)
@@ -166,9 +165,10 @@ def test_only_reading_an_interfaces_address_holds_the_block(cuda, memory, name):
     assert hasattr(asked, name)
     assert getattr(read, name)["data"] == (read.ptr, False)
     interface = getattr(kept, name)
-    assert json.loads(json.dumps(interface)).keys() == pickle.loads(pickle.dumps(interface)).keys()
+    assert pickle.loads(pickle.dumps(interface))["data"] == (kept.ptr, False)
+    del interface
     for buffer in (asked, read, kept):
         buffer.free()
     assert allocator.stats().in_use == 2 * KB
-    del read, kept, interface, buffer
+    del read, kept, buffer
     assert allocator.stats().in_use == 0

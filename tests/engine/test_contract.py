@@ -140,11 +140,17 @@ def test_bad_frees_change_nothing(pool):
 
 
 def test_a_request_that_can_never_fit_fails_at_once(make):
-    pool = make(on_exhausted="wait", wait_timeout=1000)
+    pool = make(on_exhausted="wait", wait_timeout=1000, unknown_readers="trust")
+    pool.empty(MB)
+    reserved = pool.stats().reserved
     assert not pool.is_available(2**50)
     with pytest.raises(OutOfMemoryError) as caught:
         pool.empty(2**50)
-    assert (caught.value.requested, pool.stats().waits) == (2**50, 0)
+    assert (caught.value.requested, pool.stats().waits, pool.stats().reserved) == (
+        2**50,
+        0,
+        reserved,
+    )
     assert pool.empty(8).nbytes == 8
 
 

@@ -19,7 +19,10 @@ def test_the_error_carries_its_figures_and_pickles():
     allocator = pool("8MB", backend="host")
     held = allocator.empty(6 * MB)
     allocator.empty(MB)
-    error = pickle.loads(pickle.dumps(failure(allocator, 3 * MB)))
+    original = failure(allocator, 3 * MB)
+    original.frame = 7
+    error = pickle.loads(pickle.dumps(original))
+    assert error.frame == 7
     figures = (error.pool, error.requested, error.in_use, error.pending, error.idle, error.limit)
     assert figures == ("pool", 3 * MB, held.nbytes, 0, MB, 8 * MB)
     assert (error.cause, error.holders) == ("cap", {"(unnamed)": 6 * MB})

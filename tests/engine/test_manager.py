@@ -34,7 +34,7 @@ def test_options_of_each_kind_reach_cuda(sim):
 
 @pytest.mark.parametrize("supported", [True, False])
 def test_prefetch_where_the_device_supports_it(sim, supported):
-    sim.configure(jetson=not supported)
+    sim.configure(prefetch=supported)
     pool = engine("MemoryManager", managed_preferred_location="device")
     buffer = pool.empty(KB, memory="managed")
     sim.take_counts()
@@ -239,3 +239,10 @@ def test_cancelling_or_timing_out_leaks_nothing(make):
 def test_aempty_does_not_wait_for_what_the_machine_does_not_have(make):
     with pytest.raises(OutOfMemoryError, match="out of memory"):
         asyncio.run(make(most="4096TB").aempty(2**50))
+
+
+def test_what_is_released_after_closing_goes_back_too(make):
+    with make() as pool:
+        export = pool.empty(3 * MB).__dlpack__()
+    del export
+    assert pool.stats().reserved == 0

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.allocators import KB, MB, engine, manager, pool, soon
+from support.allocators import KB, MB, engine, manager, pool, resource, soon
 from support.races import SIZE
 
 
@@ -191,3 +191,15 @@ def test_a_long_wait_says_what_it_is_for_and_its_advice_works(cuda, caplog):
     assert "1 MB is freed, but waits for GPU work" in record.message
     assert "every blocking stream" in record.message
     assert use(**{record.message.split("`")[-2]: "2MB"}) == 0
+
+
+def test_one_shares_backlog_does_not_hold_up_another(sim):
+    allocator = resource("UnboundedAllocator", unknown_readers="fence")
+    first, second = allocator.share("first"), allocator.share("second")
+    with Stall(sim):
+        for address in [first.allocate(64 * MB) for _ in range(5)]:
+            first.free(address)
+        first.allocate(KB), first.free(first.allocate(MB))
+        allocator.trim()  # a second fence, which makes the first overdue
+        second.allocate(64 * MB)
+    assert allocator.stats().waits == 0

@@ -12,7 +12,10 @@ RACES = [
     ),
     "reset_during_a_call fill free",
     "view_races_free",
-    *(f"daemon_at_exit {work}" for work in ("pressure", "numpy", "refusal", "conversion")),
+    *(
+        f"daemon_at_exit {work}"
+        for work in ("pressure", "numpy", "refusal", "conversion", "stream")
+    ),
     "fork_while_copying",
 ]
 
@@ -38,3 +41,7 @@ def test_the_apps_own_sigint_handler_decides(where):
 def test_a_signal_during_a_pressure_callback_is_not_lost():
     assert python(*command("signal_in_a_callback SIGINT")).stdout == "interrupted 0\n"
     assert python(*command("signal_in_a_callback SIGTERM"), code=7).stdout == ""
+
+
+def test_a_wait_at_exit_lets_other_threads_run():
+    assert python(*command("wait_at_exit")).stdout == "1048576\n"

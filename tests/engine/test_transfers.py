@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 
-from holopool import ConfigError, InvalidBufferError
+from holopool import ConfigError, InvalidBufferError, _core
 from support.allocators import KINDS, MB, contents, engine, soon
 
 DATA = np.arange(100, dtype="int32")
@@ -134,3 +134,19 @@ def test_peer_copies(sim, peers, stream_device, rdma):
     assert np.array_equal(contents(second, target), data)
     assert (counts["direct peer copy"], counts["driver-staged peer copy"]) == (peers, 0)
     assert counts["cudaMemcpyAsync"] == (0 if peers else 4)
+
+
+def test_ctrl_c_just_after_a_fill_is_queued_leaves_it_ordered(sim, monkeypatch):
+    def fill_then_interrupt(*arguments, fill=_core.fill):
+        fill(*arguments)
+        raise KeyboardInterrupt
+
+    manager, stream = engine("MemoryManager", unknown_readers="trust"), sim.stream(False)
+    buffer = manager.empty(8)
+    soon(sim.stall(stream))
+    monkeypatch.setattr(_core, "fill", fill_then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        manager.fill(buffer, 7, stream=stream)
+    sim.fill(buffer.ptr, 1, 8, sim.stream(False))
+    sim.synchronize()
+    assert sim.take_violations() == []

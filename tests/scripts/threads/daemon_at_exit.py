@@ -20,7 +20,14 @@ def fail_in_numpy():
         np.empty(8 * MB, "uint8")
 
 
+class SlowStream:
+    @property
+    def ptr(self):
+        return time.sleep(0.0005) or 0
+
+
 WORK = {
+    "stream": lambda: pool.empty(8, stream=SlowStream()),
     "pressure": lambda: pool.empty(MB),
     "numpy": fail_in_numpy,
     "refusal": lambda: pool.empty(8 * MB),

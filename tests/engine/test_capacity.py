@@ -69,9 +69,9 @@ def test_a_change_of_shape_works_under_the_same_cap(make):
 def test_varying_sizes_settle(make, cuda):
     pool, sizes, live, calls = make(most="64MB", unknown_readers="trust"), random.Random(1), [], []
     for _ in range(2):
-        for step in range(2000):
+        for _ in range(2000):
             live = [*live[-3:], pool.take(sizes.randint(MB, int(1.2 * MB)))]
-            if step % 2:  # a stream that may fall further behind at any time can always need more
+            if pool.kind != "device":  # its needs follow the stream's lag, which is random
                 cuda.synchronize()
         calls.append(pool.stats().system_calls)
     assert calls[0] == calls[1]

@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import os
+import signal
 import sys
 
 import pytest
@@ -12,6 +13,7 @@ import simulator
 from gpu_kit.outcomes import Outcomes
 from gpu_kit.run import NEEDS_A_GPU
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children ignore it
 os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")
 _SEEDED = {"derandomize": True, "deadline": None, "database": None}
 settings.register_profile(

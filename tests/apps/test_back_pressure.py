@@ -59,4 +59,4 @@ def test_scalars_do_not_eat_the_frame_kept_for_a_stage(scheduler):
 
 def test_a_condition_that_gives_up_names_who_memory_is_set_aside_for(scheduler):
     app = SCRIPTS / "back_pressure/condition_gives_up_names_who.py"
-    assert "set memory aside for 'ping', 'stage';" in python(app, scheduler, code=None).stderr
+    assert "set memory aside for 'ping', 'stage';" in python(app, scheduler, code=1).stderr

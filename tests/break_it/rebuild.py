@@ -21,5 +21,5 @@ def core(tree, *settings):
 
 def engine_tests(core_path):
     """The command. The stress run has its own build of the engine."""
-    options = ("-q", "-x", "--core", core_path, "--ignore", ROOT / "tests/engine/test_stress.py")
+    options = ("-q", "-x", f"--core={core_path}", "--ignore", ROOT / "tests/engine/test_stress.py")
     return [sys.executable, "-m", "pytest", *options]

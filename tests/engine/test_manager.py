@@ -123,7 +123,7 @@ def test_facts(make):
     held = pool.empty(2 * MB)
     available, total = pool.memory_info()
     assert 0 < available <= total
-    assert pool.device_name
+    assert (pool.device_name == "host") == (pool.backend == "host")
     assert (pool.dev_id, pool.stats(held.memory).limit, pool.largest_allocation()) == (
         0,
         8 * MB,
@@ -211,7 +211,10 @@ def test_asyncio_waits_without_blocking_the_loop(make, cuda):
             assert contents(pool, buffer).sum() == 2
             await pool.areset()
             assert buffer.freed
-            assert (await pool.acompact()).released >= 0
+            pool.empty(MB // 2, memory="system")
+            assert (
+                (await pool.acompact()).largest_free_after == pool.stats().largest_free >= MB // 2
+            )
         assert pool.closed
 
     asyncio.run(main())

@@ -1,6 +1,7 @@
 """Makes an allocator on an app that is dropped without a run. Then it may run another."""
 
 import gc
+import itertools
 import multiprocessing
 import os
 import signal
@@ -27,10 +28,15 @@ if sys.argv[1] == "pool":
         time.sleep(0.2)
 elif sys.argv[1] == "run":
 
-    def compose(app):
-        stop = sink(app, lambda message: os.kill(os.getpid(), signal.SIGTERM) or time.sleep(0.3))
-        chain(app, ping(app, BlockMemoryPool(app, "system", 1024, 4), 10**9), stop)
+    def terminate_once(message):
+        if next(frames) == 0:
+            os.kill(os.getpid(), signal.SIGTERM)
 
+    def compose(app):
+        pool = BlockMemoryPool(app, "system", 1024, 4, on_exhausted="wait")
+        chain(app, ping(app, pool, 10**9), sink(app, terminate_once))
+
+    frames = itertools.count()
     run(compose)
     print("Holoscan stopped the run")
 else:

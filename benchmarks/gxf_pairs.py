@@ -63,8 +63,8 @@ def measure(cuda):
         def compute(self, *_):
             contenders = {}
             for (name, side), allocator in allocators.items():
-                component = component_address(allocator, self.fragment)
-                like = component_address(allocators[name, stock], self.fragment)
+                component = component_address(allocator.gxf_cid, self.fragment)
+                like = component_address(allocators[name, stock].gxf_cid, self.fragment)
                 contenders[name, side] = _contender(loop, component, like, CASES[name][1])
             slow = {key: contenders.pop(key) for key in list(contenders) if key[0] == SLOW}
             times.update(interleaved(contenders, _contender(loop)))

@@ -13,4 +13,4 @@ pool:
   device_memory_initial_size: "64MB"
   device_memory_max_size: "64MB"
   dev_id: 0
-  unknown_readers: trust  # every operator here declares its stream
+  unknown_readers: pipeline  # no operator here has a stream that Holoscan did not give it

@@ -17,4 +17,4 @@ memory:
   memory_pressure_threshold: 0.6  # the batch is flushed here
   dev_id: 0
   on_exhausted: wait
-  unknown_readers: trust  # every operator here declares its stream
+  unknown_readers: pipeline  # no operator here has a stream that Holoscan did not give it

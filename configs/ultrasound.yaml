@@ -8,10 +8,9 @@ app:
   scheduler: greedy  # or multi_thread, event_based
 
 pool:
-  # All of it at the start, with room for the 20 frames that Holoscan may release late.
   device_memory_initial_size: "32MB"
   device_memory_max_size: "32MB"
   release_threshold: "4MB"
   dev_id: 0
   on_exhausted: wait
-  unknown_readers: trust  # every operator here declares its stream
+  unknown_readers: pipeline  # no operator here has a stream that Holoscan did not give it

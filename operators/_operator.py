@@ -45,9 +45,7 @@ class PooledOperator(Operator):
             # Pinned memory that stands in for system memory is too scarce for temporaries.
             if "system" in allocator.memory_kinds and allocator._kind("system").name == "system":
                 stack.enter_context(allocator.use_for_numpy())
-            tick = Tick(self, holder, stream, op_input, op_output, context, self.__device)
-            self.process(tick)
-            tick._note_what_was_kept()
+            self.process(Tick(self, stream, op_input, op_output, context, self.__device))
 
     def _enter_stream(self, context: Any, stack: ExitStack) -> int:
         stream: int | None = context.allocate_cuda_stream("holopool")

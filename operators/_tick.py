@@ -1,6 +1,5 @@
 """One call of an operator: its inputs, its buffers and its outputs."""
 
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +8,9 @@ import numpy as np
 from holopool import Buffer, OutOfMemoryError, _core
 from holopool._memory.arguments import Shape
 from holopool._memory.buffer import DLPACK_CUDA, DLPACK_MANAGED, NO_SYNC, address_of
+from holopool.resources._receipts import AnyTensor, note_passed_on, note_receipt
 
 from holoscan.core import Tensor
-
-_AnyTensor = Tensor.__base__  # what ports deliver; `Tensor` is its Python-made kind
 
 
 class Tick:
@@ -21,7 +19,6 @@ class Tick:
     def __init__(
         self,
         operator: Any,
-        holder: int,
         stream: int | None,
         op_input: Any,
         op_output: Any,
@@ -30,8 +27,7 @@ class Tick:
     ) -> None:
         self.stream = stream
         self.op_input, self.op_output, self.context = op_input, op_output, context
-        self._operator, self._holder, self._device = operator, holder, device
-        self._received: dict[int, weakref.ref[Any]] = {}
+        self._operator, self._device = operator, device
 
     def receive(self, port: str = "in") -> dict[str, Any]:
         """The tensors on a port, by name, as CuPy or NumPy arrays. No copy."""
@@ -43,20 +39,24 @@ class Tick:
         if message is None:
             return {}
         tensors = dict(message) if isinstance(message, Mapping) else {"": message}
-        if not all(isinstance(tensor, _AnyTensor) for tensor in tensors.values()):
+        if not all(isinstance(tensor, AnyTensor) for tensor in tensors.values()):
             raise TypeError(f"port {port!r} got something other than a dict of tensors")
 
         if self.stream is not None:
             # Holoscan's synchronize_streams makes its event on the current device, not ours.
-            for upstream in set(self.op_input.receive_cuda_streams(port)) - {None, self.stream}:
+            for upstream in self._streams_on(port) - {None, self.stream}:
                 _core.Event(upstream, self._device).make_wait(self.stream, self._device)
         for tensor in tensors.values():
-            address = address_of(tensor)
-            if _core.pass_to(address, self._holder, False):
-                self._received[address] = weakref.ref(tensor)
-                if self.stream is not None:
-                    _core.name_stream(address, self.stream)
+            if note_receipt(tensor, from_a_share=True) and self.stream is not None:
+                _core.name_stream(address_of(tensor), self.stream)
         return tensors
+
+    def _streams_on(self, port: str) -> set[Any]:
+        _core.ignore_streams(True)
+        try:
+            return set(self.op_input.receive_cuda_streams(port))
+        finally:
+            _core.ignore_streams(False)
 
     def empty(self, shape: Shape, dtype: Any = "uint8", **options: Any) -> Buffer:
         """The allocator's `empty`, on this operator's stream."""
@@ -80,16 +80,10 @@ class Tick:
             raise TypeError('emit takes a dict, such as {"image": buffer}')
         message = {name: _as_tensor(name, value) for name, value in tensors.items()}
         for tensor in message.values():
-            self._received.pop(address_of(tensor), None)  # passed on, not kept
+            note_passed_on(tensor)
         if self.stream is not None:
             self.op_output.set_cuda_stream(self.stream, port)
         self.op_output.emit(message, port)
-
-    def _note_what_was_kept(self) -> None:
-        """An input that outlives the tick stays under this name, whoever receives it next."""
-        for address, reference in self._received.items():
-            if reference() is not None:
-                _core.pass_to(address, self._holder, True)
 
 
 class _WithoutSync:
@@ -109,7 +103,7 @@ def _is_on_device(tensor: Any) -> bool:
 
 
 def _as_tensor(name: str, value: Any) -> Any:
-    if isinstance(value, _AnyTensor):
+    if isinstance(value, AnyTensor):
         return value
     if not hasattr(value, "__dlpack__"):
         raise TypeError(

@@ -30,12 +30,12 @@ def make_component(resource: Any, fragment: Any) -> int:
     _call("GxfCreateEntity", context, ctypes.byref(info), ctypes.byref(entity))
     resource.gxf_eid = entity.value
     resource.initialize()
-    return component_address(resource, fragment)
+    return component_address(resource.gxf_cid, fragment)
 
 
-def component_address(resource: Any, fragment: Any) -> int:
+def component_address(component_id: int, fragment: Any) -> int:
     context = ctypes.c_void_p(fragment.executor.context_uint64)
-    number, type_id, address = ctypes.c_int64(resource.gxf_cid), _TypeId(), ctypes.c_void_p()
+    number, type_id, address = ctypes.c_int64(component_id), _TypeId(), ctypes.c_void_p()
     _call("GxfComponentType", context, number, ctypes.byref(type_id))
     _call("GxfComponentPointer", context, number, type_id, ctypes.byref(address))
     return address.value or 0

@@ -1,7 +1,7 @@
 """Back-pressure: an operator runs only once its memory is set aside.
 
-Each operator sets memory aside only after those downstream of it have theirs. So every stage can
-always get back the memory that its own output took, and a source cannot starve them.
+Each operator sets memory aside only after those downstream of it have theirs. A source also needs
+its pool's `Admission` to agree. Where there is none, it keeps a spare frame for each stage instead.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from holopool._holders import holder_number
 from holopool._memory.allocator import Allocator
 from holopool._memory.arguments import MemoryLike, Size
 from holopool._memory.failures import FailureExplainer
+from holopool.resources._admission import Admission, Gate
 from holopool.resources._resource import check_parent, fragment_of
 
 from holoscan.core import Condition, SchedulingStatusType
@@ -25,7 +26,8 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 100_000, 10_000_000  # nanoseconds
 class BufferAvailableCondition(Condition):
     """Ready once `size` is set aside for this operator. Give a list for several buffers a tick.
 
-    If the memory has not come after `timeout` seconds, the run fails with an OutOfMemoryError.
+    If the memory has not come after `timeout` seconds in which the stages below did no work, the
+    run fails with an OutOfMemoryError.
     """
 
     def __init__(
@@ -50,12 +52,14 @@ class BufferAvailableCondition(Condition):
         except ConfigError as error:
             raise ConfigError(f"BufferAvailableCondition {name!r}: {error}") from None
         self._info, self._heap = pool._info, pool._heap
+        self._gate = Gate(self._info, self._heap, self._kind, self._sizes)
         self._owner = 0
         self._own_reservations: list[int] | None = None
         self._reservations_to_fill: list[int] | None = None
         self._spare_reservations: list[int] = []
         self._owners: dict[int, str] = {}  # of each reservation that this condition made
-        self._waited = 0
+        self._own_count = 0  # of those to fill, how many at the end are its operator's
+        self._waited, self._progress, self._refused_since = 0, -1, 0
         self._last_refusal: int | None = None
         super().__init__(fragment, name=name)
         self._graph = fragment_of(fragment).graph
@@ -66,12 +70,18 @@ class BufferAvailableCondition(Condition):
     def check(self, timestamp: int) -> tuple[Any, int | None]:
         if self._reservations_to_fill is None:
             self._reservations_to_fill = self._plan()
-        # A spare is a guess, and must never be what stops the pipeline.
-        spares = self._spare_reservations if self._waited < self._timeout * _SECOND / 2 else []
+        admission, error = self._gate.admission, None
         try:
-            for reservation in spares + self._reservations_to_fill:
-                self._heap.fill_reservation(reservation)
-        except OutOfMemoryError as error:
+            if admission:
+                with admission.lock:
+                    ready = self._seek_admission(admission, self._reservations_to_fill, timestamp)
+            else:
+                # A spare is a guess, and must never be what stops the pipeline.
+                spares = self._spare_reservations if self._waited < self._patience() else []
+                ready = self._fill(spares + self._reservations_to_fill)
+        except OutOfMemoryError as refusal:
+            ready, error = False, refusal
+        if not ready:
             return SchedulingStatusType.WAIT_TIME, self._retry_time(timestamp, error)
         self._heap.arm_reservations(self._owner)
         self._last_refusal = None
@@ -81,20 +91,56 @@ class BufferAvailableCondition(Condition):
         self._heap.disarm_reservations(self._owner)
         self._waited = 0
 
-    def _retry_time(self, now: int, error: OutOfMemoryError) -> int:
+    def _seek_admission(self, admission: Admission, reservations: list[int], time: int) -> bool:
+        now, place = admission.look(), self._gate.place
+        if now.working or now.progress != self._progress:
+            self._waited, self._progress = 0, now.progress
+        # Schedulers ask during a tick too, and after the last. Memory set aside then is wasted.
+        if now.figures[place].ticking or admission.needs_nothing(place, now):
+            return True
+        own, below = reservations[-self._own_count :], reservations[: -self._own_count]
+        if not now.working:
+            self._fill(below)
+        if not admission.paces(place):
+            return self._fill(own)
+        # Stages that stand still for reasons of their own must not hang the run.
+        if not admission.allows(place, now, time) and self._waited < self._patience():
+            return False
+        try:
+            self._fill(own)
+        except OutOfMemoryError:
+            for reservation in own:
+                self._heap.cancel_reservation(reservation)
+            raise
+        admission.admit(place, now, time)
+        return True
+
+    def _fill(self, reservations: Sequence[int]) -> bool:
+        for reservation in reservations:
+            self._heap.fill_reservation(reservation)
+        return True
+
+    def _patience(self) -> float:
+        """How long nothing must have moved before it asks for its own memory alone."""
+        period = self._gate.admission.longest_period if self._gate.admission else 0
+        return max(self._timeout * _SECOND / 2, 2 * period)
+
+    def _retry_time(self, now: int, error: OutOfMemoryError | None) -> int:
         """WAIT would be taken for a deadlock, and finished GPU work sends no event: so a timer."""
-        if self._last_refusal is not None:
+        if self._last_refusal is None:
+            self._refused_since = now
+        else:
             # A long gap is time that the scheduler spent on something else, not on waiting.
             self._waited += min(now - self._last_refusal, 5 * _LONGEST_PAUSE)
         self._last_refusal = now
-        hopeless = error._hopeless
-        if hopeless or self._waited > self._timeout * _SECOND:
+        timed_out = self._waited > self._patience() + self._timeout * _SECOND / 2
+        if error and (error._hopeless or timed_out):
             self._heap.count_failure(self._kind, error.requested)
-            waited = "" if hopeless else f" after {self._timeout:g} s"
+            waited = "" if error._hopeless else f" after {self._timeout:g} s"
             error.args = (f"{self.name!r} gave up{waited}. {error}{self._who_has_reservations()}",)
             FailureExplainer(self._info).log_failure(error)
             raise error
-        return now + min(max(self._waited // 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        return now + min(max((now - self._refused_since) // 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def _who_has_reservations(self) -> str:
         names = [
@@ -115,8 +161,10 @@ class BufferAvailableCondition(Condition):
             for condition in conditions:
                 reservations += condition._reservations(stage)
             passes_on = bool(self._graph.get_next_nodes(stage))
-            if not conditions and passes_on and self._has_this_pool(stage):
+            guesses = not conditions and not self._gate.admission
+            if guesses and passes_on and self._has_this_pool(stage):
                 self._keep_a_spare(stage)
+        self._own_count = sum(len(each._sizes) for each in self._conditions_of(operator))
         return reservations
 
     def _reservations(self, operator: Any) -> list[int]:

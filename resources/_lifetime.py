@@ -1,7 +1,6 @@
 """The start and the end of a run, and what must stay alive around them."""
 
 import atexit
-import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,9 +11,9 @@ from holopool._memory.failures import FailureExplainer, describe_holders
 from holopool._memory.info import AllocatorInfo
 from holopool._stats import stats_of
 from holopool.resources._executor import leave_executor_to_its_app, take_executor_until_it_runs
+from holopool.resources._watch import end_watch, start_watch
 
-# Holoscan releases tensors on another thread, at worst 5 ms late.
-_LATE_RELEASE_SECONDS = 0.02
+_LONGEST_LATE_RELEASE = 0.25  # seconds
 
 # Dropping a C++ operator's tensor after its app has gone crashes inside Holoscan.
 _apps_with_tensors_out: list[tuple[_core.Heap, object]] = []
@@ -47,13 +46,16 @@ class Lifetime:
         _let_go_of_finished_apps()
         try:
             if not self._replaced:
+                start_watch(self._fragment())
                 self._heap.start()
         except (ConfigError, CudaError, OutOfMemoryError) as error:
+            end_watch(self._fragment())  # what fails to start is never stopped
             FailureExplainer(self._info).log_failure(error)
             return False
         return True
 
     def _stop(self) -> bool:
+        end_watch(self._fragment())
         if self._heap.foreign_blocks():
             fragment = self._fragment()
             owners = (fragment, getattr(fragment, "application", None))
@@ -68,10 +70,9 @@ class Lifetime:
 
     def _list_holders(self) -> None:
         transfers.release_finished()
-        deadline = time.monotonic() + _LATE_RELEASE_SECONDS
-        while (stats := stats_of(self._heap.snapshot())).in_use and time.monotonic() < deadline:
-            time.sleep(0.002)
-        if stats.in_use:
+        if stats_of(self._heap.snapshot()).in_use:
+            _core.finish_late_releases(_LONGEST_LATE_RELEASE)
+        if (stats := stats_of(self._heap.snapshot())).in_use:
             self._info.logger.warning(
                 "At the end of the run, memory of %s is still held by %s",
                 self._info.title,

@@ -25,6 +25,7 @@ class Simulator(Runtime):
     def __init__(self, library):
         super().__init__(library)
         library.simTakeViolations.restype = library.simTakeCounts.restype = ctypes.c_char_p
+        library.simTakeEvents.restype = ctypes.c_char_p
         library.simStall.restype = library.simLiveObjects.restype = ctypes.c_uint64
         library.simFlags.restype = ctypes.c_uint
 
@@ -57,6 +58,11 @@ class Simulator(Runtime):
 
     def take_violations(self):
         return self.library.simTakeViolations().decode().splitlines()
+
+    def take_events(self):
+        """How many were recorded on each stream's handle. The legacy stream's is 0."""
+        lines = self.library.simTakeEvents().decode().splitlines()
+        return Counter(dict(map(int, line.split("=")) for line in lines))
 
     def take_counts(self):
         lines = self.library.simTakeCounts().decode().splitlines()

@@ -90,6 +90,15 @@ SIM_API const char* simTakeCounts() {
   return text(lines);
 }
 
+SIM_API const char* simTakeEvents() {
+  std::lock_guard guard(machine.mutex);
+  std::string lines;
+  for (const auto& [handle, count] : machine.events_recorded)
+    lines += std::to_string(uintptr_t(handle)) + "=" + std::to_string(count) + "\n";
+  machine.events_recorded.clear();
+  return text(lines);
+}
+
 // Live allocations, events, streams and pools.
 SIM_API size_t simLiveObjects() {
   std::lock_guard guard(machine.mutex);

@@ -160,7 +160,8 @@ struct Machine {
 
   std::vector<std::string> violations;
   std::map<std::string, uint64_t, std::less<>> counts;
-  std::string failing_call;  // "*" for any
+  std::map<void*, uint64_t> events_recorded;  // by handle; null for the legacy stream
+  std::string failing_call;                   // "*" for any
   int64_t calls_until_failure = -1;
   int failure_status = 0;
 

@@ -135,6 +135,7 @@ SIM_API int cudaEventRecord(Event* event, void* handle) {
     Stream& stream = use_stream(handle, "cudaEventRecord");
     if (find_event(event, "cudaEventRecord").device != stream.device)
       refuse(kInvalidHandle, "cudaEventRecord with an event of another device");
+    ++machine.events_recorded[stream.legacy ? nullptr : handle];
     if ((event->captured = stream.capturing)) return;
     event->point = machine.enqueue(stream, {});
     event->clock = stream.clock;

@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,8 +33,9 @@ class Watcher:
         self,
         adjust: Callable[[HeapConfig], HeapConfig] = lambda config: config,
         trace: TraceWriter | None = None,
+        overrides: Mapping[str, object] | None = None,
     ) -> None:
-        self._adjust, self._trace = adjust, trace
+        self._adjust, self._trace, self.overrides = adjust, trace, overrides or {}
         self.watched: dict[int, Watched] = {}
 
     def adjust(self, config: HeapConfig) -> HeapConfig:

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from holopool._cli.launcher import (
@@ -14,6 +15,7 @@ from holopool._cli.launcher import (
 from holopool._cli.output import check_output, print_json
 from holopool._config.sizes import format_size
 from holopool._errors import ConfigError
+from holopool._report.barriers import barriers_of
 from holopool._report.tables import plain, print_table
 from holopool._trace.sizing import (
     DEFAULT_HEADROOM,
@@ -84,7 +86,9 @@ def _read_headroom(text: str) -> float:
 def _size(watched: Watched, headroom: float) -> Sizing:
     info = watched.info
     configured = info.schema.heap_config(info.settings, cuda=info.heap_config.cuda)
-    return size(info, configured, watched.heap.snapshot(), headroom)
+    snapshot = watched.heap.snapshot()
+    sizing = size(info, configured, snapshot, headroom)
+    return replace(sizing, notes=(*sizing.notes, *barriers_of(info, snapshot).advice))
 
 
 def _is_config_of(watched: Watched, path: Path) -> bool:

@@ -24,7 +24,8 @@ _SOURCES = {
     Kind.system: Source.system,
 }
 
-_read_policy = read.choice("fence", "sync", "trust")
+READER_POLICIES = ("fence", "pipeline", "sync", "trust")
+_read_policy = read.choice(*READER_POLICIES)
 
 COMMON_KEYS: dict[str, tuple[Reader, Any]] = {
     "release_threshold": (read.size_with_unit, 4 * MB),

@@ -171,9 +171,7 @@ class Allocator:
 
     def is_available(self, size: Size, memory: MemoryLike = None) -> bool:
         """Whether one request of this size would succeed. Pending memory counts as available."""
-        return (
-            self._heap.is_available(parse_size(size), self._kind(memory)) and not self._heap.closed
-        )
+        return self._heap.is_available(self._kind(memory), parse_size(size), False)
 
     def largest_allocation(self, memory: MemoryLike = None) -> int:
         """The largest request that would succeed."""
@@ -256,7 +254,8 @@ def _settle(
     """The settings that were given, all that are in effect, and the pools that they make."""
     try:
         given = earlier | schema.read(parameters)
-        settings = schema.complete(given)
+        overrides = supervision.current.overrides if supervision.current else {}
+        settings = schema.complete(given | dict(overrides))
         config = config_for_this_machine(schema, settings, logger)
     except ConfigError as error:
         raise bad_parameter(error._key, f"{schema.name} {name!r}: {error}") from None

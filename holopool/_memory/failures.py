@@ -75,6 +75,12 @@ class FailureExplainer:
             f"{format_size(stats.idle)} idle; "
             + ("no cap." if stats.limit is None else f"the cap is {format_size(stats.limit)}."),
         ]
+        if failure["cause"] in (Cause.cap, Cause.total_cap, Cause.block_count):
+            whole = stats_of(failure["snapshot"]) if failure["cause"] == Cause.total_cap else stats
+            least = whole.in_use + whole.set_aside + max(size, pool.block_size)
+            lines[-1] += f" It needs at least {format_size(least)}."
+        elif failure["cause"] == Cause.fragmentation:
+            lines[-1] += f" It needs at least {format_size(size)} in one piece."
         if stats.in_use:
             lines.append(f"Held by {describe_holders(stats.holders)}.")
         fix = [f"{key}: {value}" for key, value in changes.items()]

@@ -1,5 +1,6 @@
 """Lets the commands that run an app see, and adjust, every allocator that it makes."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
 from holopool import _core
@@ -8,6 +9,8 @@ from holopool._memory.info import AllocatorInfo
 
 
 class Supervisor(Protocol):
+    overrides: Mapping[str, object]  # settings that win over the app's own
+
     def adjust(self, config: HeapConfig) -> HeapConfig: ...
 
     def configured(self, info: AllocatorInfo, heap: _core.Heap) -> None:

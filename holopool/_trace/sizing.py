@@ -63,7 +63,7 @@ def size(
     if parameters:
         settings = info.schema.complete(info.given | parameters)
         suggested = info.schema.heap_config(settings, cuda=configured.cuda).cap
-        parameters["on_exhausted"] = "wait"  # Holoscan releases tensors late
+        parameters["on_exhausted"] = "wait"  # another run may have more frames in flight
     path = section.path if section else path
     notes = list(_notes(info, snapshot, suggested))
     if parameters and not path:

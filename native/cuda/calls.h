@@ -70,6 +70,7 @@ struct AccessDescription {
   X(RuntimeGetVersion, int*)                                      \
   X(StreamCreateWithFlags, void**, unsigned)                      \
   X(StreamDestroy, void*)                                         \
+  X(StreamGetFlags, void*, unsigned*)                             \
   X(StreamGetId, void*, unsigned long long*)                      \
   X(StreamIsCapturing, void*, int*)                               \
   X(StreamSynchronize, void*)                                     \

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 namespace holopool {
@@ -30,13 +31,28 @@ struct Use {
   void* keepalive;
 };
 
-// Work on a block ends at `event`, and later work on stream `stream_id` is ordered after it.
-// It has no event yet if the stream was capturing; see `Ordering::mark_later`.
+class Operator;
+class TickEnd;
+
+// Work on a block ends at `event` or at `tick`, and later work on stream `stream_id` is ordered
+// after it. It has neither if the stream was capturing; see `Ordering::mark_later`.
 struct Mark {
   void* event;
   uint64_t stream_id;
   int device;
+  uint64_t at = 0;       // on the tick clock: when that stream came to be after it
   bool awaited = false;  // with no event: by the wait for its device that is under way
+  std::shared_ptr<TickEnd> tick{};
+
+  bool late() const { return !event && !tick; }
+};
+
+// An operator that received a live block, and still has it.
+struct Hold {
+  uint32_t label;
+  uint64_t number;
+  std::shared_ptr<Operator> by;  // null if its ticks are not watched
+  bool counted = false;
 };
 
 enum class Lease : uint8_t {
@@ -69,9 +85,14 @@ struct Block {
   Lease lease = Lease::pointer;
   bool unknown_readers = false, direct = false, subdivided = false, wait_for_device = false;
   uint32_t owners = 0, exports = 0;
-  uint32_t serial = 0, run = 0;  // which allocation of its heap this is, and in which run
-  uint32_t holder = 0;           // a label for the figures, on which no decision rests
-  bool keeps_holder = false;
+  uint32_t serial = 0, run = 0;     // which allocation of its heap this is, and in which run
+  std::shared_ptr<Operator> maker;  // null if it was asked for outside a tick
+  uint64_t born = 0;                // when that tick began
+  bool may_release_late = false;
+  // Labels for the figures, on which no decision rests: who asked, and who a trace lays it at.
+  uint32_t requester = 0, holder = 0;
+  bool of_a_share = false;
+  std::vector<Hold> holds;
   size_t requested = 0;
   size_t named_at = 0;  // its place in StreamsInUse
   std::vector<Use> uses;

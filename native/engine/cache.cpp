@@ -40,10 +40,10 @@ Block* Cache::take_after_wait(Block* pending, const Need& need) {
   return &take_pending(*pending);
 }
 
-Block* Cache::oldest_pending(size_t size) const {
+Block* Cache::oldest_pending(size_t size, const Need& need) const {
   const Bin* bin = bins_by_size_.find(size);
   Block* block = bin ? bin->oldest : nullptr;
-  while (block && !Ordering::has_events(*block)) block = block->in_bin.newer;
+  while (block && !Ordering::has_events(*block, need.stream)) block = block->in_bin.newer;
   return block;
 }
 
@@ -63,7 +63,7 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
     for (Block* block = bin->oldest; block; block = block->in_bin.newer) {
       if (block->origin != need.origin || !ordering_.overdue(*block)) continue;
       ++count, bytes += block->size;
-      if (!Ordering::has_events(*block)) continue;
+      if (!Ordering::has_events(*block, need.stream)) continue;
       on_own_stream += block->lane == need.origin;
       const bool better = !usable || block->size < usable->size;
       if (better && block->size >= need.size && block->size <= largest) usable = block;
@@ -152,6 +152,11 @@ std::vector<Block*> Cache::remove_idle(int64_t cutoff) {
 bool Cache::has(size_t size) const {
   const Bin* bin = bins_by_size_.find(size);
   return bin && (!bin->ready.empty() || bin->oldest);
+}
+
+bool Cache::has_any_of(size_t size) const {
+  const Bin* bin = bins_by_size_.find(size);
+  return bin && bin->members;
 }
 
 bool Cache::has_size_between(size_t low, size_t high) const {

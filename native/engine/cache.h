@@ -16,6 +16,8 @@ struct Need {
   const Stream* stream;  // null: the block must have no work queued on it
   uint64_t origin;
   bool direct;
+  // Blocks may be about to come back. So it takes no more memory, or only what is reserved.
+  enum class Hesitates { never, to_grow, to_take_more } hesitates = Hesitates::never;
 };
 
 class Cache {
@@ -56,7 +58,7 @@ class Cache {
   }
   // A pending block, for which the need's stream is made to wait. Null if a stream cannot.
   Block* take_after_wait(Block* pending, const Need& need);
-  Block* oldest_pending(size_t size) const;
+  Block* oldest_pending(size_t size, const Need& need) const;
 
   // Whether the requester is too far ahead of the GPU to be given more memory. If it is, `usable`
   // is the smallest of its pending blocks that is large enough, and at most `largest`.
@@ -79,6 +81,7 @@ class Cache {
   void remove_newest(Block& block) { block.bin->ready.pop_back(), --block.bin->members; }
 
   bool has(size_t size) const;
+  bool has_any_of(size_t size) const;  // live ones too
   bool has_size_between(size_t low, size_t high) const;
   size_t largest_ready() const;
   size_t bytes() const;

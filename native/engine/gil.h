@@ -24,6 +24,8 @@ struct InterpreterHooks {
   void (*take_back)(void* token) = [](void*) {};
   void (*drop)(void* keepalive) = [](void*) {};  // called under the heap's lock
   std::unique_ptr<SignalWatch> (*watch_signals)() = [] { return std::unique_ptr<SignalWatch>(); };
+  // Waits, for at most so many nanoseconds, for the frees that the framework has queued.
+  void (*finish_late_releases)(int64_t timeout) = [](int64_t) {};
 };
 inline InterpreterHooks interpreter;
 

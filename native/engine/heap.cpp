@@ -3,6 +3,7 @@
 
 #include <cinttypes>
 
+#include "pipeline.h"
 #include "reuse.h"
 
 namespace holopool {
@@ -23,6 +24,14 @@ Error bad_pointer(uintptr_t address, const char* problem) {
   char text[32];
   snprintf(text, sizeof text, "0x%" PRIxPTR " ", address);
   return {Fault::invalid_buffer, std::string("cannot free ") + text + problem};
+}
+
+// A known operator uses what it asks for on its own stream, though it names none.
+const Stream* implied_stream(const Pool& pool, const HeapConfig& config) {
+  if (!ticking || !config.cuda) return nullptr;
+  const UnknownReaders policy = config.unknown_readers;
+  if (policy == UnknownReaders::sync || policy == UnknownReaders::free) return nullptr;
+  return pool.config.kind == Kind::device ? ticking->implied_stream(pool.device) : nullptr;
 }
 
 }  // namespace
@@ -56,9 +65,13 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
     if (on_stream) pool.ordering.record_late_marks(stream);
     const bool as_stock = parts_.config.unknown_readers == UnknownReaders::free && !on_stream &&
                           pool.config.kind != Kind::system;
-    const Need need{request.size, on_stream ? &stream : nullptr,
-                    on_stream ? stream.id : kRequesterOrigin | requester,
-                    (request.direct || pool.config.direct || as_stock) && !pool.config.fixed};
+    const Stream* const first_use = on_stream ? &stream : implied_stream(pool, parts_.config);
+    Need need{request.size, first_use, first_use ? first_use->id : kRequesterOrigin | requester,
+              (request.direct || pool.config.direct || as_stock) && !pool.config.fixed};
+    if (pool.may_release_late && pipelines_releasing_late) {
+      const bool first = ticking && ticking->tick_began() != hesitated_in_;
+      need.hesitates = first ? Need::Hesitates::to_take_more : Need::Hesitates::to_grow;
+    }
 
     Block* block = nullptr;
     try {
@@ -113,7 +126,9 @@ void Heap::fill_reservation(size_t number) {
   if (wanted.size > pool.largest_request())
     throw parts_.pools.exhausted(pool, wanted.size, Shortage::room, 0);
 
-  const Need need{wanted.size, nullptr, kReservationOrigin, false};
+  Need need{wanted.size, nullptr, kReservationOrigin, false};
+  if (pool.may_release_late && pipelines_releasing_late)
+    need.hesitates = Need::Hesitates::to_take_more;
   Shortage shortage;
   const size_t hits = pool.counts.cache_hits;
   Block* block = pool.take(need, lock, shortage);
@@ -127,6 +142,11 @@ void Heap::fill_reservation(size_t number) {
   parts_.tracer.reserved(parts_.pools);
 }
 
+void Heap::cancel_reservation(size_t number) {
+  HeapLock lock(mutex_);
+  if (Block* block = parts_.reservations.cancel(number)) block->pool->put(*block, lock);
+}
+
 // Its block goes back to the pool, for the request that follows under the same lock.
 uint32_t Heap::claim_reservation(Pool& pool, size_t size, bool last_resort, HeapLock& lock) {
   const auto [block, owner] = parts_.reservations.claim(&pool, size, running_operator, last_resort);
@@ -134,8 +154,9 @@ uint32_t Heap::claim_reservation(Pool& pool, size_t size, bool last_resort, Heap
   return owner;
 }
 
-Block& Heap::take_or_wait(Pool& pool, const Need& need, WaitPolicy policy, HeapLock& lock,
+Block& Heap::take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& lock,
                           Shortage shortage) {
+  if (Block* block = take_late_release(pool, need, policy, lock, shortage)) return *block;
   PoolSet& pools = parts_.pools;
   const double timeout = parts_.config.wait_timeout;
   const bool may_wait = policy == WaitPolicy::by_policy && parts_.config.wait_when_exhausted;
@@ -197,21 +218,29 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   block.state = State::live;
   block.lease = request.lease;
   block.owners = 1, block.exports = 0;
-  block.keeps_holder = block.wait_for_device = false;
+  block.wait_for_device = false;
   block.subdivided = request.subdivided;
   block.unknown_readers = !request.stream.given;
   block.requested = request.size;
-  block.holder = holder;
+  block.requester = block.holder = holder, block.of_a_share = request.share;
   block.serial = ++serial_, block.run = run_;
   block.since = time;
   parts_.foreign_blocks += request.lease == Lease::foreign;
+
+  block.may_release_late = !ticking || ticking->readers_release_late;
+  block.pool->may_release_late += block.may_release_late;
+  if (ticking) {
+    block.maker = ticking->share(), block.born = ticking->tick_began();
+    if (follows_pipeline(block, parts_.config)) ticking->follow_on(block.pool->device);
+    if (parts_.tick_needs.wanted) parts_.tick_needs.allocated(block);
+  }
 
   Counts& counts = block.pool->counts;
   ++counts.allocations;
   counts.in_use.add(block.size), parts_.pools.totals.in_use.add(block.size);
   counts.requested += request.size;
   counts.largest_request = std::max(counts.largest_request, request.size);
-  counts.holders.add(block, true);
+  counts.holders.allocated(block);
   parts_.tracer.reserved(parts_.pools);
   parts_.tracer.block(trace::Event::allocate, block, holder, time);
 }
@@ -230,7 +259,12 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   // A tensor that outlives its run may name a stream that did not. One that is freed for real needs
   // none, since that waits for the device.
   const bool freed_for_real = block->direct && block->pool->config.kind != Kind::system;
-  const bool ignores_stream = lease == Lease::foreign && (block->run != run_ || freed_for_real);
+  // The last reader's stream needs no event of its own, if the end of its tick will do.
+  const bool followed = stream.one_of_several && stream.given &&
+                        follows_pipeline(*block, parts_.config) &&
+                        block->maker->a_reader_has(stream.handle);
+  const bool ignores_stream =
+      lease == Lease::foreign && (block->run != run_ || freed_for_real || followed);
   const bool on_stream = stream.given && uses_cuda() && !ignores_stream && !cuda::lost_to_fork() &&
                          free_on_stream(*block, stream.handle, parts_.streams);
   block->unknown_readers = !on_stream || stream.one_of_several;
@@ -245,7 +279,10 @@ void Heap::retire(Block& block, HeapLock& lock) noexcept {
   block.state = State::retiring;
   parts_.foreign_blocks -= block.lease == Lease::foreign;
   if (cuda::lost_to_fork() && (pool.config.kind != Kind::system || !block.uses.empty())) return;
-  order_reuse(block, parts_.config, parts_.streams, lock);
+  order_reuse(block, parts_.config, parts_.streams, block.run == run_, lock);
+  pool.may_release_late -= block.may_release_late;
+  if (block.maker && parts_.tick_needs.wanted) parts_.tick_needs.freed(block);
+  block.maker.reset();
 
   const int64_t time = parts_.tracer.now();
   parts_.tracer.block(trace::Event::free, block, block.holder, time, time - block.since);
@@ -254,7 +291,7 @@ void Heap::retire(Block& block, HeapLock& lock) noexcept {
   ++counts.frees;
   counts.in_use.now -= block.size, parts_.pools.totals.in_use.now -= block.size;
   counts.requested -= block.requested;
-  counts.holders.remove(block);
+  counts.holders.freed(block);
   block.since = time;
   const bool direct = block.direct;
   pool.put(block, lock);

@@ -1,5 +1,6 @@
 // All the memory of one allocator. It puts the engine's parts under one lock, and takes a block
-// through its life (heap.cpp) and itself through its own (heap_life.cpp).
+// through its life (heap.cpp) and itself through its own (heap_life.cpp). heap_releases.cpp has the
+// waits for blocks that the framework frees late.
 // Any thread may call it, with or without the GIL.
 #pragma once
 
@@ -8,6 +9,7 @@
 #include "observers.h"
 #include "reservations.h"
 #include "streams_in_use.h"
+#include "tick_needs.h"
 #include "waiting.h"
 
 namespace holopool {
@@ -30,6 +32,7 @@ class Heap {
     Sleepers sleepers;
     PressureWatch pressure;
     Tracer tracer;
+    TickNeeds tick_needs;
     // Called with no lock, once for each request that waits for the GPU past `wait_timeout`.
     std::function<void(const Exhausted&)> on_long_wait;
     size_t foreign_blocks = 0;
@@ -48,6 +51,10 @@ class Heap {
   Allocation allocate(const Request& request);
   Allocation allocate_nothing(std::optional<Kind> kind);
   void fill_reservation(size_t number);  // throws Exhausted
+  bool is_available(std::optional<Kind> kind, size_t size, bool in_several_blocks);
+  // Whether there is surely room for all of these at once, as soon as pending work has finished.
+  bool has_room_for(Kind kind, const std::vector<size_t>& sizes);
+  void cancel_reservation(size_t number);
   void free(uintptr_t address, const StreamArgument& stream, Lease lease,
             bool wait_for_device = false);
   // A block is live until its last owner and its last export have gone. A reset ends the owners.
@@ -80,8 +87,13 @@ class Heap {
 
   void prepare(Pool& pool, int64_t time, HeapLock& lock);
   uint32_t claim_reservation(Pool& pool, size_t size, bool last_resort, HeapLock& lock);
-  [[gnu::noinline]] Block& take_or_wait(Pool& pool, const Need& need, WaitPolicy policy,
-                                        HeapLock& lock, Shortage shortage);
+  [[gnu::noinline]] Block& take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& lock,
+                                        Shortage shortage);
+  [[gnu::noinline]] Block* take_late_release(Pool& pool, Need& need, WaitPolicy policy,
+                                             HeapLock& lock, Shortage& shortage);
+  bool await_late_releases(const Pool& pool, int64_t timeout, bool polling, HeapLock& lock);
+  template <typename Question>
+  bool once_released(std::optional<Kind> kind, Question question);
   void hand_out(Block& block, const Request& request, uint32_t holder, int64_t time);
   void retire(Block& block, HeapLock& lock) noexcept;
 
@@ -97,6 +109,8 @@ class Heap {
   std::atomic<uint64_t> generation_{0};
   uint32_t serial_ = 0, run_ = 0;
   int64_t next_sweep_ = 0;
+  uint64_t hesitated_in_ = 0;  // the latest tick to have done so
+  uint64_t released_at_ = 0;   // on the tick clock: when a poller last waited for late releases
 };
 
 }  // namespace holopool

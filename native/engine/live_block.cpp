@@ -1,5 +1,8 @@
 #include "live_block.h"
 
+#include "pipeline.h"
+#include "reuse.h"
+
 namespace holopool {
 
 Extent LiveBlock::extent() const {
@@ -30,8 +33,10 @@ void LiveBlock::mark_stream(void* stream, std::optional<int> device) {
 void LiveBlock::make_follow(void* handle, std::optional<int> device) {
   for (; block_ && heap_.uses_cuda(); wait_on_host(HostWait::queued)) {
     const Stream stream = sight(handle, device);
+    if (!Ordering::has_events(*block_, &stream)) block_->pool->ordering.end_ticks_early();
     // Only the host can wait for a mark that has no event.
-    if (Ordering::has_events(*block_)) return block_->pool->ordering.make_follow(stream, *block_);
+    if (Ordering::has_events(*block_, &stream))
+      return block_->pool->ordering.make_follow(stream, *block_);
   }
 }
 
@@ -45,7 +50,7 @@ bool LiveBlock::can_be_waited_for(HostWait what) {
     }
     for (const Use& use : block_->uses) ordering.mark(*block_, use.stream);
   }
-  if (!Ordering::has_events(*block_)) ordering.settle_late_marks();
+  if (!Ordering::has_events(*block_) && !ordering.hasten_marks()) return false;
   return ordering.fenced(*block_) || ordering.raise_fence();
 }
 
@@ -82,18 +87,37 @@ std::optional<void*> LiveBlock::first_stream() const {
   return block_->uses.empty() ? std::nullopt : std::optional(block_->uses.front().stream.handle);
 }
 
-void LiveBlock::pass_to(uint32_t holder, bool keeps) {
+template <typename Change>
+void LiveBlock::change_holders(Change change) {
   const uint32_t giver = block_->holder;
-  if (!block_->pool->counts.holders.pass(*block_, holder, keeps)) return;
+  change(block_->pool->counts.holders);
+  if (block_->holder == giver) return;
   const int64_t time = parts_->tracer.now();
   parts_->tracer.block(trace::Event::give, *block_, giver, time);
-  parts_->tracer.block(trace::Event::take, *block_, holder, time);
+  parts_->tracer.block(trace::Event::take, *block_, block_->holder, time);
+}
+
+uint64_t LiveBlock::add_hold(uint32_t label, bool from_a_share) {
+  static std::atomic<uint64_t> holds{0};
+  const Hold hold{label, ++holds, ticking ? ticking->share() : nullptr};
+  if (from_a_share || !block_->of_a_share)
+    change_holders([&](Holders& holders) { holders.add_hold(*block_, hold); });
+  return hold.number;
+}
+
+void LiveBlock::end_hold(uint64_t number) {
+  change_holders([&](Holders& holders) { holders.end_hold(*block_, number); });
+}
+
+void LiveBlock::count_under(uint32_t label) {
+  change_holders([&](Holders& holders) { holders.relabel(*block_, label); });
 }
 
 void forget_stream(Heap& heap, void* handle) {
   if (!handle) handle = cuda::kLegacyStream;
-  heap.locked()->streams.end_where([&](Block& block, const Use& use) {
-    return use.stream.handle == handle && (block.pool->ordering.mark(block, use.stream), true);
+  const Heap::Locked parts = heap.locked();
+  parts->streams.end_where([&](Block& block, const Use& use) {
+    return use.stream.handle == handle && (mark_use(block, use, parts->config), true);
   });
 }
 

@@ -40,7 +40,11 @@ class LiveBlock {
   void make_follow(void* stream, std::optional<int> device);
   void wait_on_host(HostWait what);
   std::optional<void*> first_stream() const;
-  void pass_to(uint32_t holder, bool keeps);
+  // Counts it under an operator that received it. A share's block passes only if `from_a_share`.
+  // Returns the number that ends the hold.
+  uint64_t add_hold(uint32_t label, bool from_a_share);
+  void end_hold(uint64_t number);
+  void count_under(uint32_t label);  // in place of who asked for it
   void grant_access(int peer) { block_->pool->budget.source->grant_access(peer); }
 
  private:
@@ -48,6 +52,8 @@ class LiveBlock {
     return block_->pool->ordering.sight(handle, device.value_or(block_->pool->device));
   }
   bool can_be_waited_for(HostWait what);
+  template <typename Change>
+  void change_holders(Change change);
 
   Heap& heap_;
   Heap::Locked parts_;

@@ -6,6 +6,7 @@
 
 #include "cuda/calls.h"
 #include "errors.h"
+#include "pipeline.h"
 
 namespace holopool {
 namespace {
@@ -40,7 +41,7 @@ void Ordering::close() noexcept {
     } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so is the event
     }
   }
-  all_events_.clear(), spare_events_.clear(), fences_.clear();
+  all_events_.clear(), spare_events_.clear(), fences_.clear(), open_ends_.clear();
   passed_ = raised_;
 }
 
@@ -73,25 +74,24 @@ void Ordering::recycle(const Mark& mark) { spare_events_[mark.device].push_back(
 
 template <typename Covered>
 void Ordering::drop_marks(Block& block, Covered covered) {
-  size_t kept = 0;
-  for (const Mark& mark : block.marks) {
-    if (!covered(mark))
-      block.marks[kept++] = mark;
-    else if (mark.event)
-      recycle(mark);
-    else
-      late_marks_.erase(std::find(late_marks_.begin(), late_marks_.end(), &block));
-  }
-  block.marks.resize(kept);
+  const auto dropped = [&](const Mark& mark) {
+    if (!covered(mark)) return false;
+    if (mark.event) recycle(mark);
+    if (mark.late()) late_marks_.erase(std::find(late_marks_.begin(), late_marks_.end(), &block));
+    return true;
+  };
+  block.marks.erase(std::remove_if(block.marks.begin(), block.marks.end(), dropped),
+                    block.marks.end());
 }
 
 void Ordering::record(Block& block, const Stream& stream) {
-  const Mark mark{take_event(stream.device), stream.id, stream.device};
+  Mark mark{take_event(stream.device), stream.id, stream.device};
   const int status = cuda::api.EventRecord(mark.event, stream.handle);  // step: record
   if (status != cuda::kSuccess) recycle(mark);
   cuda::check(status, "cudaEventRecord");
   drop_marks(block, [&](const Mark& earlier) { return earlier.stream_id == stream.id; });
-  block.marks.push_back(mark);
+  mark.at = tick_clock;
+  block.marks.push_back(std::move(mark));
 }
 
 void Ordering::mark(Block& block, const Stream& stream, bool just_identified) noexcept {
@@ -107,13 +107,57 @@ void Ordering::mark(Block& block, const Stream& stream, bool just_identified) no
   mark_later(block, stream.id, stream.device);
 }
 
+void Ordering::mark(Block& block, std::shared_ptr<TickEnd> end) noexcept {
+  const Stream stream = end->on->stream;
+  const uint64_t time = end->time();
+  drop_marks(block, [&](const Mark& earlier) {
+    if (earlier.late() || earlier.stream_id != stream.id) return false;
+    const uint64_t at = std::max(earlier.at, earlier.tick ? earlier.tick->time() : 0);
+    return earlier.tick == end || at < time;  // step: later end
+  });
+  if (time == UINT64_MAX) {
+    forget_recorded_ends();
+    const auto same = [&](const auto& known) { return known.lock() == end; };
+    if (std::none_of(open_ends_.begin(), open_ends_.end(), same)) open_ends_.push_back(end);
+  }
+  block.marks.push_back({nullptr, stream.id, stream.device, 0, false, std::move(end)});
+}
+
+void Ordering::forget_recorded_ends() {
+  const auto recorded = [](const std::weak_ptr<TickEnd>& known) {
+    const std::shared_ptr<TickEnd> end = known.lock();
+    return !end || !end->open();
+  };
+  open_ends_.erase(std::remove_if(open_ends_.begin(), open_ends_.end(), recorded),
+                   open_ends_.end());
+}
+
+bool Ordering::end_ticks_early() {
+  if (open_ends_.empty() || cuda::lost_to_fork()) return false;
+  for (const auto& known : open_ends_)
+    if (const auto end = known.lock(); end && end->open()) end->on->record();
+  return forget_recorded_ends(), true;
+}
+
+bool Ordering::hasten_marks() {
+  settle_late_marks();
+  end_ticks_early();
+  // What is still open is on a stream that is capturing. Another thread's tick will soon end that.
+  const auto stuck = [](const std::weak_ptr<TickEnd>& known) {
+    const std::shared_ptr<TickEnd> end = known.lock();
+    return end &&
+           (end->on->left_capturing || (ticking && ticking->stream_with(end->on->stream.handle)));
+  };
+  return std::none_of(open_ends_.begin(), open_ends_.end(), stuck);
+}
+
 void Ordering::mark_later(Block& block, uint64_t stream_id, int device) {
   block.marks.push_back({nullptr, stream_id, device});
   late_marks_.push_back(&block);
 }
 
 void Ordering::record_late_marks_slowly(const Stream& stream) noexcept {
-  const auto its_own = [&](const Mark& mark) { return !mark.event && mark.stream_id == stream.id; };
+  const auto its_own = [&](const Mark& mark) { return mark.late() && mark.stream_id == stream.id; };
   try {
     cuda::OnDevice on_device(stream.device);
     for (Block* block : std::vector(late_marks_))
@@ -127,7 +171,7 @@ void Ordering::settle_late_marks() {
   std::set<int> devices;
   for (Block* block : late_marks_)
     for (Mark& mark : block->marks)
-      if (!mark.event) mark.awaited = true, devices.insert(mark.device);
+      if (mark.late()) mark.awaited = true, devices.insert(mark.device);
   std::packaged_task<bool()> wait([devices] {
     const auto waited = [](int device) { return wait_for_device(device, DeviceWait::as_free); };
     return std::all_of(devices.begin(), devices.end(), waited);
@@ -183,16 +227,23 @@ bool Ordering::marks_finished(Block& block) {
   cuda::Relaxed relaxed(block.marks.back().device);
   while (!block.marks.empty()) {
     const Mark& mark = block.marks.back();
-    if (!mark.event) return false;
-    if (!cuda::event_finished(mark.event)) return false;  // step: event completion
-    recycle(mark);
+    if (mark.event) {
+      if (!cuda::event_finished(mark.event)) return false;  // step: event completion
+      recycle(mark);
+    } else if (!mark.tick || !mark.tick->finished()) {
+      return false;
+    }
     block.marks.pop_back();
   }
   return true;
 }
 
-bool Ordering::has_events(const Block& block) {
-  return std::all_of(block.marks.begin(), block.marks.end(), [](auto& mark) { return mark.event; });
+bool Ordering::has_events(const Block& block, const Stream* for_stream) {
+  return std::all_of(block.marks.begin(), block.marks.end(), [&](const Mark& mark) {
+    if (!mark.tick) return mark.event != nullptr;
+    if (for_stream && for_stream->id == mark.stream_id) return true;
+    return !mark.tick->open();  // step: open end
+  });
 }
 
 uint64_t Ordering::lane_of(const Block& block) const {
@@ -205,8 +256,9 @@ uint64_t Ordering::lane_of(const Block& block) const {
 void Ordering::make_wait(const Stream& stream, const Block& block) {
   cuda::OnDevice on_device(stream.device);
   for (const Mark& mark : block.marks) {
-    if (!mark.event || mark.stream_id == stream.id) continue;
-    CUDA_CHECK(StreamWaitEvent, stream.handle, mark.event, 0);  // step: event wait
+    void* const end = mark.tick ? mark.tick->event() : mark.event;
+    if (!end || mark.stream_id == stream.id) continue;
+    CUDA_CHECK(StreamWaitEvent, stream.handle, end, 0);  // step: event wait
   }
   if (block.fence <= passed_ || block.fence > raised_) return;
   [[maybe_unused]] void* event = fences_[block.fence - passed_ - 1].event;
@@ -215,7 +267,7 @@ void Ordering::make_wait(const Stream& stream, const Block& block) {
 
 void Ordering::hand_over(Block& block, const Stream& stream) {
   make_wait(stream, block);
-  for (Mark& mark : block.marks) mark.stream_id = stream.id;
+  for (Mark& mark : block.marks) mark.stream_id = stream.id, mark.at = tick_clock;
 }
 
 void Ordering::make_follow(const Stream& stream, const Block& block) {

@@ -7,7 +7,7 @@
 #include <future>
 #include <vector>
 
-#include "block.h"
+#include "tick_end.h"
 
 namespace holopool {
 
@@ -37,6 +37,12 @@ class Ordering {
   // Where no event can be recorded, it falls back on something slower that is still safe.
   void mark(Block& block, const Stream& stream, bool just_identified = false) noexcept;
 
+  // Reuse will wait for the end of an operator's tick.
+  void mark(Block& block, std::shared_ptr<TickEnd> end) noexcept;
+  // Records the ends that blocks wait for, without waiting for their ticks to be over. Returns
+  // whether there were any.
+  [[gnu::noinline]] bool end_ticks_early();
+
   // A stream that is capturing takes no event, and its handle may die before we hear of it again.
   // So such a mark has none until the stream is next named, or the whole device is waited for.
   void mark_later(Block& block, uint64_t stream_id, int device);
@@ -53,7 +59,9 @@ class Ordering {
   // Records the fence if any block needs it. False while a capture forbids that.
   [[gnu::noinline]] bool raise_fence();
   // Starts whatever pending blocks need in order to finish. False as for `raise_fence`.
-  bool hasten() { return settle_late_marks(), raise_fence(); }
+  bool hasten() { return hasten_marks() & raise_fence(); }
+  bool hasten_marks();
+  size_t fences_raised() const { return raised_; }
   bool fenced(const Block& block) const { return block.fence <= raised_; }
   // Whether its fence, if it needs one, is older than the latest, and so ought to be over by now.
   bool overdue(const Block& block) const { return block.fence < raised_ || block.fence <= passed_; }
@@ -66,7 +74,8 @@ class Ordering {
   bool known_finished(const Block& block) const {
     return block.fence <= passed_ && block.marks.empty();
   }
-  static bool has_events(const Block& block);
+  // Whether a stream can be made to wait for it. Work on that stream itself needs no event.
+  static bool has_events(const Block& block, const Stream* for_stream = nullptr);
   // The one stream that needs no wait to reuse the block, or 0.
   uint64_t lane_of(const Block& block) const;
 
@@ -92,6 +101,7 @@ class Ordering {
   [[gnu::noinline]] void poll_late_marks();
   bool marks_finished(Block& block);
   void record(Block& block, const Stream& stream);
+  void forget_recorded_ends();
   template <typename Covered>
   void drop_marks(Block& block, Covered covered);
   void* take_event(int device);
@@ -101,6 +111,7 @@ class Ordering {
   std::vector<std::vector<void*>> spare_events_;  // by device
   std::vector<std::pair<void*, int>> all_events_;
   std::vector<Block*> late_marks_;  // a block for each mark that has no event
+  std::vector<std::weak_ptr<TickEnd>> open_ends_;
   std::future<bool> devices_waited_for_;
   std::deque<Fence> fences_;
   uint64_t raised_ = 0, passed_ = 0;

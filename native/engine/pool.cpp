@@ -35,12 +35,25 @@ Block* Pool::find_or_grow(const Need& need, HeapLock& lock, Shortage& shortage) 
   if (backlog.needs_host_wait) return shortage = Shortage::backlog, nullptr;
   if (Block* block = cache.take_after_wait(backlog.usable, need)) return block;
 
+  const bool has_room = !config.fixed && budget.room() >= need.size;
+  if (need.hesitates == Need::Hesitates::to_take_more && cache.has_any_of(size) &&
+      (has_room || budget.arena.largest_free() >= need.size))
+    return shortage = Shortage::hesitant, nullptr;
   if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   coalesce();
   if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   if (Block* block = take_similar(need)) return block;
+  // A stream's backlog bounds its growth, so until then it can do without an extra event.
+  if (has_room && (!need.stream || backlog.too_long) && ordering.end_ticks_early()) {
+    coalesce();
+    if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
+  }
+  const bool hesitates = need.hesitates != Need::Hesitates::never;
+  if (has_room && hesitates) return shortage = Shortage::hesitant, nullptr;
   if (Block* block = grow(need, budget.room(), lock, shortage)) return block;
-  if (Block* block = cache.take_after_wait(cache.oldest_pending(size), need)) return block;
+  if (need.stream && !cache.oldest_pending(size, need)) ordering.end_ticks_early();
+  if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;
+  if (hesitates && !config.fixed) return shortage = Shortage::hesitant, nullptr;
   return take_by_evicting(need, lock, shortage);
 }
 
@@ -223,25 +236,59 @@ void Pool::trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock) 
   if (floor) budget.top_up(lock);
 }
 
-Pool::Survey Pool::survey() {
-  size_t largest_run = budget.spare(), releasable = budget.spare();
+// Visits the first block and the size of each stretch of a slab that is free, ready or pending.
+template <typename Visit>
+void Pool::for_each_idle_run(Visit visit) {
   Block* first = nullptr;
   size_t run = 0;
-  const auto end_run = [&] {
-    largest_run = std::max(largest_run, run);
-    if (run) releasable += budget.releasable(first->address, run, *first->slab);
-    run = 0;
-  };
   budget.arena.for_each([&](Block& block) {
     const bool returns =
         block.state == State::free || block.state == State::ready || block.state == State::pending;
     if (run && (!returns || block.slab != first->slab || block.address != first->address + run))
-      end_run();
+      visit(*first, std::exchange(run, 0));
     if (returns && !run) first = &block;
     if (returns) run += block.size;
   });
-  end_run();
-  return {largest_run, releasable};
+  if (run) visit(*first, run);
+}
+
+Pool::Survey Pool::survey() {
+  Survey found{budget.spare(), budget.spare()};
+  for_each_idle_run([&](const Block& first, size_t run) {
+    found.largest_run = std::max(found.largest_run, run);
+    found.releasable += budget.releasable(first.address, run, *first.slab);
+  });
+  return found;
+}
+
+bool Pool::has_room_for(std::vector<size_t> sizes) {
+  size_t total = 0;
+  for (size_t& size : sizes) total = std::min(kUnlimited, total + (size = block_size_for(size)));
+  if (config.block_size || config.limits_blocks)
+    return total <= config.limit - counts.in_use.now - counts.set_aside;
+  if (!config.fixed && total <= budget.room()) return true;
+
+  std::vector<size_t> pieces{config.fixed ? 0 : budget.room()};
+  for_each_idle_run([&](const Block&, size_t run) { pieces.push_back(run); });
+  std::sort(sizes.rbegin(), sizes.rend());
+  std::sort(pieces.begin(), pieces.end());
+  // A request takes the piece that is about its size, if there is one.
+  std::vector<size_t> rest;
+  for (size_t size : sizes) {
+    const auto piece = std::lower_bound(pieces.begin(), pieces.end(), size);
+    if (piece != pieces.end() && *piece <= size + size / 4)
+      pieces.erase(piece), total -= size;
+    else
+      rest.push_back(round_up(size, config.alignment));
+  }
+  if (rest.empty()) return true;
+  // The others may leave a remnant in each piece, of nearly the largest's size.
+  const size_t largest = rest.front();
+  size_t usable = 0;
+  for (size_t piece : pieces)
+    if (piece >= largest)
+      usable += rest.back() == largest ? piece / largest * largest : piece - largest;
+  return total <= usable;
 }
 
 size_t Pool::largest_possible(size_t room_elsewhere, bool direct) {

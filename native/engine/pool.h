@@ -10,6 +10,7 @@ namespace holopool {
 enum class Shortage {
   backlog,    // this requester is too far ahead of the GPU to be given more
   releasing,  // its room is still taken by slabs on their way back to the source
+  hesitant,   // it was told to take no more yet
   room,       // the caps leave none
   source,     // the device or the OS has none
 };
@@ -51,6 +52,8 @@ class Pool {
   Survey survey();
   size_t largest_possible(size_t room_elsewhere, bool direct);
   bool has_at_hand(size_t size) const;
+  // Whether requests of these sizes would all succeed, in any order. It errs towards no.
+  bool has_room_for(std::vector<size_t> sizes);
   void validate();
 
   const PoolConfig config;
@@ -59,6 +62,7 @@ class Pool {
   Counts counts;
   SlabBudget budget;
   Cache cache;
+  size_t may_release_late = 0;  // of its live blocks
 
  private:
   // With no overdraft, whatever fits in the slabs fits under the limit.
@@ -83,6 +87,9 @@ class Pool {
   void shed_outgrown_slabs(size_t size, HeapLock& lock);
   size_t tolerable_waste(size_t size) const;
   size_t largest_slab_for(size_t size) const;
+
+  template <typename Visit>
+  void for_each_idle_run(Visit visit);
 
   void discard(Block& block);
   [[gnu::noinline]] void release_direct(Block& block, HeapLock& lock);

@@ -153,6 +153,7 @@ Snapshot PoolSet::snapshot(bool thorough) {
       sum.driver_reserved += asks_cuda ? budget.driver_reserved() : budget.in_slabs();
     }
   }
+  for (const auto& device : devices_) snapshot.fences += device->ordering.fences_raised();
   return snapshot;
 }
 

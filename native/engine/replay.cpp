@@ -16,7 +16,7 @@ void Replay::feed(const trace::Record* records, size_t count, uint16_t heap_id) 
       heap_->free(known->second, {}, Lease::pointer);
       addresses_.erase(known);
     } else if (record->event == Event::take && known != addresses_.end()) {
-      LiveBlock(*heap_, known->second).pass_to(record->holder, false);
+      LiveBlock(*heap_, known->second).count_under(record->holder);
     } else if (record->event == Event::allocate || record->event == Event::failure) {
       Request request;
       request.kind = Kind(record->kind % kKinds);

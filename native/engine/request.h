@@ -8,7 +8,7 @@
 namespace holopool {
 
 // `free` is `sync` as the stock UnboundedAllocator has it: the wait is that of a real cudaFree.
-enum class UnknownReaders { fence, sync, trust, free };
+enum class UnknownReaders { fence, pipeline, sync, trust, free };
 
 struct HeapConfig {
   std::vector<PoolConfig> pools;  // the first serves requests that name no kind

@@ -58,6 +58,11 @@ Reservations::Claim Reservations::claim(const Pool* pool, size_t size, uint32_t 
   return {std::exchange(best->block, nullptr), best->owner};
 }
 
+Block* Reservations::cancel(size_t number) {
+  filled_ -= all_.at(number).block != nullptr;
+  return std::exchange(all_[number].block, nullptr);
+}
+
 std::vector<Block*> Reservations::cancel_all() {
   std::vector<Block*> blocks;
   for (Reservation& each : all_)

@@ -1,7 +1,7 @@
-// A reservation keeps one block aside for one operator. Our own operators say who they are. The
-// others are known by the thread that checked their conditions, which most schedulers then run them
-// on. The event-based scheduler does not, so there an unknown caller borrows one that is due.
-// The heap's lock guards it.
+// A reservation keeps one block aside for one operator. An operator is known by its tick. Where
+// ticks are not watched, ours say who they are, and the others are known by the thread that checked
+// their conditions, which most schedulers then run them on. The event-based scheduler does not, so
+// there an unknown caller borrows one that is due. The heap's lock guards it.
 #pragma once
 
 #include <thread>
@@ -46,6 +46,7 @@ class Reservations {
     uint32_t owner = 0;
   };
   [[gnu::noinline]] Claim claim(const Pool* pool, size_t size, uint32_t caller, bool last_resort);
+  Block* cancel(size_t number);  // gives up its block, if it has one
   std::vector<Block*> cancel_all();
 
  private:

@@ -1,5 +1,7 @@
 #include "reuse.h"
 
+#include "pipeline.h"
+
 namespace holopool {
 namespace {
 
@@ -25,7 +27,80 @@ namespace {
   return true;
 }
 
+// Nobody can lean on a wait when system memory is freed, since `delete` never gave one.
+bool is_on_gpu(const Block& block, const HeapConfig& config) {
+  return config.cuda && block.pool->config.kind != Kind::system;
+}
+
+// No message has left the tick that asked for it, so no other operator can have seen it.
+bool never_sent(const Block& block) {
+  return ticking == block.maker.get() && ticking->tick_began() == block.born &&
+         !ticking->traits.sends_early();  // step: sent early
+}
+
+// Calls `visit` for each operator that may have seen it.
+template <typename Visit>
+void for_each_reader(const Block& block, Visit visit) {
+  if (never_sent(block)) return visit(*block.maker);
+  for (Operator* reader : block.maker->readers) visit(*reader);
+  if (ticking && !block.maker->sends_to(*ticking)) visit(*ticking);  // step: freeing operator
+}
+
+// False if a fence is needed too.
+[[gnu::noinline]] bool mark_ticks(Block& block, UnknownReaders policy) {
+  if (!block.unknown_readers && never_sent(block)) return true;
+  static thread_local std::vector<std::shared_ptr<TickEnd>> ends;
+  bool covered = true;
+  for_each_reader(block, [&](Operator& reader) {
+    reader.add_ends(block.born, block.pool->device, ends);
+    covered &= reader.is_watched();                                      // step: unwatched reader
+    covered &= policy == UnknownReaders::pipeline || reader.is_known();  // step: unknown reader
+  });
+  for (auto& end : ends) block.pool->ordering.mark(block, std::move(end));  // step: tick ends
+  ends.clear();
+  return covered;
+}
+
+// While any reader is unseen, to know the others would not help.
+void blame_for_fence(const Block& block, bool in_its_run) {
+  Holders& holders = block.pool->counts.holders;
+  if (!block.maker || !in_its_run) return void(++holders.of(0).unseen);
+  bool all_seen = true;
+  for_each_reader(block, [&](const Operator& reader) {
+    if (!reader.is_watched()) ++holders.of(reader.traits.label).unseen, all_seen = false;
+  });
+  for_each_reader(block, [&](const Operator& reader) {
+    if (all_seen && !reader.is_known()) ++holders.of(reader.traits.label).unknown;
+  });
+}
+
+void count_device_wait(const Block& block) {
+  ++block.pool->counts.device_waits;
+  ++block.pool->counts.holders.of(block.requester).device_waits;
+}
+
 }  // namespace
+
+bool follows_pipeline(const Block& block, const HeapConfig& config) {
+  const UnknownReaders policy = config.unknown_readers;
+  return block.maker && is_on_gpu(block, config) && !block.direct &&
+         (policy == UnknownReaders::pipeline ||
+          (policy == UnknownReaders::fence && block.maker->readers_known));
+}
+
+// The CPU may be about to wait for other kinds of memory, and so they have an event at once.
+void mark_use(Block& block, const Use& use, const HeapConfig& config) noexcept {
+  Ordering& ordering = block.pool->ordering;
+  if (config.unknown_readers == UnknownReaders::pipeline &&
+      block.pool->config.kind == Kind::device) {
+    for (Operator* owner : {ticking, block.maker.get()}) {
+      const auto given = owner ? owner->stream_with(use.stream.handle) : nullptr;
+      if (given && given->stream.id == use.stream.id)
+        if (auto end = given->next_end()) return ordering.mark(block, std::move(end));
+    }
+  }
+  ordering.mark(block, use.stream);
+}
 
 bool free_on_stream(Block& block, void* handle, StreamsInUse& streams) {
   Ordering& ordering = block.pool->ordering;
@@ -48,26 +123,32 @@ bool free_on_stream(Block& block, void* handle, StreamsInUse& streams) {
   return true;
 }
 
-void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams,
+void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams, bool in_its_run,
                  HeapLock& lock) noexcept {
   Pool& pool = *block.pool;
   const UnknownReaders policy = config.unknown_readers;
-  // Nobody can lean on a wait when system memory is freed, since `delete` never gave one.
-  const bool on_gpu = config.cuda && pool.config.kind != Kind::system;
-  const bool unknown = on_gpu && block.unknown_readers && policy != UnknownReaders::trust;
+  const bool on_gpu = is_on_gpu(block, config);
+  bool unknown = on_gpu && block.unknown_readers && policy != UnknownReaders::trust;
   if (unknown && policy == UnknownReaders::free && block.size == block.slab->size)
     block.direct = true;
   if (on_gpu && block.direct && release_waits(pool.config.source.type))
-    if (prepare_real_free(block, streams, lock)) return;
+    if (prepare_real_free(block, streams, lock)) return count_device_wait(block);
 
-  streams.end_where(
-      block, [&](Block&, const Use& use) { return pool.ordering.mark(block, use.stream), true; });
-  const bool must_wait = on_gpu && (block.wait_for_device || block.direct ||
-                                    (unknown && policy != UnknownReaders::fence));
-  const DeviceWait how =
-      unknown && policy == UnknownReaders::sync ? DeviceWait::synchronize : DeviceWait::as_free;
-  if (must_wait ? !wait_unlocked(block, pool.device, how, lock) : unknown)
-    pool.ordering.require_fence(block, std::min(pool.config.limit, config.limit));
+  streams.end_where(block,
+                    [&](Block&, const Use& use) { return mark_use(block, use, config), true; });
+  const bool fences = policy == UnknownReaders::fence || policy == UnknownReaders::pipeline;
+  if (on_gpu && (block.wait_for_device || block.direct || (unknown && !fences))) {
+    count_device_wait(block);
+    const bool syncs = unknown && policy == UnknownReaders::sync;
+    const DeviceWait how = syncs ? DeviceWait::synchronize : DeviceWait::as_free;
+    if (wait_unlocked(block, pool.device, how, lock)) return;
+    unknown = true;
+  } else if (follows_pipeline(block, config) && mark_ticks(block, policy)) {
+    unknown &= !in_its_run;  // step: later run
+  }
+  if (!unknown) return;
+  blame_for_fence(block, in_its_run);
+  pool.ordering.require_fence(block, std::min(pool.config.limit, config.limit));
 }
 
 }  // namespace holopool

@@ -5,21 +5,19 @@
 // with the life-cycle and allocation slots pointing here. Each slot is found by the symbol that it
 // holds, since positions differ between versions. No exception may cross into GXF.
 #include <dlfcn.h>
-#include <link.h>
 #include <nanobind/stl/string.h>
 
-#include <cstring>
 #include <set>
 #include <string_view>
 
 #include "python/interpreter.h"
 #include "python/signals.h"
+#include "tables.h"
 
 namespace holopool::python {
 namespace {
 
-enum Result : int32_t { kSuccess = 0, kFailure = 1, kArgumentInvalid = 9 };
-constexpr size_t kPrefixWords = 2, kMaxSlots = 62;  // the Itanium ABI puts two words before slot 0
+using namespace gxf;
 
 // Never freed: a tensor can call its component after the run, the resource and the app have gone.
 struct Bridge {
@@ -27,16 +25,10 @@ struct Bridge {
   uint32_t holder;
   nb::handle explainer, on_start, on_stop;
 };
-struct Table {
-  Bridge* bridge;
-  void* prefix[kPrefixWords];
-  void* slots[kMaxSlots];
-};
 
 template <typename Call>
 Result serve(void* component, Call call) noexcept {
-  const char* slots = *static_cast<const char**>(component);
-  const Bridge& bridge = *reinterpret_cast<const Table*>(slots - offsetof(Table, slots))->bridge;
+  const Bridge& bridge = *OwnTable<Bridge>::of(component).data;
   try {
     return call(bridge);
   } catch (...) {
@@ -71,9 +63,7 @@ Result deinitialize(void* self) {
 
 Result is_available(void* self, uint64_t size) {
   return serve(self, [=](const Bridge& bridge) {
-    const Heap::Locked parts = bridge.heap->locked();
-    const bool available = parts->pools.is_available(parts->pools.for_kind({}), size, true);
-    return available && !bridge.heap->closed() ? kSuccess : kFailure;
+    return bridge.heap->is_available({}, size, true) ? kSuccess : kFailure;
   });
 }
 
@@ -145,11 +135,6 @@ struct Override {
   Needed needed;
 };
 
-template <typename Function>
-void* erased(Function* function) {
-  return reinterpret_cast<void*>(function);
-}
-
 const Override kOverrides[] = {
     {"10initializeEv", erased(initialize), Needed::always},
     {"12deinitializeEv", erased(deinitialize), Needed::always},
@@ -170,19 +155,6 @@ const Override kOverrides[] = {
     {"13CudaAllocator10free_asyncEPhP11CUstream_st", nullptr, Needed::never},
 };
 
-[[noreturn]] void refuse(const std::string& reason) { throw Error(Fault::config, reason); }
-
-size_t count_slots(void** slots) {
-  Dl_info info;
-  void* entry = nullptr;
-  if (!dladdr1(slots, &info, &entry, RTLD_DL_SYMENT) || !entry ||
-      info.dli_saddr != slots - kPrefixWords)
-    refuse("the allocator's virtual table is not exported");
-  const size_t count = static_cast<const ElfW(Sym)*>(entry)->st_size / sizeof(void*) - kPrefixWords;
-  if (count > kMaxSlots) refuse("the allocator's virtual table is too long");
-  return count;
-}
-
 const Override& recognise(void* function) {
   Dl_info info{};
   dladdr(function, &info);
@@ -196,10 +168,9 @@ const Override& recognise(void* function) {
 
 void take_over(uintptr_t component, const Handle& handle, bool async, nb::object on_start,
                nb::object on_stop) {
-  void**& slots = *reinterpret_cast<void***>(component);
-  const size_t count = count_slots(slots);
-  auto table = std::make_unique<Table>();
-  std::memcpy(table->prefix, slots - kPrefixWords, sizeof table->prefix);
+  void**& slots = slots_of(reinterpret_cast<void*>(component));
+  auto table = std::make_unique<OwnTable<Bridge>>(slots);
+  const size_t count = table->count;
 
   std::set<const Override*> found;
   for (size_t slot = 0; slot < count; ++slot) {
@@ -210,15 +181,15 @@ void take_over(uintptr_t component, const Handle& handle, bool async, nb::object
     if (each < kOverrides + 2 && slot > 0 && slots[slot] == slots[slot - 1]) each = kOverrides + 1;
     if (each->function && !found.insert(each).second)
       refuse("the allocator has two slots for " + std::string(each->suffix));
-    table->slots[slot] = each->function ? each->function : slots[slot];
+    if (each->function) table->slots[slot] = each->function;
   }
   for (const Override& each : kOverrides)
     if ((each.needed == Needed::always || (each.needed == Needed::for_async && async)) &&
         !found.count(&each))
       refuse("the allocator lacks the method " + std::string(each.suffix));
 
-  table->bridge = new Bridge{handle.owner->heap, handle.holder, handle.explainer.inc_ref(),
-                             on_start.release(), on_stop.release()};
+  table->data = new Bridge{handle.owner->heap, handle.holder, handle.explainer.inc_ref(),
+                           on_start.release(), on_stop.release()};
   slots = table.release()->slots;
 }
 

@@ -1,5 +1,6 @@
 // The engine's enums, so that Python keeps no numbers of its own in step with them.
 #include "engine/live_block.h"
+#include "engine/pipeline.h"
 #include "interpreter.h"
 
 namespace holopool::python {
@@ -15,7 +16,9 @@ void bind_enums(nb::module_& module) {
   { using E = SourceType; nb::enum_<E>(module, "Source")
       .V(system).V(pinned).V(managed).V(device_malloc).V(device_pool); }
   { using E = UnknownReaders; nb::enum_<E>(module, "UnknownReaders")
-      .V(fence).V(sync).V(trust).V(free); }
+      .V(fence).V(pipeline).V(sync).V(trust).V(free); }
+  { using E = FirstWrite; nb::enum_<E>(module, "FirstWrite")
+      .V(unknown).V(own_stream).V(own_or_legacy_stream); }
   { using E = Claimant; nb::enum_<E>(module, "Claimant")
       .V(named).V(unnamed).V(anyone); }
   { using E = HostWait; nb::enum_<E>(module, "HostWait")

@@ -1,5 +1,7 @@
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include "arguments.h"
 #include "buffer.h"
@@ -161,9 +163,8 @@ auto locked(Result (*function)(Heap::Parts&, Arguments...)) {
 
 using Parts = Heap::Parts;
 
-bool is_available(Parts& parts, size_t size, Kind kind) {
-  return parts.pools.is_available(parts.pools.for_kind(kind), size, false);
-}
+void note_tick_needs(Parts& parts) { parts.tick_needs.wanted = true; }
+auto tick_needs(Parts& parts, Kind kind) { return parts.tick_needs.seen(kind); }
 size_t largest_possible(Parts& parts, Kind kind) {
   return parts.pools.largest_possible(parts.pools.for_kind(kind));
 }
@@ -241,7 +242,10 @@ void bind_heap(nb::module_& module) {
       .def("trim_without_waiting", forward(&Heap::trim_without_waiting))
       .def("reset", forward(&Heap::reset))
       .def("close", forward(&Heap::close))
-      .def("is_available", locked(is_available))
+      .def("is_available", forward(&Heap::is_available))
+      .def("has_room_for", forward(&Heap::has_room_for))
+      .def("note_tick_needs", locked(note_tick_needs))
+      .def("tick_needs", locked(tick_needs))
       .def("largest_possible", locked(largest_possible))
       .def("in_use", locked(in_use))
       .def("foreign_blocks", locked(foreign_blocks))
@@ -253,6 +257,7 @@ void bind_heap(nb::module_& module) {
       .def("arm_reservations", locked(arm))
       .def("disarm_reservations", locked(disarm))
       .def("fill_reservation", forward(&Heap::fill_reservation))
+      .def("cancel_reservation", forward(&Heap::cancel_reservation))
       .def("watch_pressure", watch_pressure)
       .def("snapshot", [](const Handle& self) { return describe(locked(snapshot)(self)); })
       .def_prop_ro("closed", [](const Handle& self) { return self.heap->closed(); })

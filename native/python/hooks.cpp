@@ -12,7 +12,7 @@
 
 namespace holopool::python {
 
-thread_local bool in_library_hook = false;
+thread_local bool in_library_hook = false, in_torch_hook = false;
 
 namespace {
 
@@ -20,9 +20,10 @@ void* allocate_foreign(const Handle& handle, Kind kind, size_t size) {
   Request request{kind, std::clamp<size_t>(size, 1, kUnlimited), {}, handle.holder, Lease::foreign};
   request.subdivided = kind == Kind::device;  // PyTorch's segments
   struct InHook {
-    ~InHook() { in_library_hook = outer; }
+    ~InHook() { in_library_hook = outer, in_torch_hook = false; }
     const bool outer = std::exchange(in_library_hook, true);
   } in_hook;
+  in_torch_hook = request.subdivided;
   return reinterpret_cast<void*>(handle.heap->allocate(request).address);
 }
 

@@ -66,15 +66,21 @@ void drop_references_now() {
 nb::dict describe(const Snapshot& snapshot) {
   nb::list pools;
   for (const PoolSnapshot& pool : snapshot.pools) {
-    nb::dict fields, holders;
+    nb::dict fields, holders, unknown, unseen, waited;
     for (size_t id = 0; id < pool.holders.by_label.size(); ++id) {
       const HolderCounts& holder = pool.holders.by_label[id];
       if (holder.in_use.peak || holder.allocations)
         holders[nb::int_(id)] = nb::make_tuple(holder.in_use.now, holder.in_use.peak, holder.blocks,
                                                holder.allocations);
+      if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
+      if (holder.unseen) unseen[nb::int_(id)] = holder.unseen;
+      if (holder.device_waits) waited[nb::int_(id)] = holder.device_waits;
     }
     fields["kind"] = pool.kind;
     fields["holders"] = holders;
+    fields["unknown_for"] = unknown;
+    fields["unseen_for"] = unseen;
+    fields["device_waits_for"] = waited;
     fields["in_use"] = pool.in_use.now;
     fields["peak_in_use"] = pool.in_use.peak;
     fields["reserved"] = pool.reserved.now;
@@ -85,12 +91,13 @@ nb::dict describe(const Snapshot& snapshot) {
     COPY(limit), COPY(requested), COPY(pending), COPY(set_aside), COPY(driver_reserved);
     COPY(allocations), COPY(frees), COPY(failures), COPY(waits), COPY(system_calls);
     COPY(cache_hits), COPY(largest_request), COPY(largest_free), COPY(largest_idle);
-    COPY(allocations_at_peak);
+    COPY(allocations_at_peak), COPY(device_waits);
 #undef COPY
     pools.append(fields);
   }
   nb::dict result;
   result["pools"] = pools;
+  result["fences"] = snapshot.fences;
   result["limit"] = snapshot.totals.limit;
   result["peak_in_use"] = snapshot.totals.in_use.peak;
   result["peak_reserved"] = snapshot.totals.reserved.peak;

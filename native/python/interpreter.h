@@ -39,6 +39,12 @@ inline void drop_references() {
 
 // Set while NumPy or PyTorch is asking. It may hold a lock, so no Python code may run.
 extern thread_local bool in_library_hook;
+// PyTorch does hold one, which a thread with the GIL may be waiting for.
+extern thread_local bool in_torch_hook;
+
+// How many received tensors have gone on Holoscan's thread for late releases.
+extern std::atomic<uint64_t> holds_ended_late;
+extern thread_local bool is_releasing_thread;
 
 // False once the interpreter is shutting down, when taking the GIL would end this thread.
 bool may_call_python();
@@ -73,6 +79,10 @@ void bind_buffer(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_hooks(nb::module_& module);
 void bind_trace(nb::module_& module);
+void bind_holds(nb::module_& module);
+void bind_late_releases(nb::module_& module);
+void bind_pipeline(nb::module_& module);
+void bind_watch(nb::module_& module);
 void bind_gxf(nb::module_& module);
 
 }  // namespace holopool::python

@@ -78,7 +78,6 @@ void bind_live_blocks(nb::module_& module) {
         },
         "address"_a, "stream"_a, "device"_a = nb::none());
   module.def("wait_on_host", by_address(&LiveBlock::wait_on_host));
-  module.def("pass_to", by_address(&LiveBlock::pass_to));
   module.def("grant_access", by_address(&LiveBlock::grant_access));
   module.def("forget_stream", [](nb::handle stream) {
     void* handle = read_stream_handle(stream);

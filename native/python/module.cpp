@@ -14,5 +14,9 @@ NB_MODULE(_core, module) {
   bind_cuda(module);
   bind_hooks(module);
   bind_trace(module);
+  bind_holds(module);
+  bind_late_releases(module);
+  bind_pipeline(module);
   bind_gxf(module);
+  bind_watch(module);
 }

@@ -50,8 +50,8 @@ def test_second_run_subgraph_and_shares(runtime):
     app = SCRIPTS / "drop_in/second_run_subgraph_and_shares.py"
     kind = "device" if runtime == "simulated" else "system"
     assert python(app, runtime=runtime).stdout.splitlines() == 2 * [
-        f"branch_inner {kind} [('(unnamed)', 5)]",
-        f"shared {kind} [('(unnamed)', 3), ('a', 4), ('b', 4), ('c', 4)]",
+        f"branch_inner {kind} [('branch_ping', 5)]",
+        f"shared {kind} [('a', 4), ('b', 4), ('c', 4), ('ping', 3)]",
     ]
 
 
@@ -181,7 +181,7 @@ def test_the_whole_gxf_interface_is_served(app, sim):
 
     pointer, size = ctypes.c_void_p, ctypes.c_uint64
     ours, theirs = resources.RMMAllocator(app, "1MB", "2MB"), stock.RMMAllocator(app)
-    component = _component.component_address(ours, app)
+    component = _component.component_address(ours.gxf_cid, app)
     methods = Methods(component, like=_component.make_component(theirs, app))
     stream, out = sim.stream(), pointer()
 
@@ -210,7 +210,7 @@ def test_the_whole_gxf_interface_is_served(app, sim):
 @pytest.mark.parametrize("allocates_again", [True, False])
 def test_a_tensor_that_outlives_its_run_does_not_touch_its_dead_stream(app, sim, allocates_again):
     pointer, ours = ctypes.c_void_p, resources.RMMAllocator(app)
-    component = _component.component_address(ours, app)
+    component = _component.component_address(ours.gxf_cid, app)
     methods = Methods(component, like=_component.make_component(stock.RMMAllocator(app), app))
     stream, tensor = sim.stream(), pointer()
     allocate = methods.get("allocate_abiEmiPPv", ctypes.c_uint64, ctypes.c_int, pointer)
@@ -232,7 +232,9 @@ def test_an_unknown_layout_is_refused(app):
             # As a later Holoscan's component might be: with methods that we do not know.
             clock = stock.ManualClock(app)
             table = ctypes.c_void_p.from_address(_component.make_component(clock, app)).value
-            self.slot = ctypes.c_void_p.from_address(_component.component_address(self, app))
+            self.slot = ctypes.c_void_p.from_address(
+                _component.component_address(self.gxf_cid, app)
+            )
             originals.append((self.slot, self.slot.value))
             self.slot.value = table
 

@@ -14,7 +14,7 @@ from support.processes import ROOT
 
 TESTS = [
     ROOT / "tests/engine" / name
-    for name in ("test_races.py", "test_streams.py", "test_transfers.py")
+    for name in ("test_pipeline.py", "test_races.py", "test_streams.py", "test_transfers.py")
 ]
 # For each line that ends in `// step: name`, the expression to remove and what takes its place.
 STEPS = {
@@ -22,7 +22,7 @@ STEPS = {
     "fence": ("cuda::api.EventRecord(event, cuda::kLegacyStream)", "0"),
     "fence completion": ("cuda::event_finished(fences_.front().event)", "true"),
     "event completion": ("cuda::event_finished(mark.event)", "true"),
-    "event wait": ("CUDA_CHECK(StreamWaitEvent, stream.handle, mark.event, 0)", "void()"),
+    "event wait": ("CUDA_CHECK(StreamWaitEvent, stream.handle, end, 0)", "void()"),
     "fence wait": ("CUDA_CHECK(StreamWaitEvent, stream.handle, event, 0)", "void()"),
     "producer wait": ("make_wait(stream, scratch)", "void()"),
     "device sync": ("cuda::api.DeviceSynchronize()", "0"),
@@ -30,6 +30,22 @@ STEPS = {
     "stream identity": ("id_of(handle)", "reinterpret_cast<uintptr_t>(handle)"),
     "host completion": ("kind_ == Kind::device", "true"),
     "new memory": ("cuda::api.StreamSynchronize(stream_)", "0"),
+    "tick record": ("CUDA_CHECK(EventRecord, end.event_, stream.handle)", "void()"),
+    "tick completion": ("cuda::event_finished(event_)", "true"),
+    "tick ends": ("block.pool->ordering.mark(block, std::move(end))", "void()"),
+    "tick under way": ("began_ > ended_", "false"),
+    "open end": ("!mark.tick->open()", "true"),
+    "later end": ("at < time", "true"),
+    "later run": ("!in_its_run", "false"),
+    "blocking or not": ("!(flags & cuda::kStreamNonBlocking)", "true"),
+    "legacy work": ("add_stream(pipeline_.legacy_follower(device), true)", "void()"),
+    "forwarding": ("in_metadata", "false"),
+    "borrowed streams": ("traits.borrows_streams", "false"),
+    "implied stream": ("!ordered", "false"),
+    "sent early": ("!ticking->traits.sends_early()", "true"),
+    "freeing operator": ("!block.maker->sends_to(*ticking)", "false"),
+    "unwatched reader": ("reader.is_watched()", "true"),
+    "unknown reader": ("reader.is_known()", "true"),
 }
 
 

@@ -80,7 +80,7 @@ Subject make_subject(Dice& dice, std::optional<int> device) {
   HeapConfig config;
   config.cuda = device.has_value();
   config.device = device.value_or(0);
-  config.unknown_readers = UnknownReaders(dice.one_in(2) ? 0 : dice.below(4));
+  config.unknown_readers = UnknownReaders(dice.one_in(2) ? 0 : dice.below(5));
   config.release_delay = dice.one_in(3) ? 0.004 : 10;
   config.wait_when_exhausted = dice.one_in(4);
   config.wait_timeout = 0.0002;
@@ -226,8 +226,8 @@ class Worker {
     LiveBlock(heap, inside).make_follow(queue.handle, {});
 
     const UnknownReaders policy = held.subject->config.unknown_readers;
-    const bool covered =
-        policy == UnknownReaders::fence ? queue.blocking : policy != UnknownReaders::trust;
+    const bool fences = policy == UnknownReaders::fence || policy == UnknownReaders::pipeline;
+    const bool covered = fences ? queue.blocking : policy != UnknownReaders::trust;
     if (covered && queue.device == heap.device() && dice_.one_in(2)) {
       held.read_undeclared = true;
       if (held.lease == Lease::buffer && !std::exchange(held.exported, true))

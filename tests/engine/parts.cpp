@@ -49,15 +49,19 @@ void streams_in_use_drop_each_keepalive_once() {
   CHECK(drops == 3 && visits == 1);
 }
 
-void a_holder_that_keeps_a_block_has_it_for_good() {
+void a_block_counts_under_all_who_still_have_it() {
   Holders holders;
   Block block;
   block.size = 256;
-  holders.add(block, true);
-  CHECK(holders.pass(block, 1, false) && holders.pass(block, 2, true) &&
-        !holders.pass(block, 1, false));
-  CHECK(holders.by_label[2].in_use.now == 256 && holders.by_label[1].in_use.now == 0);
-  CHECK(holders.by_label[1].in_use.peak == 256 && holders.by_label[0].allocations == 1);
+  const auto bytes = [&](uint32_t label) { return holders.of(label).in_use.now; };
+  holders.allocated(block);
+  holders.add_hold(block, {1, 10, nullptr}), holders.add_hold(block, {2, 20, nullptr});
+  holders.add_hold(block, {2, 21, nullptr});
+  CHECK(bytes(0) == 0 && bytes(1) == 256 && bytes(2) == 256 && block.holder == 1);
+  holders.end_hold(block, 10), holders.end_hold(block, 21);
+  CHECK(bytes(1) == 0 && bytes(2) == 256 && block.holder == 2);
+  holders.end_hold(block, 20);
+  CHECK(bytes(0) == 256 && bytes(2) == 0 && holders.of(0).allocations == 1);
 }
 
 void pressure_is_reported_once_for_each_crossing() {
@@ -119,7 +123,7 @@ int main() {
   reservations_serve_their_owner_first();
   a_borrowed_reservation_is_made_good();
   streams_in_use_drop_each_keepalive_once();
-  a_holder_that_keeps_a_block_has_it_for_good();
+  a_block_counts_under_all_who_still_have_it();
   pressure_is_reported_once_for_each_crossing();
   the_tracer_writes_only_changes_and_only_once_it_has_a_number();
   the_cache_gives_a_pending_block_only_to_its_own_stream();

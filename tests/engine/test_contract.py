@@ -211,7 +211,7 @@ def test_host_memory_is_never_passed_off_as_device_memory(make, backend):
         ({"release_treshold": "1MB"}, "did you mean 'release_threshold'"),
         ({"release_threshold": 1024}, '"1024MB" or "1024B"'),
         ({"wait_timeout": -1}, "seconds"),
-        ({"unknown_readers": None}, "fence, sync, trust"),
+        ({"unknown_readers": None}, "fence, pipeline, sync, trust"),
     ],
 )
 def test_a_bad_parameter_fails_in_the_constructor(make, change, words):

@@ -99,7 +99,11 @@ def holoscan() -> list[Finding]:
         fix = _install("runtime", major) if "libcudart" in str(error) else fix
         return [Finding("Holoscan", "fault", f"it does not load: {error}", fix)]
     folder = os.path.dirname(holoscan.__file__)
-    return [Finding("Holoscan", "ok", f"{holoscan.__version__}, from {folder}"), _bridge()]
+    return [
+        Finding("Holoscan", "ok", f"{holoscan.__version__}, from {folder}"),
+        _bridge(),
+        _watch(),
+    ]
 
 
 def _bridge() -> Finding:
@@ -124,6 +128,19 @@ def _bridge() -> Finding:
     if ".".join(holoscan.__version__.split(".")[:2]) not in TESTED_VERSIONS:
         detail += f"; the tested versions are {' and '.join(TESTED_VERSIONS)}"
     return Finding("bridge", "ok", detail)
+
+
+def _watch() -> Finding:
+    from holopool.resources import _watch
+    from holopool.resources._component import TESTED_VERSIONS
+
+    if not _watch.is_switched_on():
+        fix = "Unset HOLOPOOL_WATCH"
+        return Finding("tick watch", "warning", "it is switched off, so pools use fences", fix)
+    if problem := _watch.why_ticks_cannot_be_watched():
+        fix = f"pip install 'holoscan-cu{_wanted_major()}=={TESTED_VERSIONS[-1]}.*'"
+        return Finding("tick watch", "warning", f"{problem}, so pools use fences", fix)
+    return Finding("tick watch", "ok", "it can see this Holoscan's ticks and streams")
 
 
 def cupy() -> list[Finding]:

@@ -27,5 +27,7 @@ assert first_run_calls == [pool.stats().system_calls for pool in pools[:2]]
 for pool in pools:
     stats = pool.stats(pool.memory_kinds[0])
     assert stats.in_use == 0 and stats.reserved <= 4 * MB < stats.peak_reserved, stats
-    counts = sorted((name, held.allocations) for name, held in stats.holders.items())
+    counts = sorted(
+        (name, each.allocations) for name, each in stats.holders.items() if each.allocations
+    )
     print(pool.name, pool.memory_kinds[0], counts)

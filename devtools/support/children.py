@@ -1,0 +1,22 @@
+"""For scripts that run in a child process, on the simulator or on a GPU."""
+
+import functools
+import os
+
+import simulator
+
+
+@functools.cache
+def cuda_runtime():
+    if "SIMULATOR_SEED" in os.environ:
+        return simulator.load()
+    from support.gpu import Gpu
+
+    return Gpu()
+
+
+def as_tensor(buffer):
+    """With no stream ordered after it, which Holoscan's own conversion would do."""
+    from holopool.operators._tick import _as_tensor
+
+    return _as_tensor("", buffer)

@@ -1,0 +1,63 @@
+// Who has a pool's live blocks. A block counts under each operator that received it and still has
+// it, or else under whoever asked for it. The heap's lock guards it.
+#pragma once
+
+#include <vector>
+
+#include "block.h"
+
+namespace holopool {
+
+struct Gauge {
+  size_t now = 0, peak = 0;
+  void add(size_t amount) {
+    now += amount;
+    if (now > peak) peak = now;
+  }
+  // The sum of two peaks is the most that both can have reached together.
+  void operator+=(const Gauge& other) { now += other.now, peak += other.peak; }
+};
+
+struct HolderCounts {
+  Gauge in_use;
+  size_t blocks = 0, allocations = 0;
+  // The frees that needed a fence, as it is not known or not seen, or that needed a device wait.
+  size_t unknown = 0, unseen = 0, device_waits = 0;
+};
+
+class Holders {
+ public:
+  HolderCounts& of(uint32_t label) {
+    if (by_label.size() <= label) by_label.resize(label + 1);
+    return by_label[label];
+  }
+  void allocated(const Block& block) {
+    add(block.requester, block), ++of(block.requester).allocations;
+  }
+  void freed(Block& block) {
+    if (block.holds.empty()) return remove(block.requester, block);
+    uncount(block), block.holds.clear();
+  }
+
+  // These set `block.holder`.
+  void add_hold(Block& block, const Hold& hold);
+  void end_hold(Block& block, uint64_t number);
+  void relabel(Block& block, uint32_t requester);
+
+  void operator+=(const Holders& other);
+
+  std::vector<HolderCounts> by_label;
+
+ private:
+  void add(uint32_t label, const Block& block) {
+    HolderCounts& counts = of(label);
+    counts.in_use.add(block.size), ++counts.blocks;
+  }
+  void remove(uint32_t label, const Block& block) {
+    by_label[label].in_use.now -= block.size, --by_label[label].blocks;
+  }
+  void count(Block& block);
+  [[gnu::noinline]] void uncount(const Block& block);
+};
+
+}  // namespace holopool

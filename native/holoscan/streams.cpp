@@ -1,0 +1,138 @@
+#include "streams.h"
+
+#include <map>
+#include <optional>
+
+#include "cuda/calls.h"
+#include "engine/live_block.h"
+#include "engine/pipeline.h"
+
+namespace holopool::gxf {
+namespace {
+
+using ReceivedStreams = std::vector<std::optional<void*>>;
+// nvidia::gxf::Expected<cudaStream_t>
+struct ExpectedStream {
+  bool is_error;
+  const char* message;
+  void* handle;
+};
+// How nvidia::gxf::Entity begins.
+struct Entity {
+  void* context;
+  int64_t id;
+};
+struct TypeId {
+  uint64_t high, low;
+};
+
+struct {
+  void* (*own_stream)(void* handler, void* context, const std::string& port, bool, bool);
+  ReceivedStreams (*received_streams)(void* handler, void* context, const std::string& port);
+  Result (*allocate)(void* pool, uint64_t size, int32_t storage, Entity** entity);
+  Result (*deinitialize)(void* pool);
+  ExpectedStream (*handle_of)(const void* stream);
+  Result (*type_id)(void* context, const char* name, TypeId*);
+  Result (*find_component)(void* context, int64_t entity, TypeId, const char*, int32_t*, int64_t*);
+  Result (*component)(void* context, int64_t id, TypeId, void**);
+} stock;
+
+// By handle. Leaked, since Holoscan may outlast static objects.
+struct KnownStreams {
+  struct Entry {
+    std::shared_ptr<OperatorStream> stream;
+    void* pool;  // null if we did not see it come from one
+  };
+  std::mutex mutex;
+  std::map<void*, Entry> all;
+}& known_streams = *new KnownStreams;
+
+void note_stream(void* handle, void* pool, bool as_its_own) noexcept {
+  if (!ticking || !handle || handle == cuda::kLegacyStream) return;
+  if (!cuda::api.StreamGetId || handle == cuda::kPerThreadStream) return ticking->lose_track();
+  try {
+    const std::lock_guard guard(known_streams.mutex);
+    KnownStreams::Entry& entry = known_streams.all[handle];
+    if (!entry.stream) entry.stream = OperatorStream::adopt(handle, cuda::current_device());
+    if (pool) entry.pool = pool;
+    ticking->give(entry.stream, as_its_own);
+  } catch (const std::exception&) {
+    ticking->lose_track();
+  }
+}
+
+void* own_stream(void* handler, void* context, const std::string& port, bool allocate, bool sync) {
+  void* handle = stock.own_stream(handler, context, port, allocate, sync);
+  return note_stream(handle, nullptr, true), handle;
+}
+
+ReceivedStreams received_streams(void* handler, void* context, const std::string& port) {
+  ReceivedStreams streams = stock.received_streams(handler, context, port);
+  for (const std::optional<void*>& handle : streams)
+    if (handle && !ignores_streams) note_stream(*handle, nullptr, false);
+  return streams;
+}
+
+void* stream_of(const Entity& entity) {
+  TypeId type;
+  int64_t id;
+  void* stream;
+  if (stock.type_id(entity.context, "nvidia::gxf::CudaStream", &type) ||
+      stock.find_component(entity.context, entity.id, type, nullptr, nullptr, &id) ||
+      stock.component(entity.context, id, type, &stream))
+    return nullptr;
+  const ExpectedStream found = stock.handle_of(stream);
+  return found.is_error ? nullptr : found.handle;
+}
+
+Result allocate_stream(void* pool, uint64_t size, int32_t storage, Entity** entity) {
+  const Result result = stock.allocate(pool, size, storage, entity);
+  if (result != kSuccess || !ticking) return result;
+  void* const handle = stream_of(**entity);
+  handle ? note_stream(handle, pool, false) : ticking->lose_track();
+  return result;
+}
+
+// Its streams end here, and their handles are used again. One of unknown origin may be among them.
+Result end_streams(void* pool) {
+  std::vector<std::shared_ptr<OperatorStream>> ending;
+  {
+    const std::lock_guard guard(known_streams.mutex);
+    auto& all = known_streams.all;
+    for (auto each = all.begin(); each != all.end();) {
+      const KnownStreams::Entry& entry = each->second;
+      if (entry.pool == pool) ending.push_back(entry.stream);
+      each = entry.pool == pool || !entry.pool ? all.erase(each) : std::next(each);
+    }
+  }
+  for (const auto& stream : ending) {
+    for (const auto& heap : Heap::all()) forget_stream(*heap, stream->stream.handle);
+    stream->die();
+  }
+  return stock.deinitialize(pool);
+}
+
+}  // namespace
+
+void watch_streams(const Library& core, const Library& cuda) {
+  const std::string handler = "N8holoscan3gxf17CudaObjectHandler";
+  const std::string pool = "N6nvidia3gxf14CudaStreamPool";
+  const std::string port = "EPvRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
+  std::vector<std::pair<void**, void*>> changes;
+  const auto plan = [&](const Library& library, const std::string& type, const std::string& method,
+                        auto*& original, auto* ours) {
+    library.find(original, "_Z" + type + method);
+    changes.emplace_back(library.slot("_ZTV" + type + "E", "_Z" + type + method), erased(ours));
+  };
+  cuda.find(stock.handle_of, "_ZNK6nvidia3gxf10CudaStream6streamEv");
+  core.find(stock.type_id, "GxfComponentTypeId");
+  core.find(stock.find_component, "GxfComponentFind");
+  core.find(stock.component, "GxfComponentPointer");
+  plan(cuda, pool, "12deinitializeEv", stock.deinitialize, end_streams);
+  plan(cuda, pool, "12allocate_abiEmiPPv", stock.allocate, allocate_stream);
+  plan(core, handler, "15get_cuda_stream" + port + "bb", stock.own_stream, own_stream);
+  plan(core, handler, "16get_cuda_streams" + port, stock.received_streams, received_streams);
+  for (const auto& [slot, function] : changes) replace_slot(slot, function);
+}
+
+}  // namespace holopool::gxf

@@ -1,0 +1,84 @@
+// Counts the ticks of a pipeline's operators, and the messages that they take and send, for
+// back-pressure. All of a tick's figures change together, when it ends.
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "tables.h"
+
+namespace holopool::gxf {
+
+class Traffic {
+ public:
+  struct Ports {
+    std::vector<uintptr_t> receivers, transmitters;
+  };
+  struct Figures {
+    uint64_t ticks = 0;
+    bool ticking = false;
+    std::vector<uint64_t> taken;            // by receiver
+    std::vector<uint64_t> sent, most_sent;  // by transmitter: in all, and in one tick
+  };
+
+  static void find_symbols(const Library& standard) {
+    standard.find(front_size_, "_ZN6nvidia3gxf5Queue4sizeEv");
+    standard.find(arriving_, "_ZN6nvidia3gxf8Receiver9back_sizeEv");
+    standard.find(leaving_, "_ZN6nvidia3gxf11Transmitter9back_sizeEv");
+  }
+
+  explicit Traffic(std::vector<Ports> ports) : ports_(std::move(ports)) {
+    for (const Ports& each : ports_) {
+      const std::vector<uint64_t> in(each.receivers.size()), out(each.transmitters.size());
+      figures_.push_back({0, false, in, out, out});
+      in_this_tick_.push_back({0, false, in, out, {}});
+    }
+  }
+
+  // A queue's lock may be held by a thread that wants the GIL, so it is never taken under ours.
+  void begin_tick(size_t index) {
+    std::vector<uint64_t>& taken = in_this_tick_[index].taken;
+    for (size_t port = 0; port < taken.size(); ++port)
+      taken[port] = front_size_(ports_[index].receivers[port]);
+    const std::lock_guard guard(mutex_);
+    figures_[index].ticking = true;
+  }
+
+  void end_tick(size_t index) {
+    Figures &tick = in_this_tick_[index], &all = figures_[index];
+    for (size_t port = 0; port < tick.taken.size(); ++port)
+      tick.taken[port] -= std::min(tick.taken[port], front_size_(ports_[index].receivers[port]));
+    for (size_t port = 0; port < tick.sent.size(); ++port)
+      tick.sent[port] = leaving_(ports_[index].transmitters[port]);
+
+    const std::lock_guard guard(mutex_);
+    ++all.ticks, all.ticking = false;
+    for (size_t port = 0; port < tick.taken.size(); ++port) all.taken[port] += tick.taken[port];
+    for (size_t port = 0; port < tick.sent.size(); ++port) {
+      all.sent[port] += tick.sent[port];
+      all.most_sent[port] = std::max(all.most_sent[port], tick.sent[port]);
+    }
+  }
+
+  std::vector<Figures> figures() {
+    const std::lock_guard guard(mutex_);
+    return figures_;
+  }
+  // What a receiver holds now. Call it without the GIL.
+  uint64_t queued(size_t index, size_t port) const {
+    const uintptr_t receiver = ports_.at(index).receivers.at(port);
+    const uint64_t arriving = arriving_(receiver);  // first, so that a move is not missed
+    return arriving + front_size_(receiver);
+  }
+
+ private:
+  using Size = uint64_t(uintptr_t queue);
+  static inline Size *front_size_, *arriving_, *leaving_;
+
+  const std::vector<Ports> ports_;
+  std::vector<Figures> in_this_tick_;  // each belongs to its operator's thread
+  std::mutex mutex_;
+  std::vector<Figures> figures_;
+};
+
+}  // namespace holopool::gxf

@@ -1,0 +1,71 @@
+"""What can be relied on in each kind of operator. docs/streams.md lists the known ones."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from holopool._core import FirstWrite
+from holopool._memory.backend import count_devices
+from holopool.resources._component import TESTED_VERSIONS
+
+import holoscan
+from holoscan.core import Operator
+
+
+@dataclass(frozen=True)
+class Habits:
+    """`OperatorTraits`, in native/engine/pipeline.h, explains each."""
+
+    watched: bool = True
+    known: bool = False
+    needs_blocking: bool = False
+    forwards: bool = True
+    releases_late: bool = False
+    borrows_streams: bool = False
+    sends_early: bool = False
+    first_write: FirstWrite = FirstWrite.unknown
+
+
+# Each entry rests on that operator's source. Read it again before you add a tested version.
+_OWN_OUTPUT = Habits(known=True, forwards=False)
+_FORWARDS = Habits(known=True)
+_KNOWN = {
+    # Without a stream pool, or for some conversions, NPP runs on the legacy stream.
+    "BayerDemosaicOp": replace(_OWN_OUTPUT, first_write=FirstWrite.own_or_legacy_stream),
+    "FormatConverterOp": replace(_OWN_OUTPUT, first_write=FirstWrite.own_or_legacy_stream),
+    # Each back end's streams are joined to the operator's before its tick ends.
+    "InferenceOp": replace(_OWN_OUTPUT, first_write=FirstWrite.own_stream),
+    "InferenceProcessorOp": replace(_OWN_OUTPUT, first_write=FirstWrite.own_stream),
+    "SegmentationPostprocessorOp": replace(_OWN_OUTPUT, first_write=FirstWrite.own_stream),
+    "HolovizOp": replace(_FORWARDS, needs_blocking=True),
+    "RawImageProcessorOp": _FORWARDS,
+    "V4L2CameraPassthroughOp": _FORWARDS,
+    "V4L2VideoCaptureOp": _OWN_OUTPUT,
+    "VideoStreamRecorderOp": _OWN_OUTPUT,
+    "VideoStreamReplayerOp": _OWN_OUTPUT,
+    "PingRxOp": _OWN_OUTPUT,
+    "PingTxOp": _OWN_OUTPUT,
+    "PingTensorRxOp": _OWN_OUTPUT,
+    "PingTensorTxOp": _OWN_OUTPUT,
+}
+
+
+def habits_of(operator: Any) -> Habits:
+    if type(operator) is Operator:  # the fragment's start_op(), which has no compute
+        return _FORWARDS
+    in_python = isinstance(operator, Operator)
+    if known := _known_habits(type(operator)):
+        return replace(known, releases_late=in_python)
+    # C++ can take a stream from a message in ways that we do not see.
+    return Habits(releases_late=in_python, borrows_streams=not in_python)
+
+
+def _known_habits(kind: type) -> Habits | None:
+    # By name, since importing an operator needs its libraries.
+    if not kind.__module__.startswith("holoscan.operators."):
+        return None
+    if ".".join(holoscan.__version__.split(".")[:2]) not in TESTED_VERSIONS:
+        return None
+    # To show a frame on another GPU, it copies on a stream of its own.
+    if kind.__name__ == "HolovizOp" and count_devices()[0] > 1:
+        return None
+    return _KNOWN.get(kind.__name__)

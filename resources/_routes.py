@@ -1,0 +1,218 @@
+"""The ports of a graph, and what will become of the messages that are on their way through it."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+from holopool import _core
+from holopool.resources._component import component_address
+from holopool.resources._graph import Node, is_queue
+
+from holoscan.conditions import DownstreamMessageAffordableCondition, MessageAvailableCondition
+from holoscan.core import IOSpec
+
+
+@dataclass(frozen=True)
+class Input:
+    senders: list[tuple[int, int]]  # an operator's place, and the place of its output
+    needs: int  # messages, before its operator can tick
+    capacity: int
+    lossy: bool  # messages that were sent may never come
+
+
+class Figures(NamedTuple):
+    """From native/holoscan/traffic.h."""
+
+    ticks: int
+    ticking: bool
+    taken: list[int]
+    sent: list[int]
+    most_sent: list[int]
+
+
+class Routes:
+    """Operators go by their places in `nodes`. `order` is empty if the graph has a cycle."""
+
+    def __init__(self, fragment: Any, nodes: Sequence[Node]) -> None:
+        self.nodes = nodes
+        operators = fragment.graph.get_nodes()
+        inputs = [_queues(operator.spec.inputs) for operator in operators]
+        outputs = [_queues(operator.spec.outputs) for operator in operators]
+        self.traffic = _core.Traffic(
+            *(
+                [[_address(port, fragment) for port in ports] for ports in side]
+                for side in (inputs, outputs)
+            )
+        )
+        known_outputs = {
+            f"{node.name}.{port.name}": ((place, number), _waits_for_room(port))
+            for place, node in enumerate(nodes)
+            for number, port in enumerate(outputs[place])
+        }
+        senders_of = fragment.graph.get_port_connectivity_maps()[0]
+        self.inputs: list[list[Input]] = [[] for _ in nodes]
+        for place, operator in enumerate(operators):
+            for port in inputs[place]:
+                names = senders_of.get(f"{operator.name}.{port.name}", [])
+                found = [known_outputs[name] for name in names if name in known_outputs]
+                lossy = not all(waits for _, waits in found) or not all(
+                    nodes[sender].wrapper for (sender, _), _ in found
+                )
+                senders = [sender for sender, _ in found]
+                needs, capacity = _messages_needed(operator, port), port.connector().capacity
+                self.inputs[place].append(Input(senders, needs, capacity, lossy))
+        try:
+            edges = {place: node.next for place, node in enumerate(nodes)}
+            self.order = [*TopologicalSorter(edges).static_order()][::-1]
+        except CycleError:
+            self.order = []
+
+    def downstream_of(self, places: Collection[int]) -> set[int]:
+        reached: set[int] = set()
+        for place in self.order:
+            if place in places or place in reached:
+                reached.update(self.nodes[place].next)
+        return reached
+
+
+class Forecast(NamedTuple):
+    ticks: dict[int, int]
+    waiting: set[tuple[int, int]]  # from which operator to which a whole batch will be left
+    ended: set[int]
+
+
+class Situation:
+    """One moment of the stages that lie downstream of some sources."""
+
+    def __init__(self, routes: Routes, sources: Collection[int], stages: Sequence[int]) -> None:
+        self.figures = [Figures(*each) for each in routes.traffic.figures()]
+        self._routes, self._stages = routes, stages
+        fed_by = {*sources, *stages}
+        # What comes from elsewhere is not ours to pace, so it is taken to be there.
+        self._ports = {
+            stage: [
+                (port, self._pending(stage, number, port))
+                for number, port in enumerate(routes.inputs[stage])
+                if any(sender in fed_by for sender, _ in port.senders)
+            ]
+            for stage in stages
+        }
+        self.progress = sum(self.figures[source].ticks for source in sources) + sum(
+            self.figures[sender].sent[output] - pending
+            for ports in self._ports.values()
+            for port, pending in ports
+            for sender, output in port.senders
+        )
+        self.working = any(self.figures[source].ticking for source in sources) or any(
+            self.figures[stage].ticking and any(pending for _, pending in ports)
+            for stage, ports in self._ports.items()
+        )
+
+    def _pending(self, stage: int, number: int, port: Input) -> int:
+        """Messages that were sent to a port, until the tick that takes them is over."""
+        figures = self.figures[stage]
+        if port.lossy:
+            return self._routes.traffic.queued(stage, number) + figures.ticking
+        sent = sum(self.figures[sender].sent[output] for sender, output in port.senders)
+        return max(0, sent - figures.taken[number])
+
+    def runnable(self) -> set[int]:
+        """The stages that have their messages, and room to send."""
+        full = {
+            sender
+            for ports in self._ports.values()
+            for port, pending in ports
+            for sender, _ in port.senders
+            if pending >= port.capacity and not port.lossy
+        }
+        return {
+            stage
+            for stage, ports in self._ports.items()
+            if any(pending for _, pending in ports)
+            and all(pending >= port.needs for port, pending in ports)
+            and (stage not in full or self.figures[stage].ticking)
+        }
+
+    def forecast(
+        self, frames: Mapping[int, int], ended: Collection[int], *, hopeful: bool = False
+    ) -> Forecast:
+        """The ticks to come if the sources send so many frames. Hopeful: and joins get the rest."""
+        result = Forecast(dict(frames), set(), set(ended))
+        for stage in self._stages:
+            arrivals = [
+                (port, pending + self._yet_to_send(port, result.ticks))
+                for port, pending in self._ports[stage]
+            ]
+            needed = [(port, count) for port, count in arrivals if port.needs]
+            ticks = min(
+                (count // port.needs for port, count in needed),
+                default=sum(count for _, count in arrivals),
+            )
+            left = [(port, count - ticks * port.needs) for port, count in needed]
+            if any(count < port.needs and _dry(port, result.ended) for port, count in left):
+                result.ended.add(stage)
+            elif hopeful:
+                ticks = max([ticks, *(math.ceil(count / port.needs) for port, count in needed)])
+            else:
+                for port, count in left:
+                    if count >= port.needs and not port.lossy:
+                        result.waiting.update((sender, stage) for sender, _ in port.senders)
+            result.ticks[stage] = ticks
+        return result
+
+    def ticks_with_partners(
+        self, frames: Mapping[int, int], ended: Collection[int]
+    ) -> dict[int, int]:
+        """The ticks to come once every join has had what it lacks."""
+        wanted = self.forecast(frames, ended, hopeful=True).ticks
+        for stage in reversed(self._stages):
+            for port, pending in self._ports[stage]:
+                lacking = wanted[stage] * port.needs - pending
+                for sender, output in port.senders:
+                    if sender in wanted and sender not in ended:
+                        figures = self.figures[sender]
+                        each = max(1, figures.ticks) / max(1, figures.sent[output])
+                        wanted[sender] = max(wanted[sender], math.ceil(lacking * each))
+        onward = self.forecast({source: wanted[source] for source in frames}, ended).ticks
+        return {place: max(ticks, onward[place]) for place, ticks in wanted.items()}
+
+    def _yet_to_send(self, port: Input, ticks: Mapping[int, int]) -> int:
+        return sum(
+            ticks.get(sender, 0) * max(1, self.figures[sender].most_sent[output])
+            for sender, output in port.senders
+        )
+
+
+def _dry(port: Input, ended: Collection[int]) -> bool:
+    return all(sender in ended for sender, _ in port.senders)
+
+
+def _queues(ports: Mapping[str, Any]) -> list[Any]:
+    return [port for port in ports.values() if is_queue(port)]
+
+
+def _address(port: Any, fragment: Any) -> int:
+    return component_address(port.connector().gxf_cid, fragment)
+
+
+def _waits_for_room(output: Any) -> bool:
+    return any(
+        isinstance(each, DownstreamMessageAffordableCondition) for _, each in output.conditions
+    )
+
+
+def _messages_needed(operator: Any, port: IOSpec) -> int:
+    if any(type(each).__name__ == "OrConditionCombiner" for each in operator.resources.values()):
+        return 0
+    conditions = [*(each for _, each in port.conditions), *operator.conditions.values()]
+    return max(
+        (
+            each.min_size
+            for each in conditions
+            if isinstance(each, MessageAvailableCondition)
+            and each.receiver.gxf_cid == port.connector().gxf_cid
+        ),
+        default=0,
+    )

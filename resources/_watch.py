@@ -1,0 +1,80 @@
+"""Starts and ends the tick watch (native/holoscan/watch.cpp), once for each run of a fragment."""
+
+import functools
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from holopool import ConfigError, _core
+from holopool._cudart import loaded_path
+from holopool.resources._admission import Admission, gates_of
+from holopool.resources._graph import read_nodes
+from holopool.resources._receipts import watch_receipts
+from holopool.resources._routes import Routes
+
+import holoscan
+from holoscan.core import Tensor
+
+_ATTRIBUTE = "_holopool_watch"
+_LIBRARIES = ("libholoscan_core.so", "libgxf_std.so", "libgxf_cuda.so")
+_MARKER = np.zeros(1, "uint8")
+
+_core.set_tensor_maker(Tensor.from_dlpack, np.asarray, SimpleNamespace, _MARKER.__array_interface__)
+
+
+@dataclass
+class _Run:
+    watch: _core.Watch
+    admissions: Sequence[Admission] = field(default=())
+
+
+def start_watch(fragment: Any) -> None:
+    if fragment is None or _ATTRIBUTE in vars(fragment) or not is_switched_on():
+        return
+    if problem := why_ticks_cannot_be_watched():
+        return _say_once(problem)
+    nodes = read_nodes(fragment)
+    operators = fragment.graph.get_nodes()
+    gates = gates_of(operators)
+    routes = Routes(fragment, nodes) if gates else None
+    watch_receipts()
+    run = vars(fragment)[_ATTRIBUTE] = _Run(_core.Watch(nodes, routes.traffic if routes else None))
+    if routes:
+        run.admissions = Admission.for_each_pool(routes, gates)
+
+
+def end_watch(fragment: Any) -> None:
+    if fragment is not None and (run := vars(fragment).pop(_ATTRIBUTE, None)):
+        run.watch.end()
+        for admission in run.admissions:
+            admission.end()
+
+
+def is_switched_on() -> bool:
+    value = os.environ.get("HOLOPOOL_WATCH", "").strip().lower()
+    return value not in ("0", "false", "no", "off")
+
+
+@functools.cache
+def why_ticks_cannot_be_watched() -> str | None:
+    """The first call changes Holoscan's tables, if it can."""
+    try:
+        _core.prepare_watch(*(loaded_path(name) or name for name in _LIBRARIES))
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
+@functools.cache
+def _say_once(problem: str) -> None:
+    logging.getLogger("holopool").warning(
+        "holopool cannot watch the operators of Holoscan %s: %s. Its pools stay safe, but use "
+        "fences, and count memory only under PooledOperators and shares",
+        holoscan.__version__,
+        problem,
+    )

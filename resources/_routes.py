@@ -16,9 +16,9 @@ from holoscan.core import IOSpec
 
 @dataclass(frozen=True)
 class Input:
+    number: int  # among its operator's
     senders: list[tuple[int, int]]  # an operator's place, and the place of its output
     needs: int  # messages, before its operator can tick
-    capacity: int
     lossy: bool  # messages that were sent may never come
 
 
@@ -54,15 +54,15 @@ class Routes:
         senders_of = fragment.graph.get_port_connectivity_maps()[0]
         self.inputs: list[list[Input]] = [[] for _ in nodes]
         for place, operator in enumerate(operators):
-            for port in inputs[place]:
+            for number, port in enumerate(inputs[place]):
                 names = senders_of.get(f"{operator.name}.{port.name}", [])
                 found = [known_outputs[name] for name in names if name in known_outputs]
                 lossy = not all(waits for _, waits in found) or not all(
                     nodes[sender].wrapper for (sender, _), _ in found
                 )
                 senders = [sender for sender, _ in found]
-                needs, capacity = _messages_needed(operator, port), port.connector().capacity
-                self.inputs[place].append(Input(senders, needs, capacity, lossy))
+                needs = _messages_needed(operator, port)
+                self.inputs[place].append(Input(number, senders, needs, lossy))
         try:
             edges = {place: node.next for place, node in enumerate(nodes)}
             self.order = [*TopologicalSorter(edges).static_order()][::-1]
@@ -93,8 +93,8 @@ class Situation:
         # What comes from elsewhere is not ours to pace, so it is taken to be there.
         self._ports = {
             stage: [
-                (port, self._pending(stage, number, port))
-                for number, port in enumerate(routes.inputs[stage])
+                (port, self._pending(stage, port))
+                for port in routes.inputs[stage]
                 if any(sender in fed_by for sender, _ in port.senders)
             ]
             for stage in stages
@@ -110,22 +110,22 @@ class Situation:
             for stage, ports in self._ports.items()
         )
 
-    def _pending(self, stage: int, number: int, port: Input) -> int:
+    def _pending(self, stage: int, port: Input) -> int:
         """Messages that were sent to a port, until the tick that takes them is over."""
         figures = self.figures[stage]
         if port.lossy:
-            return self._routes.traffic.queued(stage, number) + figures.ticking
+            return self._routes.traffic.queued(stage, port.number) + figures.ticking
         sent = sum(self.figures[sender].sent[output] for sender, output in port.senders)
-        return max(0, sent - figures.taken[number])
+        return max(0, sent - figures.taken[port.number])
 
     def runnable(self) -> set[int]:
         """The stages that have their messages, and room to send."""
         full = {
             sender
-            for ports in self._ports.values()
+            for stage, ports in self._ports.items()
             for port, pending in ports
             for sender, _ in port.senders
-            if pending >= port.capacity and not port.lossy
+            if pending >= self._routes.traffic.capacity(stage, port.number) and not port.lossy
         }
         return {
             stage

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -22,6 +23,7 @@ from holoscan.core import Tensor
 
 _ATTRIBUTE = "_holopool_watch"
 _LIBRARIES = ("libholoscan_core.so", "libgxf_std.so", "libgxf_cuda.so")
+_once = threading.Lock()  # fragments start on threads of their own
 _MARKER = np.zeros(1, "uint8")
 
 _core.set_tensor_maker(Tensor.from_dlpack, np.asarray, SimpleNamespace, _MARKER.__array_interface__)
@@ -36,13 +38,14 @@ class _Run:
 def start_watch(fragment: Any) -> None:
     if fragment is None or _ATTRIBUTE in vars(fragment) or not is_switched_on():
         return
-    if problem := why_ticks_cannot_be_watched():
-        return _say_once(problem)
+    with _once:
+        if problem := why_ticks_cannot_be_watched():
+            return _say_once(problem)
+        watch_receipts()
     nodes = read_nodes(fragment)
     operators = fragment.graph.get_nodes()
     gates = gates_of(operators)
     routes = Routes(fragment, nodes) if gates else None
-    watch_receipts()
     run = vars(fragment)[_ATTRIBUTE] = _Run(_core.Watch(nodes, routes.traffic if routes else None))
     if routes:
         run.admissions = Admission.for_each_pool(routes, gates)

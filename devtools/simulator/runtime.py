@@ -41,6 +41,11 @@ class Runtime:
             self.call("cudaStreamCreateWithFlags", ctypes.byref(handle), 0 if blocking else 1)
         return Stream(self, handle.value)
 
+    def device_memory(self, size):
+        address = Pointer()
+        self.call("cudaMalloc", ctypes.byref(address), Size(size))
+        return address.value
+
     def device_count(self):
         count = ctypes.c_int()
         self.library.cudaGetDeviceCount(ctypes.byref(count))

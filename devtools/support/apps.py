@@ -11,8 +11,8 @@ from holoscan.operators import PingTensorTxOp
 
 
 def _ports(spec, ports, capacity=None):
-    if "in" in ports:
-        port = spec.input("in")
+    for name in (each for each in ports if each.startswith("in")):
+        port = spec.input(name)
         if capacity:
             port.connector(IOSpec.ConnectorType.DOUBLE_BUFFER, capacity=capacity)
     if "out" in ports:
@@ -30,13 +30,20 @@ def pooled(parent, name, ports, process, allocator, *conditions, capacity=None):
     )
 
 
-def sink(parent, consume=lambda message: None, name="sink", capacity=None):
-    """An ordinary Python operator."""
+def plain(parent, name, ports, compute, *conditions, capacity=None):
+    """An ordinary Python operator that calls `compute(op_input, op_output, context)`."""
     members = {
-        "setup": lambda self, spec: _ports(spec, ["in"], capacity),
-        "compute": lambda self, op_input, *_: consume(op_input.receive("in")),
+        "setup": lambda self, spec: _ports(spec, ports.split(), capacity),
+        "compute": lambda self, *arguments: compute(*arguments),
     }
-    return type("Sink", (Operator,), members)(parent, name=name)
+    return type("Plain", (Operator,), members)(parent, *conditions, name=name)
+
+
+def sink(parent, consume=lambda message: None, name="sink", capacity=None):
+    def compute(op_input, *_):
+        consume(op_input.receive("in"))
+
+    return plain(parent, name, "in", compute, capacity=capacity)
 
 
 def ping(parent, allocator, frames, *conditions, name="ping", size=1024, **options):

@@ -148,7 +148,9 @@ def make_pool(app, class_name, room, on_gpu, policy):
     if class_name == "BlockMemoryPool":
         return make(app, kind, max(room), len(room), **options)
     if class_name == "MemoryManager":
-        return make(app, max_memory=f"{sum(room)}B", **{f"{kind}_memory_initial_size": "0B"}, **options)
+        return make(
+            app, max_memory=f"{sum(room)}B", **{f"{kind}_memory_initial_size": "0B"}, **options
+        )
     options |= {"device_memory_initial_size": "0B", "device_memory_max_size": f"{sum(room)}B"}
     if class_name == "RMMAllocator":
         options |= {"host_memory_initial_size": "0B", "host_memory_max_size": f"{sum(room)}B"}

@@ -44,10 +44,10 @@ def private_network():
     return [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def python(*arguments, runtime="host", seed=0, code=0, cwd=TESTS, prefix=()):
+def python(*arguments, runtime="host", seed=0, code=0, cwd=TESTS, prefix=(), **variables):
     result = subprocess.run(
         [*prefix, sys.executable, *map(str, arguments)],
-        env=environment(runtime, seed),
+        env=environment(runtime, seed) | variables,
         cwd=cwd,
         capture_output=True,
         text=True,

@@ -23,6 +23,7 @@ class Traffic {
 
   static void find_symbols(const Library& standard) {
     standard.find(front_size_, "_ZN6nvidia3gxf5Queue4sizeEv");
+    standard.find(capacity_, "_ZN6nvidia3gxf5Queue8capacityEv");
     standard.find(arriving_, "_ZN6nvidia3gxf8Receiver9back_sizeEv");
     standard.find(leaving_, "_ZN6nvidia3gxf11Transmitter9back_sizeEv");
   }
@@ -64,6 +65,9 @@ class Traffic {
     const std::lock_guard guard(mutex_);
     return figures_;
   }
+  uint64_t capacity(size_t index, size_t port) const {
+    return capacity_(ports_.at(index).receivers.at(port));
+  }
   // What a receiver holds now. Call it without the GIL.
   uint64_t queued(size_t index, size_t port) const {
     const uintptr_t receiver = ports_.at(index).receivers.at(port);
@@ -73,7 +77,7 @@ class Traffic {
 
  private:
   using Size = uint64_t(uintptr_t queue);
-  static inline Size *front_size_, *arriving_, *leaving_;
+  static inline Size *front_size_, *capacity_, *arriving_, *leaving_;
 
   const std::vector<Ports> ports_;
   std::vector<Figures> in_this_tick_;  // each belongs to its operator's thread

@@ -162,6 +162,8 @@ void holopool::python::bind_watch(nb::module_& module) {
                    nb::make_tuple(each.ticks, each.ticking, each.taken, each.sent, each.most_sent));
              return all;
            })
+      .def("capacity", [](const TrafficHandle& self, size_t index,
+                          size_t port) { return self.traffic->capacity(index, port); })
       .def("queued", [](const TrafficHandle& self, size_t index, size_t port) {
         Unblocked unblocked;
         return unblocked.engage(), self.traffic->queued(index, port);

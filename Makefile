@@ -7,7 +7,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo test lint test-all test-gpu gpu-kit bench break-it stress sanitize races faults mutate soak fuzz
+.PHONY: demo test lint test-all test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
@@ -42,7 +42,8 @@ test-holoscan-%:
 	  hypothesis pytest pytest-timeout pytest-xdist
 	.venv-$*/bin/python $(PIP) --no-deps --force-reinstall $(BUILD) .
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
-	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/engine/test_contract.py
+	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \
+	  tests/engine/test_contract.py
 
 test-gpu: $(VENV)/installed
 	@$(RUN) gpu_kit.run --managed --output build/gpu-results.json $(ARGS)
@@ -53,7 +54,7 @@ gpu-kit: $(VENV)/installed
 bench: $(VENV)/installed
 	@$(RUN) benchmarks $(ARGS)
 
-break-it: stress sanitize races faults mutate soak fuzz
+break-it: stress sanitize races graphs faults mutate soak fuzz
 
 stress: $(VENV)/installed
 	$(RUN) break_it.stress
@@ -65,6 +66,9 @@ sanitize: $(VENV)/installed
 
 races: $(VENV)/installed
 	$(RUN) break_it.races
+
+graphs: $(VENV)/installed
+	$(RUN) break_it.graphs
 
 faults: $(VENV)/installed
 	$(BIN)/pytest -q tests/engine/test_faults.py

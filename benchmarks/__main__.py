@@ -24,10 +24,11 @@ GROUPS = {
     "scaling": ["cuda"],
     "footprint": ["cuda", "host"],
     "pipelines": ["host"],
+    "frame_rate": ["cuda"],
     "tracing": ["host"],
     "tuning": ["host", "simulated"],
 }
-SLOW, NEED_HOLOSCAN = {"tuning"}, {"gxf_pairs", "pipelines", "tuning"}
+SLOW, NEED_HOLOSCAN = {"tuning"}, {"gxf_pairs", "pipelines", "frame_rate", "tuning"}
 RESULTS = build.BUILD / "benchmarks.json"
 
 

@@ -65,8 +65,11 @@ def _reason_to_skip(item, config):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if "cuda_runtime" in item.fixturenames:
+            item.add_marker(pytest.mark.on_cuda)
         if reason := _reason_to_skip(item, config):
             item.add_marker(pytest.mark.skip(reason=reason))
 

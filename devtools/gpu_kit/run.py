@@ -20,11 +20,14 @@ NEEDS_A_GPU = "needs a real GPU"
 TOTAL_SECONDS = 460
 # These depend on timing, so each has the GPU to itself.
 _RACES, _STALLS, _CAPTURES = (f"test_{name}.py" for name in ("races", "stalls", "captures"))
-_THE_REST = " ".join(f"--ignore-glob=*/{name}" for name in (_RACES, _STALLS, _CAPTURES))
+_PIPELINE = "test_pipeline.py"
+_THE_REST = " ".join(f"--ignore-glob=*/{name}" for name in (_RACES, _STALLS, _CAPTURES, _PIPELINE))
 _UNMODIFIED = "test_drop_in.py::test_an_unmodified_script_gives_the_same_output"
 SUITES = {  # the time limit, and pytest's arguments
     "races": (70, f"tests/engine/{_RACES}"),
     "stalls and captures": (50, f"tests/engine/{_STALLS} tests/engine/{_CAPTURES}"),
+    "races in pipelines": (40, f"tests/engine/{_PIPELINE}"),
+    "pipelines": (90, f"tests/apps/{_PIPELINE} -m on_cuda"),
     "engine": (120, f"-n4 tests/engine {_THE_REST}"),
     "CuPy": (40, "tests/gpu/test_cupy.py"),
     "PyTorch": (60, "tests/gpu/test_torch.py"),
@@ -36,6 +39,7 @@ SUITES = {  # the time limit, and pytest's arguments
 BENCHMARKS = {
     "against stock Holoscan": "gxf_pairs",
     "against CuPy, PyTorch and CUDA": "python_pairs",
+    "frame rate against stock": "frame_rate",
 }
 
 

@@ -1,0 +1,89 @@
+"""Time for each frame of one app on Holoscan's pools, and on ours: camera → converter → sink."""
+
+import sys
+import time
+
+from benchmarks import measuring
+from holopool import resources as ours
+from support import apps
+
+from holoscan import resources as stock
+from holoscan.conditions import CountCondition
+from holoscan.operators import PingTensorRxOp, PingTensorTxOp
+
+FRAMES, SHORT_RUN, BLOCKS = 1100, 100, 4
+
+
+def _seconds(cuda, frames, side, make_pool, in_python):
+    from holoscan.operators import FormatConverterOp
+
+    def compose(app):
+        streams = stock.CudaStreamPool(app)
+        camera = PingTensorTxOp(
+            app,
+            CountCondition(app, frames),
+            allocator=make_pool(app, side * side * 3, "frames"),
+            storage_type="device",
+            rows=side,
+            columns=side,
+            channels=3,
+        )
+        pool = make_pool(app, side * side * 3 * 4, "converted")
+        convert = FormatConverterOp(
+            app, pool=pool, in_tensor_name="tensor", out_dtype="float32", cuda_stream_pool=streams
+        )
+        apps.chain(
+            app, camera, convert, _python_sink(app, cuda) if in_python else PingTensorRxOp(app)
+        )
+
+    started = time.perf_counter()
+    apps.run(compose)
+    cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def _python_sink(app, cuda):
+    def show(op_input, op_output, context):
+        """It waits for its frame, as the C++ sink does. The stock pool would run dry otherwise."""
+        message = op_input.receive("in")
+        cuda.read(message[""].data, 1, op_input.receive_cuda_stream("in"))
+
+    return apps.plain(app, "sink", "in", show)
+
+
+def _blocks(classes, **options):
+    return lambda app, size, name: classes.BlockMemoryPool(
+        app, 1, size, BLOCKS, name=name, **options
+    )
+
+
+def _unbounded(classes, **options):
+    return lambda app, size, name: classes.UnboundedAllocator(app, name=name, **options)
+
+
+def measure(cuda):
+    side = 1024 if cuda.name == "gpu" else 8  # the simulator's NPP runs on the CPU
+    try:
+        from holoscan.operators import FormatConverterOp  # noqa: F401
+    except ImportError as error:
+        print(f"Leaving out the frame rate: {error}", file=sys.stderr)
+        return
+    pipeline = {"unknown_readers": "pipeline"}
+    for title, kind, in_python, options in (
+        ("C++ sink", _blocks, False, {}),
+        ("Python sink", _blocks, True, {}),
+        ("Python sink, `pipeline`", _blocks, True, pipeline),
+        ("Python sink, `pipeline`", _unbounded, True, pipeline),
+    ):
+        sides = kind(ours, **options), kind(stock)
+        samples = [[], []]
+        for _ in range(max(3, measuring.ROUNDS // 10)):
+            for times, make_pool in zip(samples, sides, strict=True):
+                # The difference leaves out the start and the end of a run.
+                long, short = (
+                    _seconds(cuda, frames, side, make_pool, in_python)
+                    for frames in (FRAMES, SHORT_RUN)
+                )
+                times.append(1e6 * (long - short) / (FRAMES - SHORT_RUN))
+        peer = "stock BlockMemoryPool" if kind is _blocks else "stock UnboundedAllocator"
+        yield measuring.row(f"Frame time, {title}", peer, "µs", *samples, 1.05)

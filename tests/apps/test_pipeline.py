@@ -92,8 +92,10 @@ def test_a_missing_symbol_is_reported_once_and_the_app_runs():
         from support.apps import chain, ping, run, sink
 
         _watch._LIBRARIES = ("libholoscan_core.so", "libc.so", "libgxf_cuda.so")
-        for _ in range(2):
-            run(lambda app: chain(app, ping(app, BlockMemoryPool(app, 2, 1024, 2), 2), sink(app, print)))
+        def compose(app):
+            chain(app, ping(app, BlockMemoryPool(app, 2, 1024, 2), 2), sink(app, print))
+
+        run(compose), run(compose)
     """)
     assert result.stdout.count("tensor") == 4
     assert result.stderr.count("cannot watch the operators") == 1

@@ -1,57 +1,15 @@
 // Random operations over threads, streams, devices and sizes. Each is legal use of the engine, so
 // any report from the simulator's ordering checker is the engine's fault.
 // Usage: stress SEED OPERATIONS. The seed fixes each thread's choices, not how threads interleave.
+#include "stress.h"
+
 #include <cinttypes>
-#include <cstdio>
 #include <cstring>
-#include <random>
-
-#include "engine/live_block.h"
-#include "errors.h"
-
-extern "C" {
-void simConfigure(uint64_t, int, size_t, int, int, int, int);
-int simTouch(void* address, size_t size, int write, void* stream, int on_host);
-uint64_t simStall(void* stream);
-void simRelease(uint64_t gate);
-const char* simTakeViolations();
-size_t simLiveObjects();
-}
 
 namespace stress {
-using namespace holopool;
 
-constexpr int kThreads = 4, kDevices = 2;
-constexpr size_t kRound = 20'000, kMostHeld = 12, kMB = 1 << 20;
-
-void require(bool holds, const std::string& what) {
-  if (holds) return;
-  fprintf(stderr, "FAILED: %s\n", what.c_str());
-  _Exit(1);
-}
-
-void validate(Heap& heap) {
-  const Heap::Locked parts = heap.locked();
-  for (Pool* pool : parts->pools) pool->validate();
-}
-
-struct Dice {
-  size_t below(size_t bound) { return engine() % bound; }
-  bool one_in(size_t odds) { return !below(odds); }
-  std::mt19937_64 engine;
-};
-
-struct Queue {
-  static Queue create(Dice& dice) {
-    Queue queue{nullptr, int(dice.below(kDevices)), dice.one_in(2)};
-    cuda::OnDevice on_device(queue.device);
-    CUDA_CHECK(StreamCreateWithFlags, &queue.handle, queue.blocking ? 0 : cuda::kStreamNonBlocking);
-    return queue;
-  }
-  void* handle;
-  int device;
-  bool blocking;
-};
+constexpr int kThreads = 4;
+constexpr size_t kRound = 20'000, kMostHeld = 12;
 
 struct Subject {
   std::shared_ptr<Heap> heap;

@@ -1,4 +1,4 @@
-"""Builds stress.cpp with the engine, and runs it on the simulated runtime."""
+"""Builds the stress programs with the engine, and runs them on the simulated runtime."""
 
 import argparse
 import subprocess
@@ -12,6 +12,7 @@ ENGINE = sorted(
     path for name in ("errors.h", "cuda/*", "engine/**/*.*") for path in NATIVE.glob(name)
 )
 SOURCE = Path(__file__).with_suffix(".cpp")
+PIPELINES = SOURCE.with_name("stress_pipelines.cpp")
 
 
 def program(*flags, source=SOURCE):
@@ -36,19 +37,24 @@ def program(*flags, source=SOURCE):
             *(f"-Wl,-rpath,{simulator.parent}", "-o", target),
         )
 
-    inputs = [Path(__file__), source, *ENGINE, str(simulator)]
+    inputs = [Path(__file__), source, SOURCE.with_suffix(".h"), *ENGINE, str(simulator)]
     return build.built_once(source.stem, inputs, make)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", default="1")
-    parser.add_argument("--operations", default="10000000")
+    parser.add_argument("--operations", type=int, default=10_000_000)
     parser.add_argument("--sanitize", help="as for -fsanitize, such as address,undefined or thread")
     options = parser.parse_args()
     flags = [f"-fsanitize={options.sanitize}", "-fno-sanitize-recover=all", "-g"]
-    path = program(*flags) if options.sanitize else program()
-    return subprocess.run([path, options.seed, options.operations]).returncode
+    for source, share in ((SOURCE, 1), (PIPELINES, 10)):  # a tick is about ten operations
+        path = program(*flags * bool(options.sanitize), source=source)
+        if code := subprocess.run(
+            [path, options.seed, str(options.operations // share)]
+        ).returncode:
+            return code
+    return 0
 
 
 if __name__ == "__main__":

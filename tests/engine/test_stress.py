@@ -16,6 +16,12 @@ def test_random_operations_break_no_rule():
 
 
 @pytest.mark.simulated
+@pytest.mark.timeout(300)
+def test_random_pipelines_on_threads_break_no_rule():
+    assert " ticks " in build.run(stress.program(source=stress.PIPELINES), 7, 20_000)
+
+
+@pytest.mark.simulated
 def test_each_part_of_the_engine_works_alone():
     program = stress.program(source=Path(__file__).with_name("parts.cpp"))
     result = subprocess.run([program], capture_output=True, text=True)

@@ -1,7 +1,7 @@
 """Cameras with conditions, a join if there are several, and stages that each make a frame.
 
-Arguments: the scheduler, and the numbers of cameras, of stages and of frames that there is room for.
-Prints how many frames arrived.
+Arguments: the scheduler, and the numbers of cameras, of stages and of frames that there is room
+for. Prints how many frames arrived.
 """
 
 import sys

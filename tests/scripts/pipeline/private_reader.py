@@ -1,4 +1,4 @@
-"""A frame is read on a private blocking stream, which nobody is told of. Prints whether it was whole.
+"""A frame is read on a blocking stream that nobody is told of. Prints whether it was whole.
 
 Arguments: who reads ("python" or "codelet"), and whose class the pool is ("ours" or "stock").
 """
@@ -58,7 +58,7 @@ class Reader(Operator):
 
 
 class ReadsForTheCodelet(Condition):
-    """No codelet in the wheel reads on a stream, so this does, as the frame is about to be taken."""
+    """No codelet in the wheel reads on a stream, so this does, just before the frame is taken."""
 
     def update_state(self, timestamp):
         pass

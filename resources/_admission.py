@@ -86,6 +86,7 @@ class Admission:
             for gate in plan.gates
             if gate.place not in below
         }
+        self.reach = {*self._sources, *self._stages}
         self._frame = max(max(sizes) for sizes in self._declared.values())
 
     @classmethod
@@ -128,9 +129,10 @@ class Admission:
             return True
 
         own = {place, *source.below}
-        if any(sender in own for sender, _ in now.forecast(admitted, ended).waiting):
-            source.waiting_since = None  # a join has its frames, and lacks another's
-            return False
+        for ahead, lacking in now.forecast(admitted, ended).waiting:
+            if ahead & own and any(own.isdisjoint(dict(port.senders)) for port in lacking):
+                source.waiting_since = None  # a join has its frames, and lacks another's
+                return False
         if source.waiting_since is None:
             source.waiting_since = time
         runnable = now.runnable()
@@ -143,6 +145,12 @@ class Admission:
             for each, other in self._sources.items()
         )
         return not runnable and not about_to_send
+
+    def reach_of(self, place: int) -> set[int]:
+        return {place, *self._routes.downstream_of({place})}
+
+    def give_up_turn(self, place: int) -> None:
+        self._sources[place].waiting_since = None
 
     def admit(self, place: int, now: Situation, time: int) -> None:
         source = self._sources[place]

@@ -5,6 +5,7 @@ its pool's `Admission` to agree. Where there is none, it keeps a spare frame for
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from holopool import ConfigError, OutOfMemoryError, parse_size
@@ -21,6 +22,16 @@ from holoscan.core import Condition, SchedulingStatusType
 
 _SECOND = 1_000_000_000
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 100_000, 10_000_000  # nanoseconds
+
+
+@dataclass
+class _Standstill:
+    time: int = 0
+    progress: int | None = None
+
+    def note(self, progress: int | None) -> None:
+        if progress is None or progress != self.progress:
+            self.time, self.progress = 0, progress
 
 
 class BufferAvailableCondition(Condition):
@@ -59,7 +70,9 @@ class BufferAvailableCondition(Condition):
         self._spare_reservations: list[int] = []
         self._owners: dict[int, str] = {}  # of each reservation that this condition made
         self._own_count = 0  # of those to fill, how many at the end are its operator's
-        self._waited, self._progress, self._refused_since = 0, -1, 0
+        # How long the whole pipeline has stood still, and its own part with its memory refused.
+        self._stalled, self._starved = _Standstill(), _Standstill()
+        self._is_starved, self._refused_since = False, 0
         self._last_refusal: int | None = None
         super().__init__(fragment, name=name)
         self._graph = fragment_of(fragment).graph
@@ -77,40 +90,43 @@ class BufferAvailableCondition(Condition):
                     ready = self._seek_admission(admission, self._reservations_to_fill, timestamp)
             else:
                 # A spare is a guess, and must never be what stops the pipeline.
-                spares = self._spare_reservations if self._waited < self._patience() else []
+                spares = self._spare_reservations if self._stalled.time < self._patience() else []
                 ready = self._fill(spares + self._reservations_to_fill)
         except OutOfMemoryError as refusal:
-            ready, error = False, refusal
+            ready, error, self._is_starved = False, refusal, True
         if not ready:
             return SchedulingStatusType.WAIT_TIME, self._retry_time(timestamp, error)
         self._heap.arm_reservations(self._owner)
-        self._last_refusal = None
+        self._last_refusal, self._is_starved = None, False
         return SchedulingStatusType.READY, timestamp
 
     def on_execute(self, timestamp: int) -> None:
         self._heap.disarm_reservations(self._owner)
-        self._waited = 0
+        self._stalled.time = self._starved.time = 0
 
     def _seek_admission(self, admission: Admission, reservations: list[int], time: int) -> bool:
         now, place = admission.look(), self._gate.place
-        if now.working or now.progress != self._progress:
-            self._waited, self._progress = 0, now.progress
+        progress = now.progress(admission.reach)
+        self._stalled.note(progress)
+        if self._is_starved:
+            self._starved.note(now.progress(admission.reach_of(place)))
         # Schedulers ask during a tick too, and after the last. Memory set aside then is wasted.
         if now.figures[place].ticking or admission.needs_nothing(place, now):
             return True
         own, below = reservations[-self._own_count :], reservations[: -self._own_count]
-        if not now.working:
+        if progress is not None:
             self._fill(below)
         if not admission.paces(place):
             return self._fill(own)
         # Stages that stand still for reasons of their own must not hang the run.
-        if not admission.allows(place, now, time) and self._waited < self._patience():
+        if not admission.allows(place, now, time) and self._stalled.time < self._patience():
             return False
         try:
             self._fill(own)
         except OutOfMemoryError:
             for reservation in own:
                 self._heap.cancel_reservation(reservation)
+            admission.give_up_turn(place)
             raise
         admission.admit(place, now, time)
         return True
@@ -131,9 +147,11 @@ class BufferAvailableCondition(Condition):
             self._refused_since = now
         else:
             # A long gap is time that the scheduler spent on something else, not on waiting.
-            self._waited += min(now - self._last_refusal, 5 * _LONGEST_PAUSE)
+            gap = min(now - self._last_refusal, 5 * _LONGEST_PAUSE)
+            self._stalled.time += gap
+            self._starved.time += gap * self._is_starved
         self._last_refusal = now
-        timed_out = self._waited > self._patience() + self._timeout * _SECOND / 2
+        timed_out = self._starved.time > self._patience() + self._timeout * _SECOND / 2
         if error and (error._hopeless or timed_out):
             self._heap.count_failure(self._kind, error.requested)
             waited = "" if error._hopeless else f" after {self._timeout:g} s"

@@ -27,6 +27,7 @@ class Figures(NamedTuple):
 
     ticks: int
     ticking: bool
+    sends_early: bool
     taken: list[int]
     sent: list[int]
     most_sent: list[int]
@@ -79,7 +80,8 @@ class Routes:
 
 class Forecast(NamedTuple):
     ticks: dict[int, int]
-    waiting: set[tuple[int, int]]  # from which operator to which a whole batch will be left
+    # For each join that will be left with a whole batch: who sent those, and the ports it lacks.
+    waiting: list[tuple[set[int], list[Input]]]
     ended: set[int]
 
 
@@ -99,22 +101,26 @@ class Situation:
             ]
             for stage in stages
         }
-        self.progress = sum(self.figures[source].ticks for source in sources) + sum(
-            self.figures[sender].sent[output] - pending
-            for ports in self._ports.values()
-            for port, pending in ports
-            for sender, output in port.senders
-        )
-        self.working = any(self.figures[source].ticking for source in sources) or any(
-            self.figures[stage].ticking and any(pending for _, pending in ports)
-            for stage, ports in self._ports.items()
-        )
+        self._sources = sources
+
+    def progress(self, among: Collection[int]) -> int | None:
+        """A figure that changes whenever those operators move a frame. None while they are at it."""
+        count = 0
+        for place in among:
+            figures, ports = self.figures[place], self._ports.get(place, [])
+            is_source = place in self._sources
+            if figures.ticking and (is_source or any(pending for _, pending in ports)):
+                return None
+            count += figures.ticks if is_source else sum(figures.taken[p.number] for p, _ in ports)
+        return count
 
     def _pending(self, stage: int, port: Input) -> int:
         """Messages that were sent to a port, until the tick that takes them is over."""
-        figures = self.figures[stage]
-        if port.lossy:
-            return self._routes.traffic.queued(stage, port.number) + figures.ticking
+        figures, traffic = self.figures[stage], self._routes.traffic
+        if port.lossy or any(self.figures[sender].sends_early for sender, _ in port.senders):
+            queued = traffic.queued(stage, port.number)
+            has_begun = figures.ticking or traffic.figures()[stage][:2] != figures[:2]
+            return queued + has_begun
         sent = sum(self.figures[sender].sent[output] for sender, output in port.senders)
         return max(0, sent - figures.taken[port.number])
 
@@ -139,10 +145,10 @@ class Situation:
         self, frames: Mapping[int, int], ended: Collection[int], *, hopeful: bool = False
     ) -> Forecast:
         """The ticks to come if the sources send so many frames. Hopeful: and joins get the rest."""
-        result = Forecast(dict(frames), set(), set(ended))
+        result = Forecast(dict(frames), [], set(ended))
         for stage in self._stages:
             arrivals = [
-                (port, pending + self._yet_to_send(port, result.ticks))
+                (port, self._at_most(stage, port, pending + self._yet_to_send(port, result.ticks)))
                 for port, pending in self._ports[stage]
             ]
             needed = [(port, count) for port, count in arrivals if port.needs]
@@ -156,9 +162,9 @@ class Situation:
             elif hopeful:
                 ticks = max([ticks, *(math.ceil(count / port.needs) for port, count in needed)])
             else:
-                for port, count in left:
-                    if count >= port.needs and not port.lossy:
-                        result.waiting.update((sender, stage) for sender, _ in port.senders)
+                ahead = [port for port, count in left if count >= port.needs and not port.lossy]
+                if senders := {sender for port in ahead for sender, _ in port.senders}:
+                    result.waiting.append((senders, [port for port, n in left if n < port.needs]))
             result.ticks[stage] = ticks
         return result
 
@@ -177,6 +183,13 @@ class Situation:
                         wanted[sender] = max(wanted[sender], math.ceil(lacking * each))
         onward = self.forecast({source: wanted[source] for source in frames}, ended).ticks
         return {place: max(ticks, onward[place]) for place, ticks in wanted.items()}
+
+    def _at_most(self, stage: int, port: Input, messages: int) -> int:
+        """A lossy port drops what it has no room for."""
+        if not port.lossy:
+            return messages
+        capacity = self._routes.traffic.capacity(stage, port.number)
+        return min(messages, capacity + self.figures[stage].ticking)
 
     def _yet_to_send(self, port: Input, ticks: Mapping[int, int]) -> int:
         return sum(

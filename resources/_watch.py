@@ -42,10 +42,11 @@ def start_watch(fragment: Any) -> None:
         if problem := why_ticks_cannot_be_watched():
             return _say_once(problem)
         watch_receipts()
-    nodes = read_nodes(fragment)
-    operators = fragment.graph.get_nodes()
-    gates = gates_of(operators)
-    routes = Routes(fragment, nodes) if gates else None
+    try:
+        nodes, gates = read_nodes(fragment), gates_of(fragment.graph.get_nodes())
+        routes = Routes(fragment, nodes) if gates else None
+    except (AttributeError, ConfigError, TypeError) as error:  # another version's graph
+        return _say_once(f"its graph cannot be read ({error})")
     run = vars(fragment)[_ATTRIBUTE] = _Run(_core.Watch(nodes, routes.traffic if routes else None))
     if routes:
         run.admissions = Admission.for_each_pool(routes, gates)

@@ -51,7 +51,8 @@ bool Operator::sends_to(const Operator& other) const {
   return std::find(readers.begin(), readers.end(), &other) != readers.end();
 }
 
-void Operator::begin_tick() {
+void Operator::begin_tick(bool computing) {
+  ticks_ += computing_ = computing;
   std::vector<std::shared_ptr<OperatorStream>> borrowed;
   if (traits.borrows_streams) {  // step: borrowed streams
     for (Operator* sender : senders_) {

@@ -37,12 +37,13 @@ class Operator {
       : traits(std::move(traits)), pipeline_(pipeline) {}
   std::shared_ptr<Operator> share();  // which keeps all of its pipeline
 
-  // Call these on the thread that runs it. Its start and its stop are ticks too.
-  void begin_tick();
+  // Call these on the thread that runs it. Its start and its stop are ticks, but not computing.
+  void begin_tick(bool computing = true);
   void give(std::shared_ptr<OperatorStream> stream, bool as_its_own);
   void lose_track() { lost_ = true; }  // of a stream that it was given
   void end_tick(bool succeeded) noexcept;
   uint64_t tick_began() const { return began_; }
+  bool computing() const { return computing_; }
   // The stream to order a request on that names none, or null.
   const Stream* implied_stream(int device) const;
 
@@ -53,6 +54,7 @@ class Operator {
   // Adds what covers its work so far, unless it has not run since that time.
   void add_ends(uint64_t since, int device, std::vector<std::shared_ptr<TickEnd>>& ends);
   std::shared_ptr<OperatorStream> stream_with(void* handle);
+  uint64_t ticks() const { return ticks_; }  // in which it computed
   bool a_reader_has(void* handle);
   bool is_watched() const { return traits.watched && !lost_; }
   bool is_known() const { return traits.known && !doubted_ && !lost_; }
@@ -79,6 +81,8 @@ class Operator {
   std::atomic<uint64_t> followed_{0}, covered_{0};  // devices: of its own blocks, and of any
   std::atomic<bool> doubted_{false}, lost_{false};
   std::shared_ptr<OperatorStream> own_stream_;  // in this tick
+  bool computing_ = false;
+  std::atomic<uint64_t> ticks_{0};
 
   std::mutex mutex_;
   std::vector<Given> streams_;  // all that it was ever given, since it may keep the handles

@@ -40,21 +40,20 @@ struct {
 // By handle. Leaked, since Holoscan may outlast static objects.
 struct KnownStreams {
   struct Entry {
-    std::shared_ptr<OperatorStream> stream;
-    void* pool;  // null if we did not see it come from one
+    std::shared_ptr<OperatorStream> stream;  // null until an operator is given it
+    void* pool;                              // null if we did not see it come from one
   };
   std::mutex mutex;
   std::map<void*, Entry> all;
 }& known_streams = *new KnownStreams;
 
-void note_stream(void* handle, void* pool, bool as_its_own) noexcept {
+void note_stream(void* handle, bool as_its_own) noexcept {
   if (!ticking || !handle || handle == cuda::kLegacyStream) return;
   if (!cuda::api.StreamGetId || handle == cuda::kPerThreadStream) return ticking->lose_track();
   try {
     const std::lock_guard guard(known_streams.mutex);
     KnownStreams::Entry& entry = known_streams.all[handle];
     if (!entry.stream) entry.stream = OperatorStream::adopt(handle, cuda::current_device());
-    if (pool) entry.pool = pool;
     ticking->give(entry.stream, as_its_own);
   } catch (const std::exception&) {
     ticking->lose_track();
@@ -63,13 +62,13 @@ void note_stream(void* handle, void* pool, bool as_its_own) noexcept {
 
 void* own_stream(void* handler, void* context, const std::string& port, bool allocate, bool sync) {
   void* handle = stock.own_stream(handler, context, port, allocate, sync);
-  return note_stream(handle, nullptr, true), handle;
+  return note_stream(handle, true), handle;
 }
 
 ReceivedStreams received_streams(void* handler, void* context, const std::string& port) {
   ReceivedStreams streams = stock.received_streams(handler, context, port);
   for (const std::optional<void*>& handle : streams)
-    if (handle && !ignores_streams) note_stream(*handle, nullptr, false);
+    if (handle && !ignores_streams) note_stream(*handle, false);
   return streams;
 }
 
@@ -87,27 +86,28 @@ void* stream_of(const Entity& entity) {
 
 Result allocate_stream(void* pool, uint64_t size, int32_t storage, Entity** entity) {
   const Result result = stock.allocate(pool, size, storage, entity);
-  if (result != kSuccess || !ticking) return result;
+  if (result != kSuccess) return result;
   void* const handle = stream_of(**entity);
-  handle ? note_stream(handle, pool, false) : ticking->lose_track();
+  if (const std::lock_guard guard(known_streams.mutex); handle)
+    known_streams.all[handle].pool = pool;
+  // InferenceOp joins its back ends' streams to its own, and destroys them as it stops.
+  if (!ticking || ticking->traits.first_write == FirstWrite::own_stream) return result;
+  handle ? note_stream(handle, false) : ticking->lose_track();
   return result;
 }
 
 // Its streams end here, and their handles are used again. One of unknown origin may be among them.
 Result end_streams(void* pool) {
-  std::vector<std::shared_ptr<OperatorStream>> ending;
+  std::vector<std::pair<void*, KnownStreams::Entry>> ending;
   {
     const std::lock_guard guard(known_streams.mutex);
-    auto& all = known_streams.all;
-    for (auto each = all.begin(); each != all.end();) {
-      const KnownStreams::Entry& entry = each->second;
-      if (entry.pool == pool) ending.push_back(entry.stream);
-      each = entry.pool == pool || !entry.pool ? all.erase(each) : std::next(each);
-    }
+    for (const auto& each : known_streams.all)
+      if (each.second.pool == pool || !each.second.pool) ending.push_back(each);
+    for (const auto& each : ending) known_streams.all.erase(each.first);
   }
-  for (const auto& stream : ending) {
-    for (const auto& heap : Heap::all()) forget_stream(*heap, stream->stream.handle);
-    stream->die();
+  for (const auto& [handle, entry] : ending) {
+    for (const auto& heap : Heap::all()) forget_stream(*heap, handle);
+    if (entry.stream) entry.pool ? entry.stream->die() : void(entry.stream->record());
   }
   return stock.deinitialize(pool);
 }

@@ -17,6 +17,7 @@ class Traffic {
   struct Figures {
     uint64_t ticks = 0;
     bool ticking = false;
+    bool sends_early = false;               // and so not through its transmitters
     std::vector<uint64_t> taken;            // by receiver
     std::vector<uint64_t> sent, most_sent;  // by transmitter: in all, and in one tick
   };
@@ -31,8 +32,8 @@ class Traffic {
   explicit Traffic(std::vector<Ports> ports) : ports_(std::move(ports)) {
     for (const Ports& each : ports_) {
       const std::vector<uint64_t> in(each.receivers.size()), out(each.transmitters.size());
-      figures_.push_back({0, false, in, out, out});
-      in_this_tick_.push_back({0, false, in, out, {}});
+      figures_.push_back({0, false, false, in, out, out});
+      in_this_tick_.push_back({0, false, false, in, out, {}});
     }
   }
 
@@ -45,7 +46,7 @@ class Traffic {
     figures_[index].ticking = true;
   }
 
-  void end_tick(size_t index) {
+  void end_tick(size_t index, bool sent_early) {
     Figures &tick = in_this_tick_[index], &all = figures_[index];
     for (size_t port = 0; port < tick.taken.size(); ++port)
       tick.taken[port] -= std::min(tick.taken[port], front_size_(ports_[index].receivers[port]));
@@ -53,7 +54,7 @@ class Traffic {
       tick.sent[port] = leaving_(ports_[index].transmitters[port]);
 
     const std::lock_guard guard(mutex_);
-    ++all.ticks, all.ticking = false;
+    ++all.ticks, all.ticking = false, all.sends_early |= sent_early;
     for (size_t port = 0; port < tick.taken.size(); ++port) all.taken[port] += tick.taken[port];
     for (size_t port = 0; port < tick.sent.size(); ++port) {
       all.sent[port] += tick.sent[port];

@@ -35,15 +35,15 @@ Result call_stock(Method method, void* wrapper) {
 
 class Tick {
  public:
-  Tick(const Watched& watched, bool counted)
-      : watched_(watched), traffic_(counted ? watched.traffic.get() : nullptr) {
+  Tick(const Watched& watched, bool computing)
+      : watched_(watched), traffic_(computing ? watched.traffic.get() : nullptr) {
     if (traffic_) traffic_->begin_tick(watched.index);
-    watched.op->begin_tick();
+    watched.op->begin_tick(computing);
   }
   ~Tick() {
     watched_.op->end_tick(result == kSuccess);
     ticking = outer_, running_operator = outer_label_;
-    if (traffic_) traffic_->end_tick(watched_.index);
+    if (traffic_) traffic_->end_tick(watched_.index, watched_.op->traits.sends_early());
   }
   Result result = kFailure;
 
@@ -158,8 +158,8 @@ void holopool::python::bind_watch(nb::module_& module) {
            [](const TrafficHandle& self) {
              nb::list all;
              for (const Traffic::Figures& each : self.traffic->figures())
-               all.append(
-                   nb::make_tuple(each.ticks, each.ticking, each.taken, each.sent, each.most_sent));
+               all.append(nb::make_tuple(each.ticks, each.ticking, each.sends_early, each.taken,
+                                         each.sent, each.most_sent));
              return all;
            })
       .def("capacity", [](const TrafficHandle& self, size_t index,

@@ -163,7 +163,7 @@ auto locked(Result (*function)(Heap::Parts&, Arguments...)) {
 
 using Parts = Heap::Parts;
 
-void note_tick_needs(Parts& parts) { parts.tick_needs.wanted = true; }
+void note_tick_needs(Parts& parts) { parts.tick_needs.start(); }
 auto tick_needs(Parts& parts, Kind kind) { return parts.tick_needs.seen(kind); }
 size_t largest_possible(Parts& parts, Kind kind) {
   return parts.pools.largest_possible(parts.pools.for_kind(kind));

@@ -200,6 +200,21 @@ def test_with_too_little_room_the_run_fails_and_says_how_much(scheduler, cameras
     assert f"It needs at least {room + 1} MB." in result.stderr
 
 
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        ("decimated_join", {"camera": 8, "decimator": 8, "joined": 8}),
+        ("dynamic_flows", {"camera": 20, "stage": 20}),
+        ("dropping_queue", {"camera": 20}),
+        ("starved_beside_a_live_source", "hoarder"),
+        ("made_once", {"camera": 20, "needs": [1024, 3072]}),
+    ],
+)
+def test_back_pressure_in_an_awkward_graph(scheduler, case, outcome):
+    assert python(APPS / "awkward.py", case, scheduler).stdout == f"{outcome}\n"
+
+
 def test_random_graphs_deliver_every_frame_in_order(cuda_runtime):
     result = python(APPS / "random_graphs.py", "cuda", 0, 18, runtime=cuda_runtime)
     assert result.stdout.split() == ["delivered"] * 18

@@ -148,6 +148,7 @@ class Heap:
     def snapshot(self) -> dict[str, Any]: ...
 
 class Hold:
+    label: int
     def last_as_long_as(self, capsule: object, /) -> None: ...
 
 class Traffic:

@@ -7,17 +7,17 @@ import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from holopool import _core
 from holopool.resources._routes import Routes, Situation
 
-from holoscan.conditions import CountCondition, PeriodicCondition
-
 _MOMENT = 50_000_000  # nanoseconds
 # A stage that has not run yet may need anything. For this many frames it is taken to need as many.
 _UNSEEN = 16
+# For a source's frame, and a tick of no stage below, of any one, or of all.
+_NO_ROOM, _ROOM_FOR_ONE, _ROOM_FOR_ALL = range(3)
 
 
 @dataclass(eq=False)
@@ -30,70 +30,59 @@ class Gate:
     sizes: Sequence[int]
     admission: "Admission | None" = None
     place: int = 0
-    most_ticks: int | None = None
 
 
 @dataclass
 class _Source:
     below: set[int]
-    most_ticks: int | None
     admitted_for: int | None = None  # its count of ticks at the time
     admitted_at: int = 0
     waiting_since: int | None = None  # while it is its turn
     asked_at: int = 0
+    room_known: int = _NO_ROOM  # the most that it has had
+
+    def is_waiting(self, time: int) -> bool:
+        return self.waiting_since is not None and time - self.asked_at < _MOMENT
 
 
-@dataclass
-class _Plan:
-    """What all the conditions on one kind of one pool's memory declare."""
-
-    gates: list[Gate] = field(default_factory=list)
-    periods: list[int] = field(default_factory=list)
-
-
-def gates_of(operators: Sequence[Any]) -> list[_Plan]:
-    plans: dict[object, _Plan] = defaultdict(_Plan)
-    periods = []
+def gates_of(operators: Sequence[Any]) -> list[list[Gate]]:
+    """A list for each kind of each pool's memory."""
+    gates: dict[object, list[Gate]] = defaultdict(list)
     for place, operator in enumerate(operators):
-        conditions = operator.conditions.values()
-        counts = [each.count for each in conditions if isinstance(each, CountCondition)]
-        periods += [c.recess_period_ns() for c in conditions if isinstance(c, PeriodicCondition)]
-        for condition in conditions:
+        for condition in operator.conditions.values():
             if isinstance(gate := getattr(condition, "_gate", None), Gate) and gate.sizes:
                 gate.place = place
-                gate.most_ticks = min((count for count in counts if count >= 0), default=None)
-                plans[id(gate.pool), gate.kind].gates.append(gate)
-    for plan in plans.values():
-        plan.periods = periods
-    return list(plans.values())
+                gates[id(gate.pool), gate.kind].append(gate)
+    return list(gates.values())
 
 
 class Admission:
     """For one kind of one pool's memory, in one run. Hold `lock` around a check."""
 
-    def __init__(self, routes: Routes, plan: _Plan) -> None:
+    def __init__(self, routes: Routes, gates: Sequence[Gate]) -> None:
         self.lock = threading.Lock()
-        self.longest_period = max(plan.periods, default=0)
-        self._routes, self._gates = routes, plan.gates
-        self._heap, self._kind = plan.gates[0].heap, plan.gates[0].kind
+        self.longest_period = routes.longest_period
+        self._routes, self._gates = routes, gates
+        self._heap, self._kind = gates[0].heap, gates[0].kind
         self._declared: dict[int, list[int]] = defaultdict(list)
-        for gate in plan.gates:
+        for gate in gates:
             self._declared[gate.place] = sorted([*self._declared[gate.place], *gate.sizes])[::-1]
         below = routes.downstream_of(self._declared)
         self._stages = [place for place in routes.order if place in below]
         self._sources = {
-            gate.place: _Source(routes.downstream_of({gate.place}), gate.most_ticks)
-            for gate in plan.gates
+            gate.place: _Source(routes.downstream_of({gate.place}))
+            for gate in gates
             if gate.place not in below
         }
+        self._misjudged: set[int] = set()  # stages that have looked ready, and not run
         self.reach = {*self._sources, *self._stages}
         self._frame = max(max(sizes) for sizes in self._declared.values())
 
     @classmethod
-    def for_each_pool(cls, routes: Routes, plans: Sequence[_Plan]) -> list["Admission"]:
+    def for_each_pool(cls, routes: Routes, pools: Sequence[list[Gate]]) -> list["Admission"]:
         """There is none in a graph with a cycle, nor above a stage whose ticks cannot be seen."""
         admissions = []
-        for admission in (cls(routes, plan) for plan in plans if routes.order):
+        for admission in (cls(routes, gates) for gates in pools if routes.order):
             if all(routes.nodes[p].wrapper for p in (*admission._sources, *admission._stages)):
                 admission._heap.note_tick_needs()
                 admissions.append(admission)
@@ -112,12 +101,12 @@ class Admission:
         return place in self._sources
 
     def needs_nothing(self, place: int, now: Situation) -> bool:
-        return self.paces(place) and (self._is_admitted(place, now) or self._has_ended(place, now))
+        return self.paces(place) and (self._is_admitted(place, now) or now.has_ended(place))
 
-    def allows(self, place: int, now: Situation, time: int) -> bool:
+    def allows(self, place: int, now: Situation, time: int, stalled_for: int) -> bool:
         source = self._sources[place]
         source.asked_at = time
-        ended = {each for each in self._sources if self._has_ended(each, now)}
+        ended = {each for each in self._sources if now.has_ended(each)}
         admitted = {each: int(self._is_admitted(each, now)) for each in self._sources}
         needs = self._needs(now)
 
@@ -126,6 +115,7 @@ class Admission:
 
         one_each = {each: int(each not in ended) for each in self._sources}
         if has_room_for(now.ticks_with_partners(one_each, ended)):
+            source.room_known = _ROOM_FOR_ALL
             return True
 
         own = {place, *source.below}
@@ -135,16 +125,40 @@ class Admission:
                 return False
         if source.waiting_since is None:
             source.waiting_since = time
-        runnable = now.runnable()
+        runnable = now.runnable() - (self._misjudged if stalled_for > _MOMENT else set())
         if self._another_came_first(source, runnable, time):
             return False
         if has_room_for(now.forecast(admitted | {place: 1}, ended).ticks):
+            source.room_known = _ROOM_FOR_ALL
             return True
         about_to_send = any(
             admitted[each] and (now.figures[each].ticking or time - other.admitted_at < _MOMENT)
             for each, other in self._sources.items()
         )
-        return not runnable and not about_to_send
+        if runnable or about_to_send:
+            return False
+        if now.has_messages():
+            return True
+        room = self._room_at_rest(place, now)
+        source.room_known = max(source.room_known, room)
+        return room == source.room_known  # or else something, such as a thread, has yet to let go
+
+    def overrules(self, place: int, now: Situation, time: int) -> bool:
+        """Nothing has moved for long, so one source goes ahead. It will not wait so long again."""
+        waiting = {each for each, source in self._sources.items() if source.is_waiting(time)}
+        if waiting and place not in waiting:
+            return False
+        self._misjudged |= now.runnable()
+        self._sources[place].room_known = self._room_at_rest(place, now)
+        return True
+
+    def _room_at_rest(self, place: int, now: Situation) -> int:
+        needs = self._needs(now, guessing=False)
+        stages = [needs[stage] for stage in self._sources[place].below]
+        if self._heap.has_room_for(self._kind, [*itertools.chain(needs[place], *stages)]):
+            return _ROOM_FOR_ALL
+        one = [*needs[place], *max(stages, key=sum, default=())]
+        return _ROOM_FOR_ONE if self._heap.has_room_for(self._kind, one) else _NO_ROOM
 
     def reach_of(self, place: int) -> set[int]:
         return {place, *self._routes.downstream_of({place})}
@@ -157,24 +171,19 @@ class Admission:
         source.admitted_for, source.admitted_at = now.figures[place].ticks, time
         source.waiting_since = None
 
-    def _has_ended(self, place: int, now: Situation) -> bool:
-        most = self._sources[place].most_ticks
-        return most is not None and now.figures[place].ticks >= most
-
     def _is_admitted(self, place: int, now: Situation) -> bool:
         return self._sources[place].admitted_for == now.figures[place].ticks
 
     def _another_came_first(self, source: _Source, runnable: set[int], time: int) -> bool:
         """One that waits for its own stages does not hold up the others."""
         return any(
-            other.waiting_since is not None
-            and other.waiting_since < (source.waiting_since or 0)
-            and time - other.asked_at < _MOMENT
+            other.is_waiting(time)
+            and (other.waiting_since or 0) < (source.waiting_since or 0)
             and not runnable & (other.below - source.below)
             for other in self._sources.values()
         )
 
-    def _needs(self, now: Situation) -> dict[int, list[int]]:
+    def _needs(self, now: Situation, guessing: bool = True) -> dict[int, list[int]]:
         """Each operator's buffers for one tick, largest first."""
         seen = self._heap.tick_needs(self._kind)
         young = max(now.figures[place].ticks for place in self._sources) < _UNSEEN
@@ -183,7 +192,7 @@ class Admission:
             both = seen.get(node.label, ()), self._declared.get(place, ())
             needs[place] = [max(pair) for pair in itertools.zip_longest(*both, fillvalue=0)]
         for place in self._stages:
-            if not now.figures[place].ticks and place not in self._declared:
+            if guessing and not now.figures[place].ticks and place not in self._declared:
                 needs[place] = [self._frame] * (_UNSEEN if young else 1)
         return needs
 

@@ -118,9 +118,10 @@ class BufferAvailableCondition(Condition):
             self._fill(below)
         if not admission.paces(place):
             return self._fill(own)
-        # Stages that stand still for reasons of their own must not hang the run.
-        if not admission.allows(place, now, time) and self._stalled.time < self._patience():
-            return False
+        if not admission.allows(place, now, time, self._stalled.time):
+            out_of_patience = self._stalled.time >= self._patience()
+            if not (out_of_patience and admission.overrules(place, now, time)):
+                return False
         try:
             self._fill(own)
         except OutOfMemoryError:
@@ -167,6 +168,8 @@ class BufferAvailableCondition(Condition):
             for condition in self._conditions_of(operator)
             for name in condition._owners.values()
         ]
+        if len(set(names)) < 2:
+            return ""
         listed = ", ".join(map(repr, dict.fromkeys(names)))
         return f"\n  Conditions set memory aside for {listed}; the pool needs room for all at once."
 

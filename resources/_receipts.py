@@ -1,14 +1,23 @@
 """Counts each tensor that a Python operator receives under that operator, while it has it."""
 
 import functools
+import itertools
+import sys
+import weakref
 from typing import Any
 
-from holopool import _core
+import numpy as np
+
+from holopool import Buffer, _core
 
 from holoscan.core import InputContext, Tensor
 
 AnyTensor = Tensor.__base__  # what ports deliver; `Tensor` is its Python-made kind
 _HOLD = "_holopool_hold"
+_MOST_ITEMS, _MOST_DEPTH = 64, 3  # of a message, that are looked at
+
+# An array has no room for its holds. By its id: what removes the entry, and a hold for each label.
+_array_holds: dict[int, tuple[weakref.ref[Any], dict[int, _core.Hold]]] = {}
 
 
 def note_receipt(tensor: Any, *, from_a_share: bool = False) -> bool:
@@ -30,7 +39,7 @@ def watch_receipts() -> None:
     @functools.wraps(receive)
     def noting_receive(*arguments: Any, **options: Any) -> Any:
         message = receive(*arguments, **options)
-        _note_tensors_in(message)
+        _note_all_in(message, _MOST_DEPTH)
         return message
 
     @functools.wraps(export)
@@ -43,9 +52,24 @@ def watch_receipts() -> None:
     InputContext.receive, AnyTensor.__dlpack__ = noting_receive, noting_export
 
 
-def _note_tensors_in(message: Any) -> None:
-    """A port gives a tensor or a dict of them, and one with several senders a tuple of those."""
-    for each in message if type(message) is tuple else (message,):
-        for value in each.values() if type(each) is dict else (each,):
-            if isinstance(value, AnyTensor):
-                note_receipt(value)
+def _note_all_in(message: Any, depth: int) -> None:
+    if isinstance(message, AnyTensor):
+        note_receipt(message)
+    elif isinstance(message, dict | list | tuple):
+        items = message.values() if isinstance(message, dict) else message
+        for item in list(itertools.islice(items, _MOST_ITEMS)) if depth else ():
+            _note_all_in(item, depth - 1)
+    elif (address := _address_of_array(message)) and (hold := _core.add_hold(address, False)):
+        # Every receiver gets this same object, so all count for as long as any has it.
+        key, forget = id(message), _array_holds.pop
+        reference = weakref.ref(message, lambda _: forget(key, None))
+        _array_holds.setdefault(key, (reference, {}))[1][hold.label] = hold
+
+
+def _address_of_array(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return int(value.ctypes.data)
+    if isinstance(value, Buffer):
+        return 0 if value.freed else value.ptr
+    cupy_array = getattr(sys.modules.get("cupy"), "ndarray", ())
+    return int(value.data.ptr) if isinstance(value, cupy_array) else 0

@@ -10,7 +10,7 @@ from holopool import _core
 from holopool.resources._component import component_address
 from holopool.resources._graph import Node, is_queue
 
-from holoscan.conditions import DownstreamMessageAffordableCondition, MessageAvailableCondition
+from holoscan import conditions as stock
 from holoscan.core import IOSpec
 
 
@@ -53,6 +53,10 @@ class Routes:
             for number, port in enumerate(outputs[place])
         }
         senders_of = fragment.graph.get_port_connectivity_maps()[0]
+        self.needs_in_all = [_messages_needed_in_all(operator) for operator in operators]
+        self.most_ticks = [_most_ticks(operator) for operator in operators]
+        periodic = (each for op in operators for each in _conditions(op, stock.PeriodicCondition))
+        self.longest_period = max((each.recess_period_ns() for each in periodic), default=0)
         self.inputs: list[list[Input]] = [[] for _ in nodes]
         for place, operator in enumerate(operators):
             for number, port in enumerate(inputs[place]):
@@ -104,7 +108,7 @@ class Situation:
         self._sources = sources
 
     def progress(self, among: Collection[int]) -> int | None:
-        """A figure that changes whenever those operators move a frame. None while they are at it."""
+        """A figure that changes as those operators move frames. None while they are at it."""
         count = 0
         for place in among:
             figures, ports = self.figures[place], self._ports.get(place, [])
@@ -124,6 +128,12 @@ class Situation:
         sent = sum(self.figures[sender].sent[output] for sender, output in port.senders)
         return max(0, sent - figures.taken[port.number])
 
+    def has_messages(self) -> bool:
+        return any(pending for ports in self._ports.values() for _, pending in ports)
+
+    def has_ended(self, place: int) -> bool:
+        return self.figures[place].ticks >= self._routes.most_ticks[place]
+
     def runnable(self) -> set[int]:
         """The stages that have their messages, and room to send."""
         full = {
@@ -136,7 +146,8 @@ class Situation:
         return {
             stage
             for stage, ports in self._ports.items()
-            if any(pending for _, pending in ports)
+            if sum(pending for _, pending in ports) >= self._routes.needs_in_all[stage]
+            and not self.has_ended(stage)
             and all(pending >= port.needs for port, pending in ports)
             and (stage not in full or self.figures[stage].ticking)
         }
@@ -212,20 +223,37 @@ def _address(port: Any, fragment: Any) -> int:
 
 def _waits_for_room(output: Any) -> bool:
     return any(
-        isinstance(each, DownstreamMessageAffordableCondition) for _, each in output.conditions
+        isinstance(each, stock.DownstreamMessageAffordableCondition)
+        for _, each in output.conditions
     )
+
+
+def _conditions(operator: Any, kind: type) -> list[Any]:
+    return [each for each in operator.conditions.values() if isinstance(each, kind)]
+
+
+def _most_ticks(operator: Any) -> float:
+    counts = [each.count for each in _conditions(operator, stock.CountCondition)]
+    return min((count for count in counts if count >= 0), default=math.inf)
+
+
+def _multi_port_conditions(operator: Any, mode: str) -> list[Any]:
+    found = _conditions(operator, stock.MultiMessageAvailableCondition)
+    return [each for each in found if each.sampling_mode.name == mode]
+
+
+def _messages_needed_in_all(operator: Any) -> int:
+    return max((each.min_sum for each in _multi_port_conditions(operator, "SUM_OF_ALL")), default=1)
 
 
 def _messages_needed(operator: Any, port: IOSpec) -> int:
     if any(type(each).__name__ == "OrConditionCombiner" for each in operator.resources.values()):
         return 0
-    conditions = [*(each for _, each in port.conditions), *operator.conditions.values()]
-    return max(
-        (
-            each.min_size
-            for each in conditions
-            if isinstance(each, MessageAvailableCondition)
-            and each.receiver.gxf_cid == port.connector().gxf_cid
-        ),
-        default=0,
-    )
+    needs = [
+        (each.receiver, each.min_size)
+        for each in (*(each for _, each in port.conditions), *operator.conditions.values())
+        if isinstance(each, stock.MessageAvailableCondition)
+    ]
+    for each in _multi_port_conditions(operator, "PER_RECEIVER"):
+        needs += zip(each.receivers, each.min_sizes, strict=False)
+    return max((n for queue, n in needs if queue.gxf_cid == port.connector().gxf_cid), default=0)

@@ -45,7 +45,12 @@ def start_watch(fragment: Any) -> None:
     try:
         nodes, gates = read_nodes(fragment), gates_of(fragment.graph.get_nodes())
         routes = Routes(fragment, nodes) if gates else None
-    except (AttributeError, ConfigError, TypeError) as error:  # another version's graph
+    except (
+        AttributeError,
+        ConfigError,
+        RuntimeError,
+        TypeError,
+    ) as error:  # another version's graph
         return _say_once(f"its graph cannot be read ({error})")
     run = vars(fragment)[_ATTRIBUTE] = _Run(_core.Watch(nodes, routes.traffic if routes else None))
     if routes:

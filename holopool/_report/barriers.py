@@ -34,14 +34,16 @@ def barriers_of(info: AllocatorInfo, snapshot: Snapshot) -> Barriers:
     advice = []
     if unknown and snapshot["fences"]:
         advice.append(
-            f"It fences all blocking streams, since {_listed(unknown)} may read on streams of "
-            f"their own. {_REMEDY}"
+            f"It fences all blocking streams, since {_listed(unknown)} may read on a private "
+            f"stream. {_REMEDY}"
         )
     if unseen and snapshot["fences"]:
         outside = unseen.keys() & {info.name_of(0)}
-        reasons = ["some buffers were asked for outside a watched tick"] * len(outside)
+        reasons = ["some buffers were asked for outside a tick, or the tick watch is off"] * len(
+            outside
+        )
         if operators := Counter({name: unseen[name] for name in unseen.keys() - outside}):
-            reasons.append(f"it cannot follow what {_listed(operators)} do with a buffer")
+            reasons.append(f"it cannot follow a buffer through {_listed(operators)}")
         advice.append(
             f"It fences all blocking streams, since {' and '.join(reasons)}. If every reader's "
             "stream is declared with `holopool.record_stream`, write `unknown_readers: trust`."

@@ -56,6 +56,7 @@ class Operator {
   std::shared_ptr<OperatorStream> stream_with(void* handle);
   uint64_t ticks() const { return ticks_; }  // in which it computed
   bool a_reader_has(void* handle);
+  bool escapes_fences() const { return escapes_fences_; }  // it has a non-blocking stream
   bool is_watched() const { return traits.watched && !lost_; }
   bool is_known() const { return traits.known && !doubted_ && !lost_; }
   bool sends_to(const Operator& other) const;
@@ -79,7 +80,7 @@ class Operator {
   Pipeline& pipeline_;
   std::vector<Operator*> senders_;
   std::atomic<uint64_t> followed_{0}, covered_{0};  // devices: of its own blocks, and of any
-  std::atomic<bool> doubted_{false}, lost_{false};
+  std::atomic<bool> doubted_{false}, lost_{false}, escapes_fences_{false};
   std::shared_ptr<OperatorStream> own_stream_;  // in this tick
   bool computing_ = false;
   std::atomic<uint64_t> ticks_{0};

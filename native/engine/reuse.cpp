@@ -46,19 +46,29 @@ void for_each_reader(const Block& block, Visit visit) {
   if (ticking && !block.maker->sends_to(*ticking)) visit(*ticking);  // step: freeing operator
 }
 
+void mark_ticks_of(Operator& reader, Block& block) {
+  static thread_local std::vector<std::shared_ptr<TickEnd>> ends;
+  reader.add_ends(block.born, block.pool->device, ends);
+  for (auto& end : ends) block.pool->ordering.mark(block, std::move(end));  // step: tick ends
+  ends.clear();
+}
+
 // False if a fence is needed too.
 [[gnu::noinline]] bool mark_ticks(Block& block, UnknownReaders policy) {
   if (!block.unknown_readers && never_sent(block)) return true;
-  static thread_local std::vector<std::shared_ptr<TickEnd>> ends;
   bool covered = true;
   for_each_reader(block, [&](Operator& reader) {
-    reader.add_ends(block.born, block.pool->device, ends);
+    mark_ticks_of(reader, block);
     covered &= reader.is_watched();                                      // step: unwatched reader
     covered &= policy == UnknownReaders::pipeline || reader.is_known();  // step: unknown reader
   });
-  for (auto& end : ends) block.pool->ordering.mark(block, std::move(end));  // step: tick ends
-  ends.clear();
   return covered;
+}
+
+[[gnu::noinline]] void mark_what_a_fence_misses(Block& block) {
+  for_each_reader(block, [&](Operator& reader) {
+    if (reader.escapes_fences()) mark_ticks_of(reader, block);  // step: non-blocking reader
+  });
 }
 
 // While any reader is unseen, to know the others would not help.
@@ -143,8 +153,10 @@ void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams, 
     const DeviceWait how = syncs ? DeviceWait::synchronize : DeviceWait::as_free;
     if (wait_unlocked(block, pool.device, how, lock)) return;
     unknown = true;
-  } else if (follows_pipeline(block, config) && mark_ticks(block, policy)) {
-    unknown &= !in_its_run;  // step: later run
+  } else if (follows_pipeline(block, config)) {
+    if (mark_ticks(block, policy)) unknown &= !in_its_run;  // step: later run
+  } else if (unknown && block.maker) {
+    mark_what_a_fence_misses(block);
   }
   if (!unknown) return;
   blame_for_fence(block, in_its_run);

@@ -19,6 +19,7 @@ struct Receipt {
 };
 struct SharedReceipt {
   std::shared_ptr<Receipt> receipt;
+  uint32_t label = running_operator;
 };
 
 nb::object add_hold(uintptr_t address, bool from_a_share) {
@@ -55,6 +56,7 @@ void tie(nb::handle capsule, const char* name, const std::shared_ptr<Receipt>& r
 
 void bind_holds(nb::module_& module) {
   nb::class_<SharedReceipt>(module, "Hold")
+      .def_ro("label", &SharedReceipt::label)
       .def("last_as_long_as", [](const SharedReceipt& self, nb::handle capsule) {
         tie<DLManagedTensor>(capsule, "dltensor", self.receipt);
         tie<DLManagedTensorVersioned>(capsule, "dltensor_versioned", self.receipt);

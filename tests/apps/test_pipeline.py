@@ -76,7 +76,7 @@ def test_the_flag_makes_an_unbounded_allocator_pool():
 def test_the_advice_is_printed(command):
     arguments = (command, APPS / "two_blocks.py", "python", "BlockMemoryPool", 2)
     result = holopool(*arguments, runtime="simulated")
-    assert "since 'sink' may read on streams of their own" in result.stdout + result.stderr
+    assert "since 'sink' may read on a private stream" in result.stdout + result.stderr
 
 
 @pytest.mark.simulated
@@ -128,7 +128,7 @@ def test_a_codelet_is_fenced_under_pipeline_too(cuda_runtime):
     command = ("--unknown-readers", "pipeline", APPS / "private_reader.py", "codelet", "stock")
     result = holopool("run", *command, runtime=cuda_runtime)
     assert verdict(result) == "True"
-    assert "cannot follow what 'reader' do" in result.stderr
+    assert "cannot follow a buffer through 'reader'" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -185,6 +185,11 @@ def test_the_error_names_the_receiver_that_keeps_every_frame(scheduler, form, ro
         assert holders == {"keeps all": 20 * 1024, "keeps two": 2 * 1024}
 
 
+@pytest.mark.parametrize("form", ["array", "buffer", "list", "dict with a number"])
+def test_a_receiver_is_named_whatever_form_the_message_has(form):
+    assert python(APPS / "any_message.py", form).stdout == "{'sink': 1024}\n"
+
+
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 @pytest.mark.parametrize(
     ("cameras", "stages", "room"), [(1, 3, 8), (1, 3, 2), (2, 0, 2), (4, 0, 6), (4, 2, 5)]
@@ -208,6 +213,9 @@ def test_with_too_little_room_the_run_fails_and_says_how_much(scheduler, cameras
         ("dynamic_flows", {"camera": 20, "stage": 20}),
         ("dropping_queue", {"camera": 20}),
         ("starved_beside_a_live_source", "hoarder"),
+        ("writer_thread", {"camera": 30}),
+        ("batches_on_two_ports", {"a": 8, "b": 8, "joined": 16}),
+        ("sum_of_two_ports", {"a": 8, "b": 8, "joined": 16}),
         ("made_once", {"camera": 20, "needs": [1024, 3072]}),
     ],
 )

@@ -45,6 +45,7 @@ STEPS = {
     "sent early": ("!ticking->traits.sends_early()", "true"),
     "freeing operator": ("!block.maker->sends_to(*ticking)", "false"),
     "unwatched reader": ("reader.is_watched()", "true"),
+    "non-blocking reader": ("reader.escapes_fences()", "false"),
     "unknown reader": ("reader.is_known()", "true"),
 }
 

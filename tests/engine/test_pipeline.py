@@ -86,6 +86,18 @@ def test_a_readers_stream_is_waited_for_with_no_fence(cuda, guard, policy, dropp
 
 
 @race
+def test_a_fence_is_joined_by_the_non_blocking_streams_that_were_given_out(cuda, guard):
+    graph, stream, reader = Graph("ab"), cuda.stream(), Reader(cuda, blocking=False)
+    allocator = guard(one_block("fence"))
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b", reader.stream):
+        reader.read(address)
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@race
 def test_a_tick_that_is_still_running_is_waited_for(cuda, guard):
     graph = Graph("ab")
     allocator, stream, reader = guard(one_block()), cuda.stream(), Reader(cuda)

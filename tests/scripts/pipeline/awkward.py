@@ -4,6 +4,7 @@ Prints each operator's ticks. The conditions never run out of patience, so a mis
 """
 
 import sys
+import threading
 import time
 from collections import Counter
 
@@ -82,6 +83,41 @@ def starved_beside_a_live_source(app):
     large = camera(app, pool, name="large", size=300 * KB, timeout=0.3)
     chain(app, large, sink(app, kept.append, "hoarder"))
     chain(app, camera(app, pool, PeriodicCondition(app, SECOND // 100)), sink(app))
+
+
+def writer_thread(app):
+    def copy(op_input, op_output, context):
+        frame = op_input.receive("in")
+        op_output.emit(frame and {"": np.asarray(pool.empty(KB))}, "out")
+
+    pool = BlockMemoryPool(app, "system", KB, 6)
+    writer = sink(app, lambda message: threading.Timer(0.03, message.clear).start())
+    source = camera(app, pool, CountCondition(app, 30))
+    chain(app, source, plain(app, "copy", "in out", copy), writer)
+
+
+def two_ports(app, **condition):
+    class Join(Operator):
+        def setup(self, spec):
+            for port in "ab":
+                spec.input(port).connector(IOSpec.ConnectorType.DOUBLE_BUFFER, capacity=2)
+            kind = ConditionType.MULTI_MESSAGE_AVAILABLE
+            spec.multi_port_condition(kind=kind, port_names=["a", "b"], **condition)
+
+        def compute(self, op_input, op_output, context):
+            ticks["joined"] += sum(op_input.receive(port) is not None for port in "aabb")
+
+    pool, join = BlockMemoryPool(app, "system", KB, 6), Join(app)
+    for port in "ab":
+        app.add_flow(camera(app, pool, CountCondition(app, 8), name=port), join, {("out", port)})
+
+
+def batches_on_two_ports(app):
+    two_ports(app, sampling_mode="PerReceiver", min_sizes=[2, 2])
+
+
+def sum_of_two_ports(app):
+    two_ports(app, sampling_mode="SumOfAll", min_sum=4)
 
 
 def made_once(app):

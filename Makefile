@@ -38,7 +38,7 @@ test-all: test test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13
 
 test-holoscan-%:
 	test -d .venv-$* || $(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python $(PIP) $(HOLOSCAN_$*) beautifulsoup4 jinja2 matplotlib pillow pydicom pyyaml rich \
+	.venv-$*/bin/python $(PIP) $(HOLOSCAN_$*) beautifulsoup4 jinja2 matplotlib pillow pydicom pyyaml rich wrapt \
 	  hypothesis pytest pytest-timeout pytest-xdist
 	.venv-$*/bin/python $(PIP) --no-deps --force-reinstall $(BUILD) .
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \

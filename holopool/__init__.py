@@ -4,7 +4,11 @@ Import this package before `holoscan`: it makes the CUDA runtime loadable. The a
 `holopool.resources`.
 """
 
+import os as _os
+
 from holopool import _cudart
+from holopool._app.install import install
+from holopool._app.options import VARIABLE as _UNDER_RUN
 from holopool._config.sizes import parse_size
 from holopool._errors import (
     CaptureError,
@@ -30,9 +34,14 @@ __all__ = [
     "MemoryInfo",
     "OutOfMemoryError",
     "Stats",
+    "install",
     "parse_size",
     "record_stream",
 ]
 
 _cudart.load()
 _claim_public_names(__name__)
+if _UNDER_RUN in _os.environ:
+    from holopool._app.caretaker import take_care_if_asked as _take_care_if_asked
+
+    _take_care_if_asked()

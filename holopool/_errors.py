@@ -68,7 +68,9 @@ class OutOfMemoryError(MemoryError):
         self.fix = fix
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _blank, (type(self), *self.args), vars(self)
+        # One that is CuPy's too has no name of its own.
+        kind = OutOfMemoryError if type(self).__module__ == "holopool" else type(self)
+        return _blank, (kind, *self.args), vars(self)
 
 
 def _blank(error_type: type[BaseException], *arguments: object) -> BaseException:
@@ -76,6 +78,8 @@ def _blank(error_type: type[BaseException], *arguments: object) -> BaseException
     error.args = arguments
     return error
 
+
+restore_error = _blank  # stored pickles go by the first name
 
 _core.set_faults(
     {

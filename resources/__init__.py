@@ -1,5 +1,8 @@
 """Holoscan allocators and conditions. Four take the place of the stock classes of their names."""
 
+# First, since under `holopool run` this import itself loads the modules below.
+import holoscan as _holoscan  # noqa: F401  # isort: skip
+
 from holopool._naming import claim_public_names as _claim_public_names
 from holopool.resources._condition import BufferAvailableCondition
 from holopool.resources._drop_ins import (

@@ -13,6 +13,7 @@ import numpy as np
 
 from holopool import ConfigError, _core
 from holopool._cudart import loaded_path
+from holopool._memory import supervision
 from holopool.resources._admission import Admission, gates_of
 from holopool.resources._graph import read_nodes
 from holopool.resources._receipts import watch_receipts
@@ -53,8 +54,14 @@ def start_watch(fragment: Any) -> None:
     ) as error:  # another version's graph
         return _say_once(f"its graph cannot be read ({error})")
     run = vars(fragment)[_ATTRIBUTE] = _Run(_core.Watch(nodes, routes.traffic if routes else None))
+    if supervision.current:
+        supervision.current.watching([node.name for node in nodes], run.watch)
     if routes:
         run.admissions = Admission.for_each_pool(routes, gates)
+
+
+def is_watched(fragment: Any) -> bool:
+    return _ATTRIBUTE in getattr(fragment, "__dict__", ())
 
 
 def end_watch(fragment: Any) -> None:

@@ -16,7 +16,7 @@ from support.processes import ROOT, RUNTIMES
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RELEASED = {
     holopool: "Buffer CaptureError ClosedError Compaction ConfigError CudaError HolderStats "
-    "InvalidBufferError MemoryInfo OutOfMemoryError Stats parse_size record_stream",
+    "InvalidBufferError MemoryInfo OutOfMemoryError Stats install parse_size record_stream",
     resources: "BlockMemoryPool BufferAvailableCondition MemoryManager RMMAllocator "
     "StreamOrderedAllocator UnboundedAllocator",
     operators: "PooledOperator Tick",

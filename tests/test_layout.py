@@ -13,8 +13,8 @@ from support.processes import ROOT, TESTS
 
 # Each may import only from itself and from those before it.
 LAYERS = [
-    {"_core", "_errors", "_cudart", "_holders", "_naming", "_stats"},
-    *({name} for name in ("_config", "_memory", "_trace", "_report")),
+    {"_core", "_errors", "_cudart", "_holders", "_naming", "_outputs", "_stats"},
+    *({name} for name in ("_config", "_memory", "_trace", "_report", "_app")),
     {"holopool", "prometheus"},
     *({name} for name in ("resources", "operators", "configs", "apps", "_cli", "__main__")),
 ]

@@ -17,6 +17,7 @@ WHEELS = (
     "beautifulsoup4",
     "soupsieve",
     "typing-extensions",
+    "wrapt",
 )
 TARGET = (
     "--python-version=3.12",

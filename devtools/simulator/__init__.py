@@ -27,6 +27,7 @@ class Simulator(Runtime):
         library.simTakeViolations.restype = library.simTakeCounts.restype = ctypes.c_char_p
         library.simTakeEvents.restype = ctypes.c_char_p
         library.simStall.restype = library.simLiveObjects.restype = ctypes.c_uint64
+        library.simBytes.restype = Size
         library.simFlags.restype = ctypes.c_uint
 
     def configure(
@@ -58,6 +59,10 @@ class Simulator(Runtime):
 
     def take_violations(self):
         return self.library.simTakeViolations().decode().splitlines()
+
+    def bytes_allocated(self):
+        """In all, and the most at once."""
+        return self.library.simBytes(0), self.library.simBytes(1)
 
     def take_events(self):
         """How many were recorded on each stream's handle. The legacy stream's is 0."""

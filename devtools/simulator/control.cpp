@@ -99,6 +99,11 @@ SIM_API const char* simTakeEvents() {
   return text(lines);
 }
 
+SIM_API size_t simBytes(int peak) {
+  std::lock_guard guard(machine.mutex);
+  return peak ? machine.bytes_at_most : machine.bytes_ever;
+}
+
 // Live allocations, events, streams and pools.
 SIM_API size_t simLiveObjects() {
   std::lock_guard guard(machine.mutex);

@@ -151,6 +151,7 @@ std::shared_ptr<Allocation> Machine::add_allocation(size_t size, Memory memory, 
 
   char* address = mapping + offset;
   char* device_address = flags & kWriteCombined ? map(size, PROT_NONE) : address;
+  bytes_ever += size, bytes_at_most = std::max(bytes_at_most, bytes_now += size);
   return allocations[address] = allocations[device_address] =
              std::shared_ptr<Allocation>(new Allocation{
                  address, backing, device_address, size, memory, device, flags, nullptr, 0, {}});

@@ -160,6 +160,7 @@ struct Machine {
 
   std::vector<std::string> violations;
   std::map<std::string, uint64_t, std::less<>> counts;
+  size_t bytes_ever = 0, bytes_now = 0, bytes_at_most = 0;  // of every kind of memory
   std::map<void*, uint64_t> events_recorded;  // by handle; null for the legacy stream
   std::string failing_call;                   // "*" for any
   int64_t calls_until_failure = -1;

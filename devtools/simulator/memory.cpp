@@ -49,6 +49,7 @@ std::shared_ptr<Allocation> take_back(const char* call, void* address, bool pinn
   if (!allocation || allocation->address != address ||
       (allocation->memory == Memory::pinned) != pinned)
     refuse(kInvalidValue, std::string(call) + " of an address that it cannot free");
+  machine.bytes_now -= allocation->size;
   machine.allocations.erase(allocation->address);
   machine.allocations.erase(allocation->device_address);
   if (allocation->pool) {

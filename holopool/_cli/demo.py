@@ -10,9 +10,10 @@ from rich.console import Console
 from rich.progress import Progress
 
 from holopool._cli import samples
-from holopool._cli.output import check_output, print_json, stdout_kept_clear
+from holopool._cli.output import print_json, stdout_kept_clear
 from holopool._config.sizes import MB, format_size
 from holopool._errors import ConfigError
+from holopool._outputs import check_output
 from holopool._report import picture
 from holopool._report.tables import print_table
 

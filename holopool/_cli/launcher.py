@@ -1,105 +1,152 @@
-"""Runs a user's script in this process, with our classes in place of the stock ones."""
+"""Starts an app as `python` itself would, and gathers its results however it ends."""
 
 import argparse
-import contextlib
+import ctypes
+import os
+import re
+import resource
+import signal
+import subprocess
 import sys
-import threading
-import traceback
-import types
-from collections.abc import Callable, Mapping
+import tempfile
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from holopool import _core
-from holopool._cli.output import stdout_kept_clear
-from holopool._config.heap_config import HeapConfig
+from holopool._app.options import Options
 from holopool._errors import ConfigError
-from holopool._memory import supervision
-from holopool._memory.info import AllocatorInfo
-from holopool._trace.writer import TraceWriter
+from holopool._report.results import ProcessResult, read_results
 
-_DROP_INS = ("StreamOrderedAllocator", "RMMAllocator", "BlockMemoryPool", "UnboundedAllocator")
+_SHIELD = "\0"  # no real argument has one
+_PASSED_ON = {
+    getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+}
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 @dataclass(frozen=True)
-class Watched:
-    number: int
-    info: AllocatorInfo
-    heap: _core.Heap
+class Outcome:
+    status: int  # negative if a signal ended it
+    results: list[ProcessResult]
 
+    @property
+    def code(self) -> int:
+        return self.status if self.status >= 0 else 128 - self.status
 
-class Watcher:
-    def __init__(
-        self,
-        adjust: Callable[[HeapConfig], HeapConfig] = lambda config: config,
-        trace: TraceWriter | None = None,
-        overrides: Mapping[str, object] | None = None,
-    ) -> None:
-        self._adjust, self._trace, self.overrides = adjust, trace, overrides or {}
-        self.watched: dict[int, Watched] = {}
-
-    def adjust(self, config: HeapConfig) -> HeapConfig:
-        return self._adjust(config)
-
-    def configured(self, info: AllocatorInfo, heap: _core.Heap) -> None:
-        watched = self.watched.setdefault(id(info), Watched(len(self.watched) + 1, info, heap))
-        if self._trace:
-            self._trace.add(watched.number, info, watched.heap)
+    def end_as_it_did(self) -> int:
+        if self.status < 0:
+            sys.stdout.flush()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the app's core is the one to keep
+            if -self.status != signal.SIGKILL:
+                signal.signal(-self.status, signal.SIG_DFL)
+            signal.raise_signal(-self.status)
+        return self.code
 
 
 def add_script_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("script", type=Path, metavar="app.py")
+    parser.add_argument(
+        "script", metavar="app.py", help="or all else that python takes: a folder, a zip, -m module"
+    )
     parser.add_argument(
         "arguments", nargs=argparse.REMAINDER, help="passed on to the app, less a first --"
     )
 
 
-def read_script(path: Path) -> bytes:
+def shield_pythons_options(arguments: Sequence[str]) -> list[str]:
+    """All of ours are long, and argparse must take the short ones for the app's."""
+    return [_SHIELD * bool(re.match(r"-[A-Za-gi-z]", each)) + each for each in arguments]
+
+
+def launch(command: argparse.Namespace, **options: Any) -> Outcome:
+    arguments = [each.removeprefix(_SHIELD) for each in (command.script, *command.arguments)]
+    _check(arguments)
+    with tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True) as folder:
+        variables = Options(folder, os.getpid(), **options).as_environment()
+        status = _run([sys.executable, *arguments], os.environ | variables, command.json)
+        return Outcome(status, read_results(Path(folder)))
+
+
+def _check(arguments: Sequence[str]) -> None:
+    if not arguments[0].startswith("-"):
+        try:
+            os.stat(arguments[0])
+        except OSError as error:
+            raise ConfigError(f"cannot read {arguments[0]}: {error.strerror}") from None
+    for each in arguments:
+        if re.fullmatch(r"-[bBdiOPqsuvx]*[EIS][A-Za-z]*", each):
+            raise ConfigError(f"{each} hides holopool; leave it out, or call holopool.install()")
+        if not re.fullmatch(r"-[bBdiOPqsuvx]+", each):
+            return
+
+
+def _run(command: Sequence[str], environment: dict[str, str], keeps_stdout_clear: bool) -> int:
+    def prepare() -> None:
+        _die_with_the_launcher()
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    received: list[int] = []
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-
-
-def run_script(source: bytes, options: argparse.Namespace, watcher: Watcher) -> int:
-    """Returns the exit code that `python app.py` would have."""
-    from holopool import resources
-
-    import holoscan.resources
-
-    for name in _DROP_INS:
-        setattr(holoscan.resources, name, getattr(resources, name))
-    supervision.current = watcher
-
-    # Unlike runpy, this leaves the script's globals alive until the process exits.
-    module = types.ModuleType("__main__")
-    module.__file__ = str(options.script.absolute())
-    _core.keep_forever(sys.modules["__main__"])
-    sys.modules["__main__"] = module
-    sys.argv = [str(options.script), *options.arguments]
-    sys.path[0] = str(options.script.resolve().parent)
-    with stdout_kept_clear(options.json):
-        code = _execute(source, module)
-        # As Python does before it exits. A plain join would hang on idle executor threads.
-        with contextlib.suppress(KeyboardInterrupt):
-            threading._shutdown()  # type: ignore[attr-defined]
-    return code
-
-
-def _execute(source: bytes, module: types.ModuleType) -> int:
+        stdout = 2 if keeps_stdout_clear else None
+        app = subprocess.Popen(
+            command, env=environment, stdout=stdout, close_fds=False, preexec_fn=prepare
+        )
+        # NumPy's threads do not block signals, so a handler takes them in place of sigwait.
+        handlers = {
+            each: signal.signal(each, lambda number, _: received.append(number))
+            for each in _PASSED_ON
+        }
+        witness = _Witness()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
     try:
-        exec(compile(source, str(module.__file__), "exec", dont_inherit=True), vars(module))
-    except SystemExit as exit:
-        if exit.code is None or isinstance(exit.code, int):
-            return exit.code or 0
-        print(exit.code, file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    except ConfigError as error:
-        print(f"holopool: {error}", file=sys.stderr)
-        return 1
-    except BaseException as error:
-        traceback.print_exception(type(error), error, getattr(error.__traceback__, "tb_next", None))
-        return 1
-    return 0
+        while True:
+            try:
+                return app.wait(0.02)
+            except subprocess.TimeoutExpired:
+                while received:
+                    if not witness.also_got(number := received.pop(0)):
+                        app.send_signal(number)
+    finally:
+        witness.leave()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _die_with_the_launcher() -> None:
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+class _Witness:
+    """A signal to our whole group, such as Ctrl-C, has reached the app and must not be sent again.
+
+    This is another member of that group, on which such signals stay pending.
+    """
+
+    def __init__(self) -> None:
+        self._process = self._start()
+
+    @staticmethod
+    def _start() -> subprocess.Popen[bytes]:
+        def prepare() -> None:
+            _die_with_the_launcher()
+            signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+        return subprocess.Popen(["/bin/cat"], preexec_fn=prepare, **pipes)
+
+    def also_got(self, number: int) -> bool:
+        time.sleep(0.01)
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        pending = int(status.partition("ShdPnd:")[2].split()[0], 16)
+        if pending:
+            self.leave()
+            self._process = self._start()
+        return bool(pending >> (number - 1) & 1)
+
+    def leave(self) -> None:
+        with self._process:
+            self._process.kill()

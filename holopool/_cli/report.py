@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from holopool._cli.output import check_output, print_json
+from holopool._cli.output import print_json
 from holopool._config.schemas import spelled
+from holopool._outputs import check_output
 from holopool._report.timeline import Timeline, timelines
 from holopool._trace.reader import Trace, TracedHeap
 from holopool._trace.sizing import (

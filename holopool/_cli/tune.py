@@ -5,25 +5,22 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from holopool._cli.launcher import (
-    Watched,
-    Watcher,
-    add_script_arguments,
-    read_script,
-    run_script,
-)
-from holopool._cli.output import check_output, print_json
+from holopool._cli.launcher import add_script_arguments, launch
+from holopool._cli.output import print_json
 from holopool._config.sizes import format_size
 from holopool._errors import ConfigError
+from holopool._memory.info import AllocatorInfo
+from holopool._outputs import check_output
 from holopool._report.barriers import barriers_of
+from holopool._report.summary import caveats
 from holopool._report.tables import plain, print_table
+from holopool._stats import Snapshot
 from holopool._trace.sizing import (
     DEFAULT_HEADROOM,
     YAML_HEADER,
     Sizing,
     as_yaml,
     size,
-    without_caps,
 )
 
 
@@ -39,25 +36,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    headroom, source = _read_headroom(options.headroom), read_script(options.script)
+    headroom = _read_headroom(options.headroom)
     if options.output:
         check_output(options.output, YAML_HEADER.encode())
-        options.output = options.output.absolute()  # the app may change folder
-    watcher = Watcher(adjust=without_caps)
-    code = run_script(source, options, watcher)
-    if not watcher.watched:
+    outcome = launch(options, lifts_caps=True)
+    pools = [pool for result in outcome.results for pool in result.pools if not pool[0].library]
+    code = outcome.code
+    sys.stderr.writelines(f"{caveat}\n" for caveat in caveats(outcome.results))
+    if not pools:
         print(
             "holopool: the app made no allocator in Python, so nothing was measured",
             file=sys.stderr,
         )
-        return code or 1
+        return outcome.end_as_it_did() or 1
     if code:
         print(
             f"holopool: the app ended with code {code}; these sizes cover it until then",
             file=sys.stderr,
         )
 
-    sizings = [_size(watched, headroom) for watched in watcher.watched.values()]
+    sizings = [_size(*pool, headroom) for pool in pools]
     text = as_yaml(sizings)
     if options.json:
         print_json({"exit_code": code, "pools": [each.as_json() for each in sizings], "yaml": text})
@@ -65,10 +63,10 @@ def main(options: argparse.Namespace) -> int:
         _print(sizings, headroom)
         print(text, end="")
     if options.output:
-        if any(_is_config_of(watched, options.output) for watched in watcher.watched.values()):
+        if any(_is_config_of(info, options.output) for info, _ in pools):
             raise ConfigError(f"{options.output} is the app's own config; choose another name")
         options.output.write_text(text, encoding="utf-8")
-    return code
+    return outcome.end_as_it_did()
 
 
 def _read_headroom(text: str) -> float:
@@ -83,16 +81,14 @@ def _read_headroom(text: str) -> float:
     return percent / 100
 
 
-def _size(watched: Watched, headroom: float) -> Sizing:
-    info = watched.info
+def _size(info: AllocatorInfo, snapshot: Snapshot, headroom: float) -> Sizing:
     configured = info.schema.heap_config(info.settings, cuda=info.heap_config.cuda)
-    snapshot = watched.heap.snapshot()
     sizing = size(info, configured, snapshot, headroom)
     return replace(sizing, notes=(*sizing.notes, *barriers_of(info, snapshot).advice))
 
 
-def _is_config_of(watched: Watched, path: Path) -> bool:
-    section = watched.info.section()
+def _is_config_of(info: AllocatorInfo, path: Path) -> bool:
+    section = info.section()
     return section is not None and path.exists() and path.samefile(section.file.path)
 
 

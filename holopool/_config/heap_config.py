@@ -18,6 +18,8 @@ class PoolConfig:
     fixed: bool = False
     direct: bool = False
     limits_blocks: bool = False
+    splits_any_slab: bool = False
+    keeps_slabs: bool = False
     portable: bool = True
     write_combined: bool = False
     read_mostly: bool = False

@@ -13,7 +13,7 @@ from holopool._config.schemas import AllocatorSchema, Settings, spelled
 from holopool._config.sizes import parse_size, shown, whole_number
 from holopool._core import Kind
 from holopool._errors import ClosedError, ConfigError, bad_parameter
-from holopool._memory import routes, supervision, transfers
+from holopool._memory import cupy_routes, routes, supervision, transfers
 from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
 from holopool._memory.backend import config_for_this_machine
 from holopool._memory.buffer import Buffer
@@ -156,18 +156,22 @@ class Allocator:
     def use_for_cupy(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's CuPy arrays come from here, on CuPy's current stream."""
         self._kind("device")
-        return routes.route_cupy(self._heap)
+        return cupy_routes.route_cupy(self._heap, self._smallest_for_a_library())
 
     def use_for_numpy(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's NumPy arrays come from here."""
         self._kind("system")
-        return routes.route_numpy(self._heap)
+        return routes.route_numpy(self._heap, self._smallest_for_a_library())
 
     def use_for_torch(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's PyTorch CUDA tensors come from here."""
         self._kind("device")
         self._torch_route = self._torch_route or routes.TorchRoute(self._heap)
         return self._torch_route.use()
+
+    def _smallest_for_a_library(self) -> int:
+        """A small temporary must not take a block that is meant for a frame."""
+        return self._info.heap_config.pools[0].block_size // 16
 
     def is_available(self, size: Size, memory: MemoryLike = None) -> bool:
         """Whether one request of this size would succeed. Pending memory counts as available."""

@@ -26,9 +26,12 @@ class AllocatorInfo:
     config_path: str | None = None
     known_section: Section | None = None
     name_of: Callable[[int], str] = holder_name
+    library: str | None = None  # whose memory it serves, if the app did not make it
 
     @property
     def title(self) -> str:
+        if self.library:
+            return f"The pool for {self.library}"
         return f"{self.schema.name} {self.name!r}"
 
     def section(self) -> Section | None:

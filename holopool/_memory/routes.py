@@ -1,4 +1,4 @@
-"""Routes the allocations of CuPy, NumPy and PyTorch to a heap. Each route is local to a thread."""
+"""Routes the allocations of NumPy and PyTorch to a heap. Each route is local to a thread."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,31 +12,12 @@ TORCH_ENTRY_POINTS = (_core.__file__, "holopool_torch_alloc", "holopool_torch_fr
 
 
 @contextmanager
-def route_cupy(heap: _core.Heap) -> Iterator[None]:
-    import cupy
-
-    def allocate(size: int) -> Any:
-        device = heap.device
-        if cupy.cuda.runtime.getDevice() != device:
-            raise ConfigError(
-                f"CuPy's current device is not this allocator's, {device}; select it with "
-                f"`with cupy.cuda.Device({device})`"
-            )
-        with heap.empty(size, stream=cupy.cuda.get_current_stream(), memory="device") as buffer:
-            memory = cupy.cuda.UnownedMemory(buffer.ptr, size, buffer._export(True), device)
-        return cupy.cuda.MemoryPointer(memory, 0)
-
-    with cupy.cuda.using_allocator(allocate):
-        yield
-
-
-@contextmanager
-def route_numpy(heap: _core.Heap) -> Iterator[None]:
-    previous = _core.swap_numpy_handler(_core.numpy_handler(heap))
+def route_numpy(heap: _core.Heap, smallest: int) -> Iterator[None]:
+    handler = _core.begin_numpy_route(heap, smallest)
     try:
         yield
     finally:
-        _core.swap_numpy_handler(previous)
+        _core.end_numpy_route(handler)
 
 
 @contextmanager

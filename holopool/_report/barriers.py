@@ -7,8 +7,8 @@ from holopool._memory.info import AllocatorInfo
 from holopool._stats import Snapshot
 
 _REMEDY = (
-    "If its readers use only the streams that Holoscan gives them, write "
-    "`unknown_readers: pipeline` for this pool, or try `holopool run --unknown-readers pipeline`."
+    "If its readers use only the streams that Holoscan gives them, {}"
+    "try `holopool run --unknown-readers pipeline`."
 )
 
 
@@ -31,13 +31,14 @@ def barriers_of(info: AllocatorInfo, snapshot: Snapshot) -> Barriers:
         return counts
 
     unknown, unseen, waits = map(by_name, ("unknown_for", "unseen_for", "device_waits_for"))
+    remedy = _REMEDY.format("" if info.library else "write `unknown_readers: pipeline` for it, or ")
     advice = []
     if unknown and snapshot["fences"]:
         advice.append(
             f"It fences all blocking streams, since {_listed(unknown)} may read on a private "
-            f"stream. {_REMEDY}"
+            f"stream. {remedy}"
         )
-    if unseen and snapshot["fences"]:
+    if unseen and snapshot["fences"] and not info.library:
         outside = unseen.keys() & {info.name_of(0)}
         reasons = ["some buffers were asked for outside a tick, or the tick watch is off"] * len(
             outside
@@ -49,7 +50,7 @@ def barriers_of(info: AllocatorInfo, snapshot: Snapshot) -> Barriers:
             "stream is declared with `holopool.record_stream`, write `unknown_readers: trust`."
         )
     if info.settings["unknown_readers"] == "sync" and waits.keys() - {info.name_of(0)}:
-        advice.append(f"It waits for the device to free the buffers of {_listed(waits)}. {_REMEDY}")
+        advice.append(f"It waits for the device to free the buffers of {_listed(waits)}. {remedy}")
     return Barriers(
         snapshot["fences"],
         sum(pool["device_waits"] for pool in snapshot["pools"]),

@@ -18,10 +18,9 @@ _MOST_HEAPS = 2**16 - 1
 class TraceWriter:
     def __init__(self, path: Path, most_bytes: int) -> None:
         self._path = path
-        self._file = path.open("wb", buffering=0)
-        self._file.write(HEADER.pack(MAGIC, VERSION, RECORD_BYTES))
+        path.write_bytes(HEADER.pack(MAGIC, VERSION, RECORD_BYTES))
         # The header and the end record take the room of two.
-        _core.start_trace(self._file.fileno(), max(0, most_bytes // RECORD_BYTES - 2))
+        _core.start_trace(str(path.absolute()), max(0, most_bytes // RECORD_BYTES - 2))
         trace_all_holders()
 
     def add(self, number: int, info: AllocatorInfo, heap: _core.Heap) -> None:
@@ -44,5 +43,4 @@ class TraceWriter:
     def close(self) -> str | None:
         """Returns what went wrong, if the trace ended early."""
         error = _core.finish_trace()
-        self._file.close()
         return f"{self._path} is cut short: {os.strerror(error)}" if error else None

@@ -14,7 +14,8 @@ namespace holopool {
 struct Slab {
   uintptr_t address;
   size_t size;
-  bool shared;  // for requests of any size; otherwise it was fitted to one request
+  bool shared;               // for requests of any size; otherwise it was fitted to one request
+  uintptr_t used_until = 0;  // no block has been handed out beyond it
 };
 
 class Arena {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -51,6 +52,7 @@ struct Snapshot {
   Totals totals;
   std::vector<PoolSnapshot> pools;
   size_t fences = 0;
+  std::map<int, size_t> on_devices{};  // bytes reserved, on each device that has been used
 };
 
 }  // namespace holopool

@@ -59,7 +59,7 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
   std::function<void()> on_pressure;
   {
     HeapLock lock(mutex_);
-    Pool& pool = parts_.pools.for_kind(request.kind);
+    Pool& pool = parts_.pools.for_kind(request.kind, request.arena);
     int64_t time = parts_.tracer.now();
     prepare(pool, time, lock);
     if (on_stream) pool.ordering.record_late_marks(stream);
@@ -101,6 +101,9 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
     if (on_stream) parts_.streams.add(*block, stream, std::exchange(keepalive.object, nullptr));
     allocation = {block,       block->address, pool.config.kind,
                   pool.device, block->serial,  generation_.load(std::memory_order_relaxed)};
+    uintptr_t& used_until = block->slab->used_until;
+    allocation.untouched = pool.config.kind == Kind::system && block->address >= used_until;
+    used_until = std::max(used_until, block->address + block->size);
     on_pressure = parts_.pressure.after_allocation(parts_.pools);
   }
   if (on_pressure) on_pressure();
@@ -193,7 +196,8 @@ Block& Heap::take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& l
       trace_the_wait();
       throw state();
     }
-    if (!std::exchange(waited, true)) ++pool.counts.waits;
+    if (!std::exchange(waited, true))
+      ++pool.counts.waits, ++pool.counts.holders.of(running_operator).waits;
 
     if (capturing) {
       wait.pause_for_capture(

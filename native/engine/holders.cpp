@@ -14,6 +14,11 @@ bool passed_on(const Hold& earlier, const Hold& later) {
 
 }  // namespace
 
+void Holders::note_rise(HolderCounts& counts) {
+  if (ticking && std::exchange(counts.last_rise, ticking->ticks()) != ticking->ticks())
+    ++counts.rising_ticks;
+}
+
 void Holders::count(Block& block) {
   block.holder = block.requester;
   if (block.holds.empty()) return add(block.requester, block);
@@ -50,6 +55,8 @@ void Holders::operator+=(const Holders& other) {
     const HolderCounts& more = other.by_label[label];
     HolderCounts& sum = of(label);
     sum.in_use += more.in_use, sum.blocks += more.blocks, sum.allocations += more.allocations;
+    sum.waits += more.waits, sum.rising_ticks += more.rising_ticks;
+    sum.last_rise = std::max(sum.last_rise, more.last_rise);
     sum.unknown += more.unknown, sum.unseen += more.unseen, sum.device_waits += more.device_waits;
   }
 }

@@ -20,7 +20,8 @@ struct Gauge {
 
 struct HolderCounts {
   Gauge in_use;
-  size_t blocks = 0, allocations = 0;
+  size_t blocks = 0, allocations = 0, waits = 0;
+  uint64_t rising_ticks = 0, last_rise = 0;  // in how many its peak rose, and the latest's number
   // The frees that needed a fence, as it is not known or not seen, or that needed a device wait.
   size_t unknown = 0, unseen = 0, device_waits = 0;
 };
@@ -51,8 +52,10 @@ class Holders {
  private:
   void add(uint32_t label, const Block& block) {
     HolderCounts& counts = of(label);
+    if (counts.in_use.now + block.size > counts.in_use.peak) note_rise(counts);
     counts.in_use.add(block.size), ++counts.blocks;
   }
+  [[gnu::noinline]] static void note_rise(HolderCounts& counts);
   void remove(uint32_t label, const Block& block) {
     by_label[label].in_use.now -= block.size, --by_label[label].blocks;
   }

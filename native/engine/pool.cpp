@@ -121,6 +121,7 @@ size_t Pool::tolerable_waste(size_t size) const {
 }
 
 size_t Pool::largest_slab_for(size_t size) const {
+  if (config.splits_any_slab && size > kSmallRequest) return kUnlimited;
   const size_t loosest = std::min(size, kUnlimited / kLoosestFit) * kLoosestFit;
   return remaps(config.source.type) ? std::min(loosest, size + tolerable_waste(size)) : loosest;
 }
@@ -148,7 +149,7 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
   size_t step = size;
   if (shared) {
     step = std::max(size, round_up(std::min(kSmallSlab, config.limit / 16), kAlignment));
-  } else if (!need.direct) {
+  } else if (!need.direct && !config.keeps_slabs) {
     // Sizes vary, so leave room for a larger one: for the largest so far, if that is near.
     if (budget.arena.has_fitted_free_between(size / 2, size) ||
         cache.has_size_between(size / 2, size)) {
@@ -180,12 +181,14 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
 // the most that was ever needed. Slabs only get larger this way, so the trading comes to an end.
 void Pool::shed_outgrown_slabs(size_t size, HeapLock& lock) {
   const size_t needed = std::max(counts.held.peak, counts.held.now + size);
-  const size_t allowed = std::max(config.initial, needed + needed / 8);
+  const size_t allowed =
+      std::max(config.initial, needed + needed / (config.splits_any_slab ? 32 : 8));
   const auto bloated = [&] { return budget.in_slabs() + size > allowed; };
   if (!bloated()) return;
   for (Block* free : budget.arena.free_blocks()) {
     if (free->slab->shared || free->size >= size || !bloated()) break;
-    if (free->size == free->slab->size) budget.release(*free, kUnlimited, lock);
+    if (free->size == free->slab->size || config.splits_any_slab)
+      budget.release(*free, kUnlimited, lock);
   }
 }
 

@@ -12,21 +12,22 @@ PoolSet::~PoolSet() {
 void PoolSet::rebuild() {
   all_.clear(), devices_.clear();
   totals = {{}, {}, config_.limit};
-  on_device(device());
+  on_device(device(), 0);
 }
 
-Pool& PoolSet::for_kind(std::optional<Kind> kind) {
+Pool& PoolSet::for_kind(std::optional<Kind> kind, uint64_t arena) {
   Kind wanted = kind ? *kind : config_.pools.front().kind;
   if (wanted == Kind::system && config_.pinned_serves_system) wanted = Kind::pinned;
-  const auto& pool = (config_.device ? *devices_[0] : on_device(device())).by_kind[size_t(wanted)];
+  const Device& place = config_.device && !arena ? *devices_[0] : on_device(device(), arena);
+  const auto& pool = place.by_kind[size_t(wanted)];
   if (!pool) throw KindNotServed(wanted);
   return *pool;
 }
 
-PoolSet::Device& PoolSet::on_device(int number) {
+PoolSet::Device& PoolSet::on_device(int number, uint64_t arena) {
   for (auto& each : devices_)
-    if (each->number == number) return *each;
-  Device& made = *devices_.emplace_back(std::make_unique<Device>(number));
+    if (each->number == number && each->arena == arena) return *each;
+  Device& made = *devices_.emplace_back(std::make_unique<Device>(number, arena));
   for (const PoolConfig& config : config_.pools) {
     auto& pool = made.by_kind[size_t(config.kind)];
     pool = std::make_unique<Pool>(config, number, totals, made.ordering);
@@ -153,7 +154,12 @@ Snapshot PoolSet::snapshot(bool thorough) {
       sum.driver_reserved += asks_cuda ? budget.driver_reserved() : budget.in_slabs();
     }
   }
-  for (const auto& device : devices_) snapshot.fences += device->ordering.fences_raised();
+  for (const auto& device : devices_) {
+    snapshot.fences += device->ordering.fences_raised();
+    const auto& pool = device->by_kind[size_t(Kind::device)];
+    if (pool && pool->counts.allocations)
+      snapshot.on_devices[device->number] += pool->counts.reserved.now;
+  }
   return snapshot;
 }
 

@@ -14,7 +14,7 @@ class PoolSet {
   void rebuild();  // from the config, once no memory is out
 
   int device() const { return config_.device ? *config_.device : cuda::current_device(); }
-  Pool& for_kind(std::optional<Kind> kind);
+  Pool& for_kind(std::optional<Kind> kind, uint64_t arena = 0);
   auto begin() const { return all_.begin(); }
   auto end() const { return all_.end(); }
   Block* block_at(uintptr_t address) const;
@@ -41,12 +41,13 @@ class PoolSet {
 
  private:
   struct Device {
-    explicit Device(int number) : number(number), ordering(number) {}
+    Device(int number, uint64_t arena) : number(number), arena(arena), ordering(number) {}
     const int number;
+    const uint64_t arena;
     Ordering ordering;
     std::array<std::unique_ptr<Pool>, kKinds> by_kind;
   };
-  [[gnu::noinline]] Device& on_device(int number);
+  [[gnu::noinline]] Device& on_device(int number, uint64_t arena);
 
   const HeapConfig& config_;
   std::vector<std::unique_ptr<Device>> devices_;

@@ -40,6 +40,7 @@ struct Request {
   WaitPolicy wait_policy = WaitPolicy::by_policy;
   bool direct = false;
   bool subdivided = false;  // another allocator reuses its parts, without telling this one
+  uint64_t arena = 0;       // requests share memory only with those of the same
 };
 
 struct Allocation {
@@ -48,7 +49,8 @@ struct Allocation {
   Kind kind;
   int device;
   uint32_t serial;
-  uint64_t generation;  // a reset ends every allocation of its generation
+  uint64_t generation;     // a reset ends every allocation of its generation
+  bool untouched = false;  // no earlier block had any of its bytes
 };
 
 struct Exhausted : std::exception {

@@ -17,6 +17,9 @@ struct PoolConfig {
   bool direct = false;    // nothing is cached
   // The limit is on blocks. Where live ones split the slabs, the slabs may add up to more.
   bool limits_blocks = false;
+  // As the libraries' own allocators do: a large request may take a part of any slab, and (CuPy) no
+  // slab is traded for a larger one.
+  bool splits_any_slab = false, keeps_slabs = false;
   size_t alignment = kAlignment;
 };
 

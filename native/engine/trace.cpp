@@ -1,5 +1,7 @@
 #include "trace.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -18,10 +20,31 @@ constexpr size_t kNoteBytes = 31;
 Lock lock;
 std::array<Record, 2048> buffer;
 size_t buffered = 0;
+bool tracing = false;
 int file = -1, write_error = 0;
 uint64_t room = 0, dropped = 0, started = 0;
 
+std::string& path = *new std::string;
+struct stat identity;
+
+// The app may close every descriptor, and open files of its own. So ours has a number that theirs
+// are unlikely to get, and is checked before each write.
+void open_file() {
+  constexpr int kHigh = 900;
+  const int low = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (low < 0) return void(write_error = errno);
+  file = fcntl(low, F_DUPFD_CLOEXEC, kHigh);
+  file < 0 ? void(file = low) : void(close(low));
+  fstat(file, &identity);
+}
+
+bool is_still_open() {
+  struct stat now;
+  return !fstat(file, &now) && now.st_dev == identity.st_dev && now.st_ino == identity.st_ino;
+}
+
 void flush() {
+  if (buffered && !write_error && !is_still_open()) open_file();
   const char* bytes = reinterpret_cast<const char*>(buffer.data());
   for (size_t left = buffered * sizeof(Record); left && !write_error;) {
     const ssize_t written = write(file, bytes, left);
@@ -32,7 +55,7 @@ void flush() {
 }
 
 Record* next_record() {
-  if (file < 0) return nullptr;
+  if (!tracing) return nullptr;
   if (!room) return ++dropped, nullptr;
   --room;
   if (buffered == buffer.size()) flush();
@@ -44,23 +67,24 @@ void keep_flushing() {
   for (;;) {
     std::this_thread::sleep_for(kFlushEvery);
     std::lock_guard guard(lock);
-    if (file < 0) return;
+    if (!tracing) return;
     flush();
   }
 }
 
 }  // namespace
 
-void start(int descriptor, uint64_t limit) {
+void start(const std::string& to, uint64_t limit) {
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] {
-    file = -1;
+    tracing = false;
     lock.unlock();
   });
   std::lock_guard guard(lock);
-  file = descriptor;
+  path = to, tracing = true;
   room = limit;
   started = read_clock();
   buffered = dropped = write_error = 0;
+  open_file();
   std::thread(keep_flushing).detach();
 }
 
@@ -88,11 +112,12 @@ void note(const std::string& line) {
 
 int finish() {
   std::lock_guard guard(lock);
-  if (file < 0) return 0;
+  if (!tracing) return 0;
   room = 1;
   *next_record() = {read_clock() - started, dropped, 0, 0, 0, 0, 0, Event::end};
   flush();
-  file = -1;
+  if (is_still_open()) close(file);
+  tracing = false;
   return write_error;
 }
 

@@ -30,8 +30,8 @@ struct Record {
 };
 static_assert(sizeof(Record) == 32);
 
-// Appends to an open file, which stays the caller's, until `limit` records are written.
-void start(int descriptor, uint64_t limit);
+// Appends to a file until `limit` records are written. Its path must be absolute.
+void start(const std::string& path, uint64_t limit);
 void add(const Record& record);
 void note(const std::string& line);
 // Returns errno of the write that ended the trace early, or 0.

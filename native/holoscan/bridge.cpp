@@ -157,7 +157,7 @@ const Override kOverrides[] = {
 
 const Override& recognise(void* function) {
   Dl_info info{};
-  dladdr(function, &info);
+  dladdr(as_stock(function), &info);
   const std::string_view name = info.dli_sname ? info.dli_sname : "(no symbol)";
   for (const Override& each : kOverrides)
     if (name.size() >= each.suffix.size() &&

@@ -6,11 +6,16 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <map>
+#include <mutex>
 
 #include "errors.h"
 
 namespace holopool::gxf {
 namespace {
+
+std::mutex replaced_mutex;
+std::map<void*, void*> replaced;
 
 // The loader protects the whole pages of a library's RELRO segment.
 bool is_read_only(uintptr_t page_end) {
@@ -57,8 +62,16 @@ void replace_slot(void** slot, void* function) {
   const bool read_only = is_read_only(start + size);
   if (read_only && mprotect(page, size, PROT_READ | PROT_WRITE))
     refuse(std::string("a virtual table cannot be written: ") + strerror(errno));
+  const std::lock_guard guard(replaced_mutex);
+  replaced[function] = *slot;
   __atomic_store_n(slot, function, __ATOMIC_RELEASE);
   if (read_only) mprotect(page, size, PROT_READ);
+}
+
+void* as_stock(void* function) {
+  const std::lock_guard guard(replaced_mutex);
+  const auto found = replaced.find(function);
+  return found == replaced.end() ? function : found->second;
 }
 
 size_t count_slots(void** slots) {

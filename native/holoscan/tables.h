@@ -37,6 +37,8 @@ class Library {
 
 // Changes a class's own table, for good, and so every object of that class.
 void replace_slot(void** slot, void* function);
+// What a function took the place of, or else that function.
+void* as_stock(void* function);
 
 inline void**& slots_of(void* object) { return *static_cast<void***>(object); }
 

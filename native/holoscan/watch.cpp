@@ -118,17 +118,29 @@ class Watch {
     for (nb::handle node : nodes) traits.push_back(traits_of(node));
     releases_late_ =
         std::any_of(traits.begin(), traits.end(), [](auto& each) { return each.releases_late; });
-    const auto pipeline = std::make_shared<Pipeline>(std::move(traits));
+    ticks_.resize(traits.size());
+    pipeline_ = std::make_shared<Pipeline>(std::move(traits));
     for (size_t index = 0; index < nb::len(nodes); ++index)
       if (const auto wrapper = nb::cast<uintptr_t>(nodes[index].attr("wrapper")))
-        watch(reinterpret_cast<void*>(wrapper), {(*pipeline)[index].share(), traffic, index});
+        watch(reinterpret_cast<void*>(wrapper), {(*pipeline_)[index].share(), traffic, index});
     pipelines_releasing_late += releases_late_;
   }
   ~Watch() { end(); }
-  void end() { pipelines_releasing_late -= std::exchange(releases_late_, false); }
+  void end() {
+    pipelines_releasing_late -= std::exchange(releases_late_, false);
+    ticks(), pipeline_.reset();
+  }
+  bool is_running() const { return pipeline_ != nullptr; }
+  const std::vector<uint64_t>& ticks() {
+    for (size_t index = 0; pipeline_ && index < ticks_.size(); ++index)
+      ticks_[index] = (*pipeline_)[index].ticks();
+    return ticks_;
+  }
 
  private:
   bool releases_late_;
+  std::shared_ptr<Pipeline> pipeline_;
+  std::vector<uint64_t> ticks_;
 };
 
 // Holoscan drops its share on threads with no GIL, so the Python object only has another.
@@ -176,5 +188,7 @@ void holopool::python::bind_watch(nb::module_& module) {
             new (self) Watch(nodes, handle ? handle->traffic : nullptr);
           },
           nb::arg(), nb::arg().none())
+      .def_prop_ro("is_running", &Watch::is_running)
+      .def("ticks", &Watch::ticks)
       .def("end", &Watch::end);
 }

@@ -57,6 +57,10 @@ struct CurrentDevice {
   std::optional<cuda::OnDevice> scope;
 };
 
+struct RelaxedCapture {
+  std::optional<cuda::Relaxed> scope;
+};
+
 bool enable_peer_access(int device, int peer) {
   int possible = 0;
   CUDA_CHECK(DeviceCanAccessPeer, &possible, device, peer);
@@ -84,7 +88,9 @@ void bind_cuda(nb::module_& module) {
   module.def(
       "wait_for_device",
       [](int device) { return Ordering::wait_for_device(device, DeviceWait::as_free); }, NoGil());
-  module.def("system_memory", [=] { return as_pair(system_memory_info()); });
+  module.def(
+      "system_memory", [=](const std::string& root) { return as_pair(system_memory_info(root)); },
+      nb::arg() = "/");
 
   module.def(
       "copy",
@@ -122,6 +128,13 @@ void bind_cuda(nb::module_& module) {
       .def("__init__", [](CurrentDevice* self,
                           int device) { (new (self) CurrentDevice)->scope.emplace(device); })
       .def("leave", [](CurrentDevice& self) { self.scope.reset(); });
+
+  nb::class_<RelaxedCapture>(module, "RelaxedCapture")
+      .def("__init__",
+           [](RelaxedCapture* self) {
+             (new (self) RelaxedCapture)->scope.emplace(cuda::current_device());
+           })
+      .def("leave", [](RelaxedCapture& self) { self.scope.reset(); });
 
   nb::class_<Event>(module, "Event")
       .def(nb::init<uintptr_t, int>())

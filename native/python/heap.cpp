@@ -43,6 +43,8 @@ HeapConfig read_config(nb::handle described) {
     pool.fixed = field<bool>(each, "fixed");
     pool.direct = field<bool>(each, "direct");
     pool.limits_blocks = field<bool>(each, "limits_blocks");
+    pool.splits_any_slab = field<bool>(each, "splits_any_slab");
+    pool.keeps_slabs = field<bool>(each, "keeps_slabs");
     pool.alignment = field<size_t>(each, "alignment");
     pool.source = {field<SourceType>(each, "source"),
                    field<bool>(each, "portable"),
@@ -123,9 +125,7 @@ auto forward(Result (Heap::*method)(Arguments...)) {
 
 // For the engine to call and to drop, on any thread. Its errors must not fail the request.
 auto engine_callback(nb::object callback, const char* role) {
-  const std::shared_ptr<PyObject> shared(callback.release().ptr(),
-                                         [](PyObject* object) { interpreter.drop(object); });
-  return [shared, role](const auto&... figures) {
+  return [shared = shared_with_engine(std::move(callback)), role](const auto&... figures) {
     if (!may_call_python()) return;
     const WithGil gil;
     try {
@@ -137,7 +137,8 @@ auto engine_callback(nb::object callback, const char* role) {
 }
 
 void watch_pressure(const Handle& self, PressureWatch::Alarms alarms, nb::object callback) {
-  const auto on_pressure = engine_callback(callback, "a memory pressure callback");
+  const auto call = engine_callback(callback, "a memory pressure callback");
+  const auto on_pressure = [call] { in_library_hook ? run_later(call) : call(); };
   const Heap::Locked parts = self.heap->locked();
   parts->pressure.watch(alarms, on_pressure, parts->pools);
 }
@@ -170,7 +171,7 @@ size_t largest_possible(Parts& parts, Kind kind) {
 }
 size_t in_use(Parts& parts, Kind kind) { return parts.pools.sum_of(kind, &Counts::in_use); }
 size_t foreign_blocks(Parts& parts) { return parts.foreign_blocks; }
-Snapshot snapshot(Parts& parts) { return parts.pools.snapshot(true); }
+Snapshot snapshot(Parts& parts, bool thorough) { return parts.pools.snapshot(thorough); }
 void reset_peaks(Parts& parts) { parts.pools.reset_peaks(); }
 void trace_as(Parts& parts, uint16_t number) { parts.tracer.number = number; }
 void arm(Parts& parts, uint32_t owner) { parts.reservations.arm(owner); }
@@ -259,7 +260,12 @@ void bind_heap(nb::module_& module) {
       .def("fill_reservation", forward(&Heap::fill_reservation))
       .def("cancel_reservation", forward(&Heap::cancel_reservation))
       .def("watch_pressure", watch_pressure)
-      .def("snapshot", [](const Handle& self) { return describe(locked(snapshot)(self)); })
+      .def(
+          "snapshot",
+          [](const Handle& self, bool thorough) {
+            return describe(locked(snapshot)(self, thorough));
+          },
+          "thorough"_a = true)
       .def_prop_ro("closed", [](const Handle& self) { return self.heap->closed(); })
       .def_prop_ro("device", [](const Handle& self) {
         return self.heap->uses_cuda() ? std::optional(self.heap->device()) : std::nullopt;

@@ -2,12 +2,16 @@
 
 #include <pthread.h>
 
+#include <deque>
+#include <fstream>
+
 #include "signals.h"
 
 namespace holopool::python {
 
 Package package;
 std::atomic<bool> references_to_drop{false}, waiter_raised_interrupt{false};
+thread_local bool in_library_hook = false, in_torch_hook = false;
 
 namespace {
 
@@ -15,6 +19,7 @@ namespace {
 struct Dropped {
   std::mutex mutex;
   std::vector<PyObject*> objects;
+  std::deque<std::function<void()>> calls;
 }& dropped = *new Dropped;
 
 std::atomic<bool> exiting{false};
@@ -52,9 +57,27 @@ nb::object current_exception(nb::handle explainer) {
 
 bool may_call_python() { return !exiting.load(std::memory_order_relaxed); }
 
+void run_later(std::function<void()> call) {
+  if (!may_call_python()) return;
+  {
+    std::lock_guard guard(dropped.mutex);
+    dropped.calls.push_back(std::move(call));
+    references_to_drop = true;
+  }
+  Py_AddPendingCall([](void*) { return drop_references(), 0; }, nullptr);
+}
+
 void drop_references_now() {
-  for (;;) {
+  while (!in_library_hook) {
     std::unique_lock lock(dropped.mutex);
+    if (!dropped.calls.empty()) {
+      const std::function<void()> call = std::move(dropped.calls.front());
+      dropped.calls.pop_front();
+      lock.unlock();
+      const nb::error_scope earlier_error;
+      call();
+      continue;
+    }
     if (dropped.objects.empty()) return references_to_drop.store(false);
     PyObject* object = dropped.objects.back();
     dropped.objects.pop_back();
@@ -66,18 +89,21 @@ void drop_references_now() {
 nb::dict describe(const Snapshot& snapshot) {
   nb::list pools;
   for (const PoolSnapshot& pool : snapshot.pools) {
-    nb::dict fields, holders, unknown, unseen, waited;
+    nb::dict fields, holders, habits, unknown, unseen, waited;
     for (size_t id = 0; id < pool.holders.by_label.size(); ++id) {
       const HolderCounts& holder = pool.holders.by_label[id];
       if (holder.in_use.peak || holder.allocations)
         holders[nb::int_(id)] = nb::make_tuple(holder.in_use.now, holder.in_use.peak, holder.blocks,
                                                holder.allocations);
+      if (holder.in_use.peak || holder.waits)
+        habits[nb::int_(id)] = nb::make_tuple(holder.waits, holder.rising_ticks, holder.last_rise);
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.unseen) unseen[nb::int_(id)] = holder.unseen;
       if (holder.device_waits) waited[nb::int_(id)] = holder.device_waits;
     }
     fields["kind"] = pool.kind;
     fields["holders"] = holders;
+    fields["waits_and_rises"] = habits;
     fields["unknown_for"] = unknown;
     fields["unseen_for"] = unseen;
     fields["device_waits_for"] = waited;
@@ -97,6 +123,9 @@ nb::dict describe(const Snapshot& snapshot) {
   }
   nb::dict result;
   result["pools"] = pools;
+  nb::dict on_devices;
+  for (const auto& [device, bytes] : snapshot.on_devices) on_devices[nb::int_(device)] = bytes;
+  result["on_devices"] = on_devices;
   result["fences"] = snapshot.fences;
   result["limit"] = snapshot.totals.limit;
   result["peak_in_use"] = snapshot.totals.in_use.peak;
@@ -170,6 +199,11 @@ void bind_interpreter(nb::module_& module) {
     package.to_stream = lend("to_stream");
     package.to_address = lend("to_address");
     package.to_alignment = lend("to_alignment");
+  });
+  // With the GIL throughout, so that the app cannot close its descriptor and reuse the number.
+  module.def("write_file", [](const char* path, nb::bytes data) {
+    std::ofstream file(path, std::ios::binary);
+    return bool(file.write(data.c_str(), data.size()).flush());
   });
   module.def("keep_forever", [](nb::object object) { object.release(); });
 }

@@ -37,7 +37,16 @@ inline void drop_references() {
   if (references_to_drop.load(std::memory_order_relaxed)) drop_references_now();
 }
 
-// Set while NumPy or PyTorch is asking. It may hold a lock, so no Python code may run.
+// Calls it with the GIL: on the main thread as soon as that runs Python code, or at the next
+// `drop_references`. Needs no GIL.
+void run_later(std::function<void()> call);
+
+// A reference that any thread may drop, with or without the GIL.
+inline std::shared_ptr<PyObject> shared_with_engine(nb::object object) {
+  return {object.release().ptr(), [](PyObject* each) { interpreter.drop(each); }};
+}
+
+// Set while a library is asking; see hooks.h.
 extern thread_local bool in_library_hook;
 // PyTorch does hold one, which a thread with the GIL may be waiting for.
 extern thread_local bool in_torch_hook;
@@ -77,7 +86,10 @@ void bind_live_blocks(nb::module_& module);
 void bind_heap(nb::module_& module);
 void bind_buffer(nb::module_& module);
 void bind_cuda(nb::module_& module);
-void bind_hooks(nb::module_& module);
+void bind_numpy_hook(nb::module_& module);
+void bind_cupy_hook(nb::module_& module);
+void bind_torch_hook(nb::module_& module);
+void bind_own_allocators(nb::module_& module);
 void bind_trace(nb::module_& module);
 void bind_holds(nb::module_& module);
 void bind_late_releases(nb::module_& module);

@@ -12,11 +12,14 @@ NB_MODULE(_core, module) {
   bind_heap(module);
   bind_live_blocks(module);
   bind_cuda(module);
-  bind_hooks(module);
+  bind_numpy_hook(module);
+  bind_cupy_hook(module);
+  bind_torch_hook(module);
   bind_trace(module);
   bind_holds(module);
   bind_late_releases(module);
   bind_pipeline(module);
   bind_gxf(module);
   bind_watch(module);
+  bind_own_allocators(module);
 }

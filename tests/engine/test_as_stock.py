@@ -107,6 +107,7 @@ def test_rmms_cap_counts_blocks_and_driver_reserved_shows_the_slabs(cuda):
         allocator.empty(12 * MB)  # though the first slab has room for it
     assert caught.value.cause == "cap"
     del small, large
+    allocator.clear_cache()  # which raises their fence, and gives it only a moment
     cuda.synchronize()
     allocator.clear_cache()
     assert allocator.stats("device").driver_reserved == 16 * MB

@@ -1,18 +1,22 @@
 """NumPy's and PyTorch's allocations, sent to a pool. tests/gpu has those that need kernels."""
 
+import asyncio
 import contextlib
 import ctypes
 import gc
+import mmap
 import sys
 import threading
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import holopool
+from holopool import _core
 from holopool._memory import routes
-from support.allocators import KB, MB, on_a_new_thread, pool, soon
+from support.allocators import KB, MB, manager, on_a_new_thread, pool, soon
 
 
 def test_numpy_allocates_from_the_pool_on_this_thread_only():
@@ -129,3 +133,89 @@ def test_pytorchs_pools_outlive_a_tick(cuda, torch_without_kernels):
     for _ in range(10):
         tick(lambda: on_a_new_thread(tick))
     assert (allocator.stats().allocations, allocator.stats().frees) == (2, 0)
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def test_numpys_zeros_are_lazy_and_right():
+    allocator = pool("2GB", backend="host")
+    with allocator.use_for_numpy():
+        for size in (1024 * MB, 1024 * MB, 5 * MB, 5 * MB):  # each is new, and then reused
+            before, zeros = resident_bytes(), np.zeros(size, "uint8")
+            assert resident_bytes() - before < 16 * MB
+            assert not zeros[:: size // 4 - 1].any()
+            zeros[:: size // 4 - 1] = 1
+            del zeros
+    assert allocator.stats().allocations == 4
+
+
+def test_an_array_that_grows_is_seldom_copied():
+    allocator = pool("64MB", backend="host")
+    with allocator.use_for_numpy():
+        array = np.zeros(0, "int64")
+        for step in range(10_000):
+            array.resize(100 * (step + 1), refcheck=False)
+            array[-1] = step
+    assert array[99::100].tolist() == list(range(10_000))
+    assert 0 < allocator.stats().allocations < 60
+
+
+def test_a_numpy_route_ends_with_its_block():
+    def inside(allocator):
+        with allocator.use_for_numpy():
+            yield
+
+    async def later():
+        np.ones(MB)
+
+    async def start_a_task_inside():
+        with pools[0].use_for_numpy():
+            task = asyncio.create_task(later())
+        await task
+
+    pools = [pool(backend="host"), pool(backend="host")]
+    first, second = map(inside, pools)
+    next(first), next(second), first.close(), np.ones(MB), second.close(), np.ones(MB)
+    asyncio.run(start_a_task_inside())
+    assert [each.stats().allocations for each in pools] == [0, 1]
+    assert np._core.multiarray.get_handler_name() == "default_allocator"
+
+
+@pytest.mark.parametrize("run", [lambda work: work(), on_a_new_thread])
+def test_callbacks_and_logging_wait_until_numpys_allocator_has_returned(run, caplog):
+    def work():
+        with allocator.use_for_numpy():
+            arrays.extend(map(np.empty, [950 * KB], ["uint8"]))  # no Python code runs in between
+            with pytest.raises(MemoryError):
+                np.empty(MB, "uint8")
+
+    arrays, seen = [], []
+    allocator = manager("system", "1MB", backend="host")
+    allocator.set_memory_pressure_callback(lambda *_: seen.append(len(arrays)))
+    run(work)
+    assert (seen, "over the cap" in caplog.text) == ([1], True)
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "names"),
+    [
+        ("0::/jobs/mine", "jobs", ("memory.max", "memory.current", "inactive_file")),
+        ("0::/", "", ("memory.max", "memory.current", "inactive_file")),
+        (
+            "4:cpu,memory:/not/seen",
+            "memory",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
+    ],
+)
+def test_memory_facts_respect_a_containers_limit(tmp_path, line, folder, names):
+    files = {"proc/self/cgroup": line, "proc/meminfo": "MemAvailable: 99999999 kB"}
+    figures = {names[0]: 1024 * MB, names[1]: 300 * MB, "memory.stat": f"{names[2]} {100 * MB}"}
+    files |= {f"sys/fs/cgroup/{folder}/{name}": text for name, text in figures.items()}
+    files.setdefault("sys/fs/cgroup/jobs/mine/memory.max", "max")
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert _core.system_memory(str(tmp_path)) == (824 * MB, 1024 * MB)

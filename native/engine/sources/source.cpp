@@ -2,9 +2,6 @@
 
 #include <unistd.h>
 
-#include <fstream>
-#include <string>
-
 #include "addresses.h"
 #include "device_malloc.h"
 #include "device_pool.h"
@@ -17,15 +14,6 @@ namespace holopool {
 size_t page_size() {
   static const size_t size = sysconf(_SC_PAGESIZE);
   return size;
-}
-
-cuda::MemoryInfo system_memory_info() {
-  cuda::MemoryInfo info{sysconf(_SC_AVPHYS_PAGES) * page_size(),
-                        sysconf(_SC_PHYS_PAGES) * page_size()};
-  std::ifstream file("/proc/meminfo");  // unlike sysconf, it counts the page cache as available
-  for (std::string line; std::getline(file, line);)
-    if (line.rfind("MemAvailable:", 0) == 0) info.available = std::stoull(line.substr(13)) << 10;
-  return info;
 }
 
 std::unique_ptr<Source> make_source(const SourceOptions& options, int device) {

@@ -54,7 +54,7 @@ constexpr bool release_waits(SourceType type) {
 constexpr bool shrinks(SourceType type) { return type == SourceType::system; }
 
 size_t page_size();
-cuda::MemoryInfo system_memory_info();
+cuda::MemoryInfo system_memory_info(const std::string& root = "/");
 std::unique_ptr<Source> make_source(const SourceOptions& options, int device);
 
 }  // namespace holopool

@@ -10,6 +10,8 @@ namespace holopool {
 class SystemSource : public Source {
  public:
   uintptr_t acquire(size_t size) override {
+    // The OS refuses more than the machine has. In a container it would kill at the touch instead.
+    if (size >= kMayPassALimit && size > memory_info().total) return 0;
     void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address == MAP_FAILED) return 0;
     if (size >= kHugePagesFrom) madvise(address, size, MADV_HUGEPAGE);
@@ -29,7 +31,7 @@ class SystemSource : public Source {
   }
 
  private:
-  static constexpr size_t kHugePagesFrom = 4 << 20;
+  static constexpr size_t kHugePagesFrom = 4 << 20, kMayPassALimit = 64 << 20;
 };
 
 }  // namespace holopool

@@ -1,0 +1,1 @@
+"""Takes a whole, unedited app into our care, in the process that runs it."""

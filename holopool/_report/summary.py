@@ -1,0 +1,127 @@
+"""What `run` and `install` say at the end: the app's pools, and then memory by operator."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from holopool._config.sizes import format_size
+from holopool._memory.info import AllocatorInfo
+from holopool._report.barriers import barriers_of
+from holopool._report.operators import Use, uses_of
+from holopool._report.results import ProcessResult
+from holopool._report.tables import plain, print_table
+from holopool._stats import Snapshot, stats_of
+
+_COLUMNS = ("operator", "from", "memory", "peak", "allocations a frame", "waits")
+
+
+def summary_as_json(results: Sequence[ProcessResult]) -> dict[str, object]:
+    return {
+        "complete": all(result.is_final for result in results),
+        "pools": [_pool_as_json(*each) for each in _pools(results)],
+        "operators": [asdict(use) for use in uses_of(results)],
+        "other_device_memory": _not_ours(results),
+    }
+
+
+def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> None:
+    pools, uses = _pools(results), uses_of(results)
+    for _, info, snapshot in pools:
+        if not info.library:
+            _print_pool(info, snapshot)
+    if uses:
+        rows = [_row(use) for use in uses] + [
+            (
+                "(not ours)",
+                "TensorRT, Vulkan, contexts",
+                f"device {device}",
+                format_size(size),
+                "",
+                "",
+            )
+            for device, size in _not_ours(results).items()
+        ]
+        print_table("Memory by operator", _COLUMNS, rows, stderr=True)
+    notes = [*_notes(uses, pools), *caveats(results, has_ended)]
+    for note in (
+        notes if pools else ["holopool: the app made no allocator, and its operators no array"]
+    ):
+        print(plain(note), file=sys.stderr)
+
+
+def caveats(results: Sequence[ProcessResult], has_ended: bool = True) -> Iterator[str]:
+    for result in results:
+        yield from (f"holopool: {problem}" for problem in result.problems)
+        if has_ended and not result.is_final:
+            yield f"holopool: process {result.pid} died; its figures may be a second old"
+
+
+def _pools(results: Sequence[ProcessResult]) -> list[tuple[int, AllocatorInfo, Snapshot]]:
+    pools = [
+        (result.pid, info, snapshot)
+        for result in results
+        for info, snapshot in result.pools
+        if not info.library or stats_of(snapshot, None, info.name_of).allocations
+    ]
+    return sorted(pools, key=lambda each: bool(each[1].library))
+
+
+def _not_ours(results: Sequence[ProcessResult]) -> dict[int, int]:
+    """Each process takes the others' memory for foreign, so the least is nearest."""
+    devices = sorted({device for result in results for device in result.not_ours})
+    return {
+        device: min(result.not_ours[device] for result in results if device in result.not_ours)
+        for device in devices
+    }
+
+
+def _pool_as_json(pid: int, info: AllocatorInfo, snapshot: Snapshot) -> dict[str, object]:
+    stats = stats_of(snapshot, None, info.name_of)
+    holders = {name: asdict(held) for name, held in stats.holders.items()}
+    identity = {"name": info.name, "class": info.schema.name, "backend": info.heap_config.backend}
+    place = {"library": info.library, "process": pid}
+    return identity | place | vars(stats) | {"holders": holders} | vars(barriers_of(info, snapshot))
+
+
+def _print_pool(info: AllocatorInfo, snapshot: Snapshot) -> None:
+    stats, barriers = stats_of(snapshot, None, info.name_of), barriers_of(info, snapshot)
+    rows = [
+        ("peak in use", format_size(stats.peak_in_use)),
+        ("peak reserved", format_size(stats.peak_reserved)),
+        ("cap", format_size(stats.limit)),
+        ("allocations", f"{stats.allocations:,}"),
+        ("system calls", f"{stats.system_calls:,}"),
+        ("waits", f"{stats.waits:,}"),
+        ("failures", f"{stats.failures:,}"),
+    ]
+    if info.heap_config.cuda:
+        rows += [
+            ("fences", _with_causes(barriers.fences, barriers.fenced_for)),
+            ("device waits", _with_causes(barriers.device_waits, barriers.device_waits_for)),
+        ]
+    print_table(f"{info.title} ({info.heap_config.backend} back end)", None, rows, stderr=True)
+
+
+def _with_causes(count: int, causes: dict[str, int]) -> str:
+    return f"{count:,}" + (f", for {', '.join(causes)}" if count and causes else "")
+
+
+def _row(use: Use) -> tuple[str, ...]:
+    each = use.allocations_per_frame
+    return (
+        use.operator,
+        use.source if use.is_library else f"pool {use.source!r}",
+        use.memory,
+        format_size(use.peak_in_use) + ", growing" * use.growing,
+        "" if each is None else f"{each:.3g}",
+        f"{use.waits:,}",
+    )
+
+
+def _notes(
+    uses: Sequence[Use], pools: Sequence[tuple[int, AllocatorInfo, Snapshot]]
+) -> Iterator[str]:
+    for name in dict.fromkeys(use.operator for use in uses if use.growing):
+        yield f"{name!r} was still growing at the end of the run. Look for frames that it keeps."
+    for _, info, snapshot in pools:
+        yield from (f"{info.title}: {advice}" for advice in barriers_of(info, snapshot).advice)

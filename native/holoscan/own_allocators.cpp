@@ -1,0 +1,66 @@
+// Serves the UnboundedAllocator that a C++ operator makes for itself when it is given none. Only
+// requests in a tick are served, so those of UCX and its serializers stay with the stock code.
+#include <nanobind/stl/string.h>
+
+#include "engine/live_block.h"
+#include "engine/pipeline.h"
+#include "python/interpreter.h"
+#include "tables.h"
+
+namespace holopool::gxf {
+namespace {
+
+Result (*stock_allocate)(void* self, uint64_t size, int32_t storage, void** out);
+Result (*stock_free)(void* self, void* memory);
+
+// The newest serves. There is more than one only after a fork. Never freed.
+struct Server {
+  std::shared_ptr<python::Owner> owner;
+  const Server* earlier;
+};
+std::atomic<const Server*> servers{nullptr};
+
+Result allocate_for_operator(void* self, uint64_t size, int32_t storage, void** out) {
+  if (ticking && out && size && size <= kUnlimited && size_t(storage) < kKinds) {
+    try {
+      const Request request{Kind(storage), size, {}, 0, Lease::foreign};
+      *out = reinterpret_cast<void*>(servers.load()->owner->heap->allocate(request).address);
+      return kSuccess;
+    } catch (const std::exception&) {  // the stock code succeeds, or reports it as it always has
+    }
+  }
+  return stock_allocate(self, size, storage, out);
+}
+
+Result free_for_operator(void* self, void* memory) {
+  const auto address = reinterpret_cast<uintptr_t>(memory);
+  for (const Server* server = servers; server; server = server->earlier) {
+    Heap& heap = *server->owner->heap;
+    try {
+      if (bool(LiveBlock(heap, address))) return heap.free(address, {}, Lease::foreign), kSuccess;
+    } catch (const std::exception& error) {
+      return fprintf(stderr, "holopool: %s\n", error.what()), kFailure;
+    }
+  }
+  return stock_free(self, memory);
+}
+
+void serve_own_allocators(const std::string& path, const python::Handle& handle) {
+  const Library standard(path);
+  const std::string type = "N6nvidia3gxf18UnboundedAllocator", table = "_ZTV" + type + "E";
+  const std::string allocate = "_Z" + type + "12allocate_abiEmiPPv",
+                    free = "_Z" + type + "8free_abiEPv";
+  if (servers) return void(servers = new Server{handle.owner, servers});
+  void **allocate_slot = standard.slot(table, allocate), **free_slot = standard.slot(table, free);
+  standard.find(stock_allocate, allocate), standard.find(stock_free, free);
+  servers = new Server{handle.owner, nullptr};
+  replace_slot(free_slot, erased(free_for_operator));
+  replace_slot(allocate_slot, erased(allocate_for_operator));
+}
+
+}  // namespace
+}  // namespace holopool::gxf
+
+void holopool::python::bind_own_allocators(nb::module_& module) {
+  module.def("serve_own_allocators", gxf::serve_own_allocators);
+}

@@ -1,0 +1,34 @@
+// What the entry points of other libraries share. A library may hold a lock while it asks, so no
+// Python code runs in one: callbacks and logging wait until it has returned.
+#pragma once
+
+#include <algorithm>
+
+#include "interpreter.h"
+
+namespace holopool::python {
+
+inline Allocation allocate_in_hook(Heap& heap, Request request) {
+  struct InHook {
+    ~InHook() { in_library_hook = outer, in_torch_hook = false; }
+    const bool outer = std::exchange(in_library_hook, true);
+  } in_hook;
+  in_torch_hook = request.subdivided;
+  request.size = std::clamp<size_t>(request.size, 1, kUnlimited);
+  request.lease = Lease::foreign;
+  return heap.allocate(request);
+}
+
+// `explainer` must live until then.
+template <typename Pointer>
+void log_current_exception_later(Pointer explainer) {
+  run_later([explainer, exception = std::current_exception()] {
+    try {
+      std::rethrow_exception(exception);
+    } catch (...) {
+      log_current_exception(&*explainer);
+    }
+  });
+}
+
+}  // namespace holopool::python

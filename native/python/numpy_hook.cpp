@@ -1,0 +1,183 @@
+// NumPy's data handlers: one for each `use_for_numpy()`, and the change to NumPy's own by which the
+// arrays that operators make come from a pool.
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "engine/live_block.h"
+#include "engine/pipeline.h"
+#include "hooks.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace holopool::python {
+namespace {
+
+// NumPy asks for a few bytes for every scalar, and has a cache for those.
+constexpr size_t kSmallest = 1024;
+// From this size on calloc always maps new pages, so zeros that are never touched cost nothing.
+constexpr size_t kAlwaysLazy = 32 << 20;
+
+struct Route {
+  PyDataMem_Handler table;
+  PyDataMemAllocator next;  // serves what this does not
+  std::shared_ptr<Owner> owner;
+  uint32_t holder = 0;
+  size_t smallest = kSmallest;
+  // A route for ticks serves no other request, and hands on what does not fit.
+  bool for_ticks = false;
+  std::atomic<bool> ended{false};
+  std::shared_ptr<PyObject> explainer, next_handler;
+
+  bool serves(size_t size) const { return size >= smallest && !ended && (ticking || !for_ticks); }
+};
+
+Route& route_of(void* context) { return *static_cast<Route*>(context); }
+
+Allocation take(const Route& route, size_t size, WaitPolicy policy = WaitPolicy::by_policy) {
+  try {
+    return allocate_in_hook(*route.owner->heap, {Kind::system, size, {}, route.holder, {}, policy});
+  } catch (...) {
+    if (!route.for_ticks && policy != WaitPolicy::none)
+      log_current_exception_later(route.explainer);
+    return {};
+  }
+}
+
+void* allocate_array(void* context, size_t size) noexcept {
+  const Route& route = route_of(context);
+  if (route.serves(size))
+    if (const uintptr_t address = take(route, size).address; address || !route.for_ticks)
+      return reinterpret_cast<void*>(address);
+  return route.next.malloc(route.next.ctx, size);
+}
+
+void clear_bytes(const Allocation& allocation, size_t size) {
+  if (allocation.untouched) return;
+  char* const begin = reinterpret_cast<char*>(allocation.address);
+  const size_t head = round_up(allocation.address, page_size()) - allocation.address;
+  const bool lazy = allocation.kind == Kind::system && size >= kAlwaysLazy;
+  const size_t pages = lazy ? (size - head) / page_size() * page_size() : 0;
+  if (!lazy || madvise(begin + head, pages, MADV_DONTNEED))
+    return void(std::memset(begin, 0, size));
+  std::memset(begin, 0, head), std::memset(begin + head + pages, 0, size - head - pages);
+}
+
+void* allocate_zeros(void* context, size_t count, size_t item_size) noexcept {
+  const Route& route = route_of(context);
+  size_t size;
+  if (!__builtin_mul_overflow(count, item_size, &size) && route.serves(size)) {
+    const Allocation allocation = take(route, size);
+    if (allocation.address) clear_bytes(allocation, size);
+    if (allocation.address || !route.for_ticks) return reinterpret_cast<void*>(allocation.address);
+  }
+  return route.next.calloc(route.next.ctx, count, item_size);
+}
+
+// What it was asked for with, or 0 if it is not the route's.
+size_t size_in(const Route& route, void* memory) {
+  const auto address = reinterpret_cast<uintptr_t>(memory);
+  if (!address || address % kAlignment) return 0;
+  const LiveBlock block(*route.owner->heap, address);
+  return block ? block.extent().size : 0;
+}
+
+void free_array(void* context, void* memory, size_t size) noexcept {
+  const Route& route = route_of(context);
+  if (!size_in(route, memory)) return route.next.free(route.next.ctx, memory, size);
+  try {
+    route.owner->heap->free(reinterpret_cast<uintptr_t>(memory), {}, Lease::foreign);
+  } catch (...) {
+    log_current_exception_later(route.explainer);
+  }
+}
+
+// An array that is resized again and again must not be copied each time. Where the app did not ask
+// for a pool it goes to realloc, which moves pages. In a pool it gets room to spare.
+void* resize_array(void* context, void* old, size_t size) noexcept {
+  const Route& route = route_of(context);
+  const bool in_pool = !route.for_ticks && route.serves(size);
+  const size_t old_size = size_in(route, old);
+  if (!old_size && !in_pool) return route.next.realloc(route.next.ctx, old, size);
+  if (size <= old_size && size > old_size / 2) return old;
+
+  void* memory = nullptr;
+  if (in_pool && old_size && size > old_size)
+    memory = reinterpret_cast<void*>(take(route, size + size / 4, WaitPolicy::none).address);
+  if (!memory)
+    memory = in_pool ? allocate_array(context, size) : route.next.malloc(route.next.ctx, size);
+  if (!memory || !old) return memory;
+  // The size of another allocator's block is not known, so it is first brought to the new one.
+  void* const source = old_size ? old : route.next.realloc(route.next.ctx, old, size);
+  if (!source) return free_array(context, memory, size), nullptr;
+  std::memcpy(memory, source, old_size ? std::min(size, old_size) : size);
+  return free_array(context, source, size), memory;
+}
+
+Route* make_route(const Handle& handle, const PyDataMemAllocator& next) {
+  auto* route = new Route;
+  route->table = {"holopool", 1, {route, allocate_array, allocate_zeros, resize_array, free_array}};
+  route->next = next, route->owner = handle.owner, route->holder = handle.holder;
+  route->explainer = shared_with_engine(handle.explainer);
+  return route;
+}
+
+PyDataMem_Handler& table_of(nb::handle handler) {
+  void* table = PyCapsule_GetPointer(handler.ptr(), "mem_handler");
+  if (!table) throw nb::python_error();
+  return *static_cast<PyDataMem_Handler*>(table);
+}
+
+// The current handler, less those of ours that have ended. A task keeps the one it started with.
+nb::object live_handler() {
+  nb::object handler = nb::steal(PyDataMem_GetHandler());
+  for (;;) {
+    const PyDataMemAllocator& table = table_of(handler).allocator;
+    if (table.malloc != allocate_array || !route_of(table.ctx).ended) return handler;
+    if (!route_of(table.ctx).next_handler) return handler;
+    handler = nb::borrow(route_of(table.ctx).next_handler.get());
+  }
+}
+
+void set_handler(nb::handle handler) {
+  if (!nb::steal(PyDataMem_SetHandler(handler.ptr()))) throw nb::python_error();
+}
+
+// Every array keeps the capsule alive, and so the heap.
+nb::object begin_numpy_route(const Handle& handle, size_t smallest) {
+  const nb::object next = live_handler();
+  Route* route = make_route(handle, table_of(next).allocator);
+  route->smallest = std::max(smallest, kSmallest), route->next_handler = shared_with_engine(next);
+  const nb::capsule handler(&route->table, "mem_handler", [](void* table) noexcept {
+    delete &route_of(static_cast<PyDataMem_Handler*>(table)->allocator.ctx);
+  });
+  return set_handler(handler), handler;
+}
+
+void end_numpy_route(nb::handle handler) {
+  route_of(table_of(handler).allocator.ctx).ended = true;
+  set_handler(live_handler());
+  drop_references();
+}
+
+// The default handler is what every thread and tick starts with, and an app's own replaces it.
+// Its arrays may come from any earlier form of it, so each route hands on to the one before.
+void serve_numpy_in_ticks(const Handle& handle) {
+  PyDataMemAllocator& table = table_of(PyDataMem_DefaultHandler).allocator;
+  Route* route = make_route(handle, table);
+  route->for_ticks = true;
+  table = route->table.allocator;
+}
+
+}  // namespace
+
+void bind_numpy_hook(nb::module_& module) {
+  if (_import_array() < 0) throw nb::python_error();
+  module.def("begin_numpy_route", begin_numpy_route);
+  module.def("end_numpy_route", end_numpy_route);
+  module.def("serve_numpy_in_ticks", serve_numpy_in_ticks);
+}
+
+}  // namespace holopool::python

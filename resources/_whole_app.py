@@ -1,0 +1,106 @@
+"""Puts an unedited app's fragments, operators and allocators in the care of its supervisor."""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from holopool import _core
+from holopool._cudart import loaded_path
+from holopool._memory import supervision
+from holopool.resources import _drop_ins
+from holopool.resources._component import serve_cpp_operators
+from holopool.resources._executor import leave_executor_to_its_app, take_executor_until_it_runs
+from holopool.resources._watch import end_watch, is_watched, start_watch
+
+from holoscan import resources as stock
+from holoscan.core import Application, Fragment, Operator
+
+_DROP_INS = ("StreamOrderedAllocator", "RMMAllocator", "BlockMemoryPool", "UnboundedAllocator")
+_serving: list[_core.Heap] = []
+
+
+def take_over(_: object) -> None:
+    for name in _DROP_INS:
+        setattr(stock, name, getattr(_drop_ins, name))
+    _wrap_while_made(Operator, "compute", lambda operator: _supervisor().measured(operator))
+    _wrap_while_made(Fragment, "compose", lambda it: functools.partial(_compose, it, it.compose))
+    _wrap_an_applications_compose()
+
+
+def _supervisor() -> supervision.Supervisor:
+    assert supervision.current
+    return supervision.current
+
+
+def _wrap_while_made(kind: Any, method: str, wrap: Callable[[Any], object]) -> None:
+    """C++ takes hold of the method as the object is made, so the app never sees the wrapper."""
+    make = kind.__init__
+
+    @functools.wraps(make)
+    def wrapping_init(self: Any, *arguments: Any, **options: Any) -> None:
+        if method in vars(self) or not (wrapper := wrap(self)):
+            return make(self, *arguments, **options)  # type: ignore[no-any-return]
+        vars(self)[method] = wrapper
+        try:
+            make(self, *arguments, **options)
+        finally:
+            del vars(self)[method]
+
+    kind.__init__ = wrapping_init
+
+
+def _wrap_an_applications_compose() -> None:
+    """C++ looks this one up at each run. A weak reference lets the app die when it would."""
+    make = Application.__init__
+
+    @functools.wraps(make)
+    def wrapping_init(self: Any, *arguments: Any, **options: Any) -> None:
+        def composing() -> None:
+            _compose(app := reference(), functools.partial(type(app).compose, app))
+
+        make(self, *arguments, **options)
+        reference: Callable[[], Any] = weakref.ref(self)
+        vars(self).setdefault("compose", composing)
+
+    Application.__init__ = wrapping_init
+
+
+def _compose(fragment: Any, compose: Callable[[], None]) -> None:
+    compose()
+    if fragment.graph.get_nodes() and "_holopool_anchor" not in vars(fragment):
+        vars(fragment)["_holopool_anchor"] = _Anchor(fragment)
+
+
+class _Anchor:
+    """A resource that no operator uses. It hears when its fragment's runs start and end."""
+
+    def __init__(self, fragment: Any) -> None:
+        self._fragment = weakref.ref(fragment)
+        self._resource = _drop_ins.UnboundedAllocator._stock(fragment, name="holopool")
+        take_executor_until_it_runs(fragment)
+        self._heap = _supervisor().heap_for_cpp()
+        start, stop = weakref.WeakMethod(self._start), weakref.WeakMethod(self._stop)
+        serve_cpp_operators(self._resource, fragment, self._heap, _call(start), _call(stop))
+
+    def _start(self) -> None:
+        fragment = self._fragment()
+        leave_executor_to_its_app(fragment)
+        start_watch(fragment)
+        _supervisor().run_begins()
+        if is_watched(fragment) and self._heap not in _serving:
+            _serving.append(self._heap)
+            _core.serve_own_allocators(loaded_path("libgxf_std.so") or "", self._heap)
+
+    def _stop(self) -> None:
+        end_watch(self._fragment())
+        _supervisor().run_ends()
+
+
+def _call(reference: Callable[[], Callable[[], None] | None]) -> Callable[[], bool]:
+    def call() -> bool:
+        if method := reference():
+            method()
+        return True
+
+    return call

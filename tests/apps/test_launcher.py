@@ -1,0 +1,123 @@
+"""`run` and `tune` start what `python` starts, and their results outlast the app."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import zipapp
+
+import pytest
+
+from holopool._trace.reader import Trace
+from support.processes import SCRIPTS, environment, holopool, python
+
+ENDINGS = SCRIPTS / "libraries/endings.py"
+SHOW = """
+import signal, sys, threading
+main = sys.modules["__main__"]
+print(sys.path, sys.argv, sys.flags, sorted(vars(main)), main.__package__, threading.enumerate()[1:])
+print(getattr(main, "__file__", 0), main.__spec__ and main.__spec__.name, "numpy" in sys.modules)
+print([signal.getsignal(each) for each in range(1, 32)], signal.pthread_sigmask(0, []))
+sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["package/app.py", "-m", "--json", ""],
+        ["-m", "package.app", "-x"],
+        ["-mpackage"],
+        ["package", "a"],
+        ["package.pyz"],
+        ["-u", "-X", "dev", "-c", SHOW, "b"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_it_starts_as_python_would(tmp_path, arguments):
+    (tmp_path / "package").mkdir()
+    for name in ("app.py", "__main__.py"):
+        (tmp_path / "package" / name).write_text(SHOW)
+    zipapp.create_archive(tmp_path / "package")
+    expected = python(*arguments, cwd=tmp_path, code=7).stdout
+    for command in ("run", "tune"):
+        assert holopool(command, *arguments, cwd=tmp_path, code=7).stdout == expected
+
+
+def test_pythons_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("marker = 5")
+    source = "import sitecustomize; print(sitecustomize.marker)"
+    assert holopool("run", "-c", source, PYTHONPATH=str(tmp_path)).stdout == "5\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"), [(["-I", "a.py"], "hides"), (["no.py"], "cannot read")]
+)
+def test_what_cannot_be_served_is_refused(arguments, words):
+    assert words in holopool("run", *arguments, code=2).stderr
+
+
+def frames_by_operator(result):
+    pools = json.loads(result.stdout)["pools"]
+    return {name: held["allocations"] for pool in pools for name, held in pool["holders"].items()}
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        *(("exit", 3), ("raise", 1), ("_exit", 4), ("kill", -9), ("atexit", 0), ("fork", 0)),
+        *(("replaced stdout", 0), ("closed stdout", 0)),
+    ],
+)
+def test_the_result_is_whole_however_the_app_ends(ending, code):
+    result = holopool("run", "--json", ENDINGS, ending, code=code)
+    assert frames_by_operator(result) == {"work": 5}
+    report = json.loads(result.stdout)
+    assert (report["exit_code"], report["complete"]) == (abs(code) + 128 * (code < 0), code >= 0)
+
+
+def test_tune_has_a_result_after_a_bare_exit():
+    source = (
+        "import os; from holopool.resources import MemoryManager as M; M().empty(9); os._exit(0)"
+    )
+    assert json.loads(holopool("tune", "--json", "-c", source).stdout)["pools"][0]["peak_in_use"]
+
+
+@pytest.mark.parametrize("kind", ["spawned child", "forked child"])
+def test_a_child_is_served_too(tmp_path, kind):
+    result = holopool("run", "--json", "--trace", tmp_path / "t", ENDINGS, kind)
+    assert frames_by_operator(result) == {"work": 5, "child": 5}
+    assert [Trace(path).caveat for path in tmp_path.iterdir()] == [None, None]
+
+
+def test_a_trace_is_never_written_into_the_apps_file(tmp_path):
+    trace, own = tmp_path / "run.trace", tmp_path / "own.txt"
+    result = holopool("run", "--json", "--trace", trace, ENDINGS, "closed files", own)
+    assert (own.read_text(), frames_by_operator(result)) == ("mine", {"work": 5, "later": 5})
+    assert Trace(trace).caveat is None
+
+
+COUNTS_SIGNALS = """
+import signal, time
+seen = []
+signal.signal(signal.SIGINT, lambda *_: (seen.append(1), print(flush=True)))
+print(flush=True)
+while not seen:
+    time.sleep(0.01)
+time.sleep(0.5)
+print(len(seen), flush=True)
+time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_reaches_the_app_once_and_its_death_is_passed_on(send):
+    command = [sys.executable, "-m", "holopool", "run", "-c", COUNTS_SIGNALS]
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen(command, env=environment(), **options) as launcher:
+        launcher.stdout.readline()
+        send(launcher.pid, signal.SIGINT)
+        assert [launcher.stdout.readline() for _ in range(2)] == ["\n", "1\n"]
+        send(launcher.pid, signal.SIGTERM)
+        assert launcher.wait(30) == -signal.SIGTERM

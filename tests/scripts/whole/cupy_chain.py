@@ -1,0 +1,26 @@
+"""Plain operators that upload a frame, work on it with CuPy, and download it."""
+
+import numpy as np
+
+from support.stock import changed, import_cupy, printer, run, stage
+
+from holoscan.conditions import CountCondition
+
+cupy, dice = import_cupy(), np.random.default_rng(1)
+
+
+def camera():
+    return cupy.asarray(dice.integers(0, 255, (720, 1280, 3), "uint8"))
+
+
+def enhance(frame):
+    return changed(changed(cupy.asarray(frame)))
+
+
+def compose(app):
+    source = stage(app, "camera", camera, CountCondition(app, 20), inputs=())
+    app.add_flow(source, middle := stage(app, "enhance", enhance))
+    app.add_flow(middle, printer(app, lambda frame: cupy.asarray(frame).get()))
+
+
+run(compose)

@@ -1,0 +1,20 @@
+"""A recording, played with no allocator, and a plain operator that looks at it."""
+
+import sys
+
+import numpy as np
+
+from support.stock import import_cupy, printer, run
+
+from holoscan.operators import VideoStreamReplayerOp
+
+cupy = import_cupy()
+
+
+def compose(app):
+    options = {"directory": sys.argv[1], "basename": "clip", "realtime": False}
+    replayer = VideoStreamReplayerOp(app, name="replayer", **options)
+    app.add_flow(replayer, printer(app, lambda frame: np.asarray(cupy.asarray(frame).get())))
+
+
+run(compose)

@@ -1,0 +1,30 @@
+"""A stage keeps its latest frames, and works on a stream of its own."""
+
+from collections import deque
+
+import numpy as np
+
+from support.stock import changed, import_cupy, printer, run, stage
+
+from holoscan.conditions import CountCondition
+
+cupy, dice = import_cupy(), np.random.default_rng(5)
+history, stream = deque(maxlen=5), cupy.cuda.Stream()
+
+
+def track(frame):
+    with stream:
+        history.append(cupy.asarray(np.asarray(frame)))
+        return changed(history[0]).get()
+
+
+def compose(app):
+    def camera():
+        return dice.integers(0, 255, (600, 800), "uint16")
+
+    source = stage(app, "camera", camera, CountCondition(app, 20), inputs=())
+    app.add_flow(source, middle := stage(app, "track", track))
+    app.add_flow(middle, printer(app, np.asarray))
+
+
+run(compose)

@@ -7,7 +7,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo test lint test-all test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
+.PHONY: demo test lint test-all test-numpy test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
@@ -34,7 +34,10 @@ HOLOSCAN_3.11 := 'holoscan-cu12==3.11.*' nvidia-cuda-runtime-cu12
 HOLOSCAN_4.6 := 'holoscan-cu12==4.6.*' nvidia-cuda-runtime-cu12
 HOLOSCAN_4.6-cu13 := 'holoscan-cu13==4.6.*' 'nvidia-cuda-runtime==13.*'
 
-test-all: test test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13
+test-all: test test-numpy test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13
+
+test-numpy: $(VENV)/installed
+	$(RUN) break_it.numpy_suite
 
 test-holoscan-%:
 	test -d .venv-$* || $(PYTHON) -m venv .venv-$*
@@ -43,6 +46,7 @@ test-holoscan-%:
 	.venv-$*/bin/python $(PIP) --no-deps --force-reinstall $(BUILD) .
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
 	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \
+	  tests/apps/test_launcher.py \
 	  tests/engine/test_contract.py
 
 test-gpu: $(VENV)/installed

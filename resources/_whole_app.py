@@ -8,7 +8,7 @@ from typing import Any
 from holopool import _core
 from holopool._cudart import loaded_path
 from holopool._memory import supervision
-from holopool.resources import _drop_ins
+from holopool.resources import _drop_ins, _memory_manager  # noqa: F401  (made on the stock classes)
 from holopool.resources._component import serve_cpp_operators
 from holopool.resources._executor import leave_executor_to_its_app, take_executor_until_it_runs
 from holopool.resources._watch import end_watch, is_watched, start_watch

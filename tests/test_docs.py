@@ -35,10 +35,10 @@ def test_the_examples_run(page, runtime, tmp_path):
     for language, text in examples(page):
         if name := re.match(r"# (\w+\.\w+)\n", text):
             (tmp_path / name[1]).write_text(text)
-        if language == "python":
+        if language == "python" and name:
+            pass  # a command below runs it
+        elif language == "python":
             processes.script(text, **options)
-        elif language == "diff":
-            processes.script("\n".join(re.findall(r"^\+(.*)", text, re.M)), **options)
         elif language == "yaml":
             processes.holopool("check", name[1], **options)
         else:
@@ -71,7 +71,7 @@ def test_every_public_name_is_documented():
     names = {name for each in classes for name in vars(each)} | set(dir(holopool.Buffer))
     names |= {*holopool.Stats.__annotations__, *" ".join(RELEASED.values()).split()}
     public = {name for name in names if not name.startswith("_")}
-    assert public - words_in_code("api.md", "operators.md") == set()
+    assert public - words_in_code("api.md", "operators.md", "run.md") == set()
 
 
 def test_every_key_is_documented():

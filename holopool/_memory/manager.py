@@ -104,7 +104,10 @@ class Manager(Allocator):
         self._pressure.watch()
 
     def add_pressure_callback(self, callback: _Callback) -> _Callback:
-        """Have `callback(pressure)` called, on the allocating thread, at each upward crossing."""
+        """Have `callback(pressure)` called, on the allocating thread, at each upward crossing.
+
+        For a request from NumPy or PyTorch it is called afterwards, on any thread that uses a pool.
+        """
         if not callable(callback):
             raise TypeError("the callback must be callable, with the pressure as its argument")
         self._pressure.callbacks.append(callback)

@@ -44,7 +44,7 @@ def bytes_by_operator(path):
         for record in records[records["event"] == TraceEvent.allocate]:
             source = trace.heaps[record["heap"]].name
             library = source if source in ("NumPy", "CuPy") else "C++"
-            counts[library, trace.holder_name(record["holder"])] += int(record["size"])
+            counts[library, trace.holders[record["holder"]]] += int(record["size"])
     return counts
 
 

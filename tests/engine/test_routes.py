@@ -193,7 +193,7 @@ def test_callbacks_and_logging_wait_until_numpys_allocator_has_returned(run, cap
 
     arrays, seen = [], []
     allocator = manager("system", "1MB", backend="host")
-    allocator.set_memory_pressure_callback(lambda *_: seen.append(len(arrays)))
+    allocator.add_pressure_callback(lambda *_: seen.append(len(arrays)))
     run(work)
     assert (seen, "over the cap" in caplog.text) == ([1], True)
 

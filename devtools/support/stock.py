@@ -22,7 +22,11 @@ def import_cupy():
 
 def changed(frame):
     """A new CuPy array. The simulator runs no kernel, so there it is a copy."""
-    return frame.copy() if SIMULATED else frame * 3 + 1
+    if not SIMULATED:
+        return frame * 3 + 1
+    copy = type(frame)(frame.shape, frame.dtype)
+    copy.data.copy_from_device_async(frame.data, frame.nbytes)
+    return copy
 
 
 def stage(parent, name, function, *conditions, inputs=("in",), sends=True):
@@ -45,7 +49,7 @@ def stage(parent, name, function, *conditions, inputs=("in",), sends=True):
 
 def printer(parent, to_host, name="sink", inputs=("in",)):
     def show(*tensors):
-        print(name, *(hashlib.sha1(to_host(each).tobytes()).hexdigest() for each in tensors))
+        print(name, *(hashlib.sha1(to_host(each)).hexdigest() for each in tensors))
 
     return stage(parent, name, show, inputs=inputs, sends=False)
 

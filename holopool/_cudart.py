@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import wrapt
+
 from holopool import _core
 
 _MAJORS = (12, 13)
@@ -16,7 +18,8 @@ def load() -> None:
     """Without libcudart only the host back end works. Without NVRTC, CuPy compiles no kernel."""
     if runtime := _load("cudart", holoscan_majors() or list(_MAJORS), os.RTLD_GLOBAL):
         _core.load_cuda(runtime)
-    _load("nvrtc", cupy_majors(), os.RTLD_LOCAL)
+    # It takes 29 MB, so an app with no CuPy goes without.
+    wrapt.register_post_import_hook(lambda _: _load("nvrtc", cupy_majors(), os.RTLD_LOCAL), "cupy")
 
 
 def loaded_path(name: str) -> str | None:

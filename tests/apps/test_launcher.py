@@ -10,13 +10,14 @@ import zipapp
 import pytest
 
 from holopool._trace.reader import Trace
-from support.processes import SCRIPTS, environment, holopool, python
+from support.processes import SCRIPTS, environment, holopool, private_network, python
 
 ENDINGS = SCRIPTS / "libraries/endings.py"
 SHOW = """
 import signal, sys, threading
 main = sys.modules["__main__"]
-print(sys.path, sys.argv, sys.flags, sorted(vars(main)), main.__package__, threading.enumerate()[1:])
+print(sys.path, sys.argv, sys.flags, sorted(vars(main)))
+print(main.__package__, threading.enumerate()[1:])
 print(getattr(main, "__file__", 0), main.__spec__ and main.__spec__.name, "numpy" in sys.modules)
 print([signal.getsignal(each) for each in range(1, 32)], signal.pthread_sigmask(0, []))
 sys.exit(7)
@@ -89,6 +90,15 @@ def test_a_child_is_served_too(tmp_path, kind):
     result = holopool("run", "--json", "--trace", tmp_path / "t", ENDINGS, kind)
     assert frames_by_operator(result) == {"work": 5, "child": 5}
     assert [Trace(path).caveat for path in tmp_path.iterdir()] == [None, None]
+
+
+def test_a_distributed_app_is_served_and_ucx_is_left_alone():
+    if (prefix := private_network()) is None:
+        pytest.skip("no private network namespace can be made here: it needs unshare and ip")
+    result = holopool("run", "--json", "-m", "holopool.apps.distributed", prefix=prefix)
+    assert "received 50 frames" in result.stderr
+    assert frames_by_operator(result)["camera"] == 50
+    assert "C++" not in [pool["library"] for pool in json.loads(result.stdout)["pools"]]
 
 
 def test_a_trace_is_never_written_into_the_apps_file(tmp_path):

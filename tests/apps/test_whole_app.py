@@ -136,7 +136,8 @@ from holoscan.conditions import CountCondition
 from holoscan.operators import PingTensorRxOp, PingTensorTxOp
 
 def compose(app):
-    source = stage(app, "<b>camera", lambda: np.ones(2**20, "uint8"), CountCondition(app, 30), inputs=())
+    count = CountCondition(app, 30)
+    source = stage(app, "<b>camera", lambda: np.ones(2**20, "uint8"), count, inputs=())
     app.add_flow(source, stage(app, "keeper", kept.append, sends=False))
     app.add_flow(source, stage(app, "viewer", lambda frame: None, sends=False))
     ping = PingTensorTxOp(app, CountCondition(app, 30), storage_type="device", name="ping")

@@ -25,7 +25,7 @@ def take_over(_: object) -> None:
         setattr(stock, name, getattr(_drop_ins, name))
     _wrap_while_made(Operator, "compute", lambda operator: _supervisor().measured(operator))
     _wrap_while_made(Fragment, "compose", lambda it: functools.partial(_compose, it, it.compose))
-    _wrap_an_applications_compose()
+    _wrap_an_applications_run()
 
 
 def _supervisor() -> supervision.Supervisor:
@@ -50,25 +50,41 @@ def _wrap_while_made(kind: Any, method: str, wrap: Callable[[Any], object]) -> N
     kind.__init__ = wrapping_init
 
 
-def _wrap_an_applications_compose() -> None:
-    """C++ looks this one up at each run. A weak reference lets the app die when it would."""
-    make = Application.__init__
+def _wrap_an_applications_run() -> None:
+    """C++ looks `compose` up at each run, so it is wrapped from then until it is called."""
+    stock_run = Application.run
 
-    @functools.wraps(make)
-    def wrapping_init(self: Any, *arguments: Any, **options: Any) -> None:
+    # pybind11 knows by this function's name and its `self` that it is not to call it again.
+    @functools.wraps(stock_run)
+    def run(self: Any) -> Any:
+        own = vars(self).get("compose")
+        if not own and type(self).compose is Application.compose:
+            _anchor(self)
+            return stock_run(self)
+
+        def restore() -> None:
+            vars(self).update(compose=own) if own else vars(self).pop("compose", None)
+
         def composing() -> None:
-            _compose(app := reference(), functools.partial(type(app).compose, app))
+            restore()
+            _compose(self, self.compose)
 
-        make(self, *arguments, **options)
-        reference: Callable[[], Any] = weakref.ref(self)
-        vars(self).setdefault("compose", composing)
+        vars(self)["compose"] = composing
+        try:
+            return stock_run(self)
+        finally:
+            restore()
 
-    Application.__init__ = wrapping_init
+    Application.run = run
 
 
 def _compose(fragment: Any, compose: Callable[[], None]) -> None:
     compose()
-    if fragment.graph.get_nodes() and "_holopool_anchor" not in vars(fragment):
+    _anchor(fragment)
+
+
+def _anchor(fragment: Any) -> None:
+    if fragment.graph.get_nodes():  # each run composes anew, and only the latest anchor acts
         vars(fragment)["_holopool_anchor"] = _Anchor(fragment)
 
 
@@ -78,6 +94,7 @@ class _Anchor:
     def __init__(self, fragment: Any) -> None:
         self._fragment = weakref.ref(fragment)
         self._resource = _drop_ins.UnboundedAllocator._stock(fragment, name="holopool")
+        vars(fragment).setdefault("_holopool_resources", []).append(self._resource)
         take_executor_until_it_runs(fragment)
         self._heap = _supervisor().heap_for_cpp()
         start, stop = weakref.WeakMethod(self._start), weakref.WeakMethod(self._stop)

@@ -4,9 +4,12 @@ Arguments: "ticks" or "totals", a file for the JSON, the app, and its arguments.
 Python operator's bytes, by CuPy's hooks and tracemalloc. "totals" gives peaks and CUDA calls.
 """
 
+import ctypes
 import json
+import resource
 import runpy
 import sys
+import sysconfig
 import threading
 import tracemalloc
 from collections import Counter
@@ -65,10 +68,15 @@ def main():
     if mode == "ticks":
         count_ticks()
     trace_from_the_first_operator()
+    # Any real CuPy app loads it with its first kernel, but the simulator runs none.
+    for nvrtc in Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib/libnvrtc.so.*"):
+        if "import_cupy" in Path(sys.argv[0]).read_text():
+            ctypes.CDLL(str(nvrtc))
     runpy.run_path(sys.argv[0], run_name="__main__")
     sim = simulator.load()
     totals = {"host_peak": tracemalloc.get_traced_memory()[1], "calls": sim.take_counts()}
     totals |= dict(zip(("cuda_bytes", "cuda_peak"), sim.bytes_allocated(), strict=True))
+    totals["resident"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     cupy = sys.modules.get("cupy")
     totals["cupy_reserved"] = cupy.get_default_memory_pool().total_bytes() if cupy else 0
     Path(output).write_text(json.dumps(by_operator | totals))

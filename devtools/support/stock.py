@@ -60,3 +60,4 @@ def run(compose, threaded=False):
         options = {"worker_thread_number": 3, "stop_on_deadlock_timeout": 300}
         app.scheduler(schedulers.EventBasedScheduler(app, **options))
     app.run()
+    return app

@@ -56,8 +56,8 @@ class Caretaker:
     def heap_for_cpp(self) -> _core.Heap:
         return self._heap("C++", lambda: libraries.for_cpp(self.overrides))
 
-    def heap_for_cupy(self) -> _core.Heap | None:
-        if "CuPy" in self._heaps or count_devices()[0]:
+    def heap_for_cupy(self, makes_it: bool) -> _core.Heap | None:
+        if "CuPy" in self._heaps or (makes_it and count_devices()[0]):
             return self._heap("CuPy", libraries.for_cupy)
         return None
 
@@ -123,7 +123,11 @@ def take_care(options: Options, is_the_app: bool) -> Caretaker:
     # By name, since that module lies above this one, and imports Holoscan.
     wrapt.register_post_import_hook("holopool.resources._whole_app:take_over", "holoscan")
     if options.libraries:
-        serve = functools.partial(serve_cupy_in_ticks, lambda: current().heap_for_cupy())
+        serve = functools.partial(
+            serve_cupy_in_ticks,
+            lambda makes_it: current().heap_for_cupy(makes_it),
+            is_unused="cupy" not in sys.modules,
+        )
         wrapt.register_post_import_hook(lambda _: serve(), "cupy")
     return first
 

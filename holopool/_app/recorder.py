@@ -36,7 +36,7 @@ class Recorder:
         """Returns its number, from 1."""
         _, config, _ = self._pools.get(id(info), (info, None, heap))
         config = os.path.abspath(info.config_path) if info.config_path else config
-        self._pools[id(info)] = info, config, heap
+        self._pools[id(info)] = info, config, heap.observer()
         self._keep_saving()
         return list(self._pools).index(id(info)) + 1
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from holopool._cli import check, demo, doctor, replay, report, run, tune
-from holopool._cli.launcher import shield_pythons_options
+from holopool._cli.launcher import shield_the_apps_arguments
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError
 from holopool._trace.reader import TraceError
 
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
     argv = sys.argv[1:] if argv is None else argv
     starts_an_app = bool(argv) and argv[0] in ("run", "tune")
-    options = parser.parse_args(shield_pythons_options(argv) if starts_an_app else argv)
+    options = parser.parse_args(shield_the_apps_arguments(argv) if starts_an_app else argv)
 
     try:
         code: int = options.main(options)

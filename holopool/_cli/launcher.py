@@ -20,6 +20,7 @@ from holopool._errors import ConfigError
 from holopool._report.results import ProcessResult, read_results
 
 _SHIELD = "\0"  # no real argument has one
+_FLAGS = ("-h", "--help", "--json", "--no-libraries")  # our options that take no value
 _PASSED_ON = {
     getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
 }
@@ -51,12 +52,20 @@ def add_script_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "arguments", nargs=argparse.REMAINDER, help="passed on to the app, less a first --"
-    )
+    ).required = False
 
 
-def shield_pythons_options(arguments: Sequence[str]) -> list[str]:
-    """All of ours are long, and argparse must take the short ones for the app's."""
-    return [_SHIELD * bool(re.match(r"-[A-Za-gi-z]", each)) + each for each in arguments]
+def shield_the_apps_arguments(words: Sequence[str]) -> list[str]:
+    """From the first word that is not one of our options on, argparse must see no option."""
+    at = 1  # after the command's name
+    while at < len(words) and re.match(r"--.|-h$", words[at]):
+        is_flag = "=" in words[at] or any(flag.startswith(words[at]) for flag in _FLAGS)
+        at += 1 if is_flag else 2
+    apps = list(words[at:])
+    for place in (0, 1):
+        if apps[place : place + 1] == ["--"]:
+            del apps[place]
+    return [*words[:at], *(_SHIELD + each for each in apps)]
 
 
 def launch(command: argparse.Namespace, **options: Any) -> Outcome:
@@ -73,11 +82,15 @@ def _check(arguments: Sequence[str]) -> None:
         try:
             os.stat(arguments[0])
         except OSError as error:
-            raise ConfigError(f"cannot read {arguments[0]}: {error.strerror}") from None
-    for each in arguments:
+            hint = "; leave that word out" if re.fullmatch(r"python[\d.]*", arguments[0]) else ""
+            raise ConfigError(f"cannot read {arguments[0]}: {error.strerror}{hint}") from None
+    words = iter(arguments)
+    for each in words:
         if re.fullmatch(r"-[bBdiOPqsuvx]*[EIS][A-Za-z]*", each):
             raise ConfigError(f"{each} hides holopool; leave it out, or call holopool.install()")
-        if not re.fullmatch(r"-[bBdiOPqsuvx]+", each):
+        if each in ("-W", "-X"):
+            next(words, None)
+        elif not re.fullmatch(r"-[bBdiOPqsuvx]+|-[WX].+", each):
             return
 
 
@@ -108,7 +121,8 @@ def _run(command: Sequence[str], environment: dict[str, str], keeps_stdout_clear
                 return app.wait(0.02)
             except subprocess.TimeoutExpired:
                 while received:
-                    if not witness.also_got(number := received.pop(0)):
+                    to_the_group = witness.also_got(number := received.pop(0))
+                    if not to_the_group or os.getpgid(app.pid) != os.getpgrp():
                         app.send_signal(number)
     finally:
         witness.leave()
@@ -127,7 +141,7 @@ class _Witness:
     """
 
     def __init__(self) -> None:
-        self._process = self._start()
+        self._process, self._pending = self._start(), 0
 
     @staticmethod
     def _start() -> subprocess.Popen[bytes]:
@@ -145,7 +159,9 @@ class _Witness:
         if pending:
             self.leave()
             self._process = self._start()
-        return bool(pending >> (number - 1) & 1)
+        pending, bit = pending | self._pending, 1 << (number - 1)
+        self._pending = pending & ~bit
+        return bool(pending & bit)
 
     def leave(self) -> None:
         with self._process:

@@ -45,7 +45,8 @@ def main(options: argparse.Namespace) -> int:
     sys.stderr.writelines(f"{caveat}\n" for caveat in caveats(outcome.results))
     if not pools:
         print(
-            "holopool: the app made no allocator in Python, so nothing was measured",
+            "holopool: the app made no allocator in Python, so there is nothing to size. "
+            "`holopool run` shows the rest of its memory",
             file=sys.stderr,
         )
         return outcome.end_as_it_did() or 1

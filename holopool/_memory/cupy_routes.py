@@ -2,9 +2,8 @@
 
 import functools
 import gc
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from holopool import _core
@@ -13,16 +12,17 @@ from holopool._errors import ConfigError, CudaError, OutOfMemoryError, restore_e
 _Allocate = Callable[[int], Any]
 
 
-class _Routes(threading.local):
-    """Blocks in generators end in any order, so a route leaves this list from any place in it."""
+class _Scope:
+    """CuPy's allocator for a thread. In generators, its routes can end in any order."""
 
-    def __init__(self) -> None:
-        self.open: list[_Allocate] = []
-        self.outside: _Allocate | None = None
-        self.scope: Any = None
+    def __init__(self, cupy: Any) -> None:
+        self.routes: list[_Allocate] = []
+        self.outside: _Allocate = cupy.cuda.get_allocator()
+        self.exits = ExitStack()
+        self.exits.enter_context(cupy.cuda.using_allocator(self))
 
-
-_routes = _Routes()
+    def __call__(self, size: int) -> Any:
+        return (self.routes[-1] if self.routes else self.outside)(size)
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def route_cupy(heap: _core.Heap, smallest: int) -> Iterator[None]:
 
     def allocate(size: int) -> Any:
         if size < smallest:
-            return outside(size)
+            return scope.outside(size)
         device = heap.device
         if cupy.cuda.runtime.getDevice() != device:
             raise ConfigError(
@@ -42,19 +42,15 @@ def route_cupy(heap: _core.Heap, smallest: int) -> Iterator[None]:
             memory = cupy.cuda.UnownedMemory(buffer.ptr, size, buffer._export(True), device)
         return cupy.cuda.MemoryPointer(memory, 0)
 
-    current, routes = cupy.cuda.get_allocator(), _routes.open
-    if not routes:
-        _routes.outside = current
-        _routes.scope = cupy.cuda.using_allocator(lambda size: routes[-1](size))
-        _routes.scope.__enter__()
-    outside, scope = _routes.outside or current, _routes.scope
-    routes.append(allocate)
+    current = cupy.cuda.get_allocator()
+    scope = current if isinstance(current, _Scope) and current.routes else _Scope(cupy)
+    scope.routes.append(allocate)
     try:
         yield
     finally:
-        routes.remove(allocate)
-        if not routes:
-            scope.__exit__(None, None, None)
+        scope.routes.remove(allocate)
+        if not scope.routes:
+            scope.exits.close()
 
 
 def _take(heap: _core.Heap, size: int, stream: Any) -> Any:
@@ -69,26 +65,54 @@ def _take(heap: _core.Heap, size: int, stream: Any) -> Any:
         raise _as_cupys(error) from None
 
 
-def serve_cupy_in_ticks(current_heap: Callable[[], _core.Heap | None]) -> None:
-    """Takes the place of CuPy's default allocator, and so gives way to any that the app sets."""
+def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_unused: bool) -> None:
+    """Takes the place of CuPy's default allocator, and so gives way to any that the app sets.
+
+    `current_heap` is told whether to make the heap. `is_unused`: CuPy has only just been imported.
+    """
     import cupy
 
-    own = cupy.get_default_memory_pool()
+    class DefaultPool(cupy.cuda.MemoryPool):
+        def free_all_blocks(self, *arguments: Any, **options: Any) -> None:
+            super().free_all_blocks(*arguments, **options)
+            if heap := current_heap(False):
+                heap.trim(True)
+
+    own, reserved_when_freed = cupy.get_default_memory_pool(), -1
+    if cupy.cuda.get_allocator() != own.malloc:
+        return
+    if is_unused:
+        own = DefaultPool()
+        cupy.get_default_memory_pool = lambda: own
+
+    def before_growing(size: int, reserved: int) -> None:
+        """What the app warmed up with must not lie idle beside ours. Once for each growth."""
+        nonlocal reserved_when_freed
+        if reserved != reserved_when_freed and own.free_bytes() >= size:
+            reserved_when_freed = reserved
+            cupy.cuda.MemoryPool.free_all_blocks(own)
 
     def from_cupy(size: int) -> Any:
         try:
             return own.malloc(size)
         except cupy.cuda.memory.OutOfMemoryError:
-            if not (heap := current_heap()) or not heap.trim(True):
+            if not (heap := current_heap(False)) or not heap.trim(True):
                 raise
         return own.malloc(size)
 
     def allocate(size: int) -> Any:
-        if not size or not _core.is_in_a_tick() or own.get_limit() or not (heap := current_heap()):
+        if (
+            not size
+            or not _core.is_in_a_tick()
+            or own.get_limit()
+            or not (heap := current_heap(True))
+        ):
             return from_cupy(size)
         # If the device is full, CuPy's pool frees what it can, and words the error.
         with suppress(OutOfMemoryError, CudaError):
-            if lent := _core.lend_to_cupy(heap, size, cupy.cuda.get_current_stream().ptr):
+            if lent := _core.lend_to_cupy(
+                heap, size, cupy.cuda.get_current_stream().ptr, before_growing
+            ):
                 memory = cupy.cuda.UnownedMemory(lent.ptr, size, lent, lent.device)
                 return cupy.cuda.MemoryPointer(memory, 0)
             return during_a_capture(size)
@@ -103,8 +127,7 @@ def serve_cupy_in_ticks(current_heap: Callable[[], _core.Heap | None]) -> None:
         finally:
             relaxed.leave()
 
-    if cupy.cuda.get_allocator() == own.malloc:
-        cupy.cuda.set_allocator(allocate)
+    cupy.cuda.set_allocator(allocate)
 
 
 def _as_cupys(error: OutOfMemoryError) -> BaseException:

@@ -44,7 +44,9 @@ def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> N
         print_table("Memory by operator", _COLUMNS, rows, stderr=True)
     notes = [*_notes(uses, pools), *caveats(results, has_ended)]
     for note in (
-        notes if pools else ["holopool: the app made no allocator, and its operators no array"]
+        notes
+        if pools
+        else ["holopool: the app made no allocator, and none of its memory was served"]
     ):
         print(plain(note), file=sys.stderr)
 
@@ -122,6 +124,6 @@ def _notes(
     uses: Sequence[Use], pools: Sequence[tuple[int, AllocatorInfo, Snapshot]]
 ) -> Iterator[str]:
     for name in dict.fromkeys(use.operator for use in uses if use.growing):
-        yield f"{name!r} was still growing at the end of the run. Look for frames that it keeps."
+        yield f"{name!r} was still growing at the end of the run. Look for a leak, or for arrays that get larger."
     for _, info, snapshot in pools:
         yield from (f"{info.title}: {advice}" for advice in barriers_of(info, snapshot).advice)

@@ -39,7 +39,9 @@ Block* Pool::find_or_grow(const Need& need, HeapLock& lock, Shortage& shortage) 
   if (need.hesitates == Need::Hesitates::to_take_more && cache.has_any_of(size) &&
       (has_room || budget.arena.largest_free() >= need.size))
     return shortage = Shortage::hesitant, nullptr;
-  if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
+  // Memory that has been touched comes before the rest of a large slab.
+  if (!config.splits_any_slab)
+    if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   coalesce();
   if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   if (Block* block = take_similar(need)) return block;

@@ -219,6 +219,10 @@ void bind_heap(nb::module_& module) {
            [](const Handle& self, uint32_t holder) {
              return Handle{self.owner, self.heap, holder, self.explainer};
            })
+      .def("observer",
+           [](const Handle& self) {
+             return Handle{std::make_shared<Owner>(self.owner->heap), self.heap, 0, self.explainer};
+           })
       .def("configure", [](const Handle& self,
                            nb::handle described) { self.heap->configure(read_config(described)); })
       .def(

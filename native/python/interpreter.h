@@ -18,8 +18,13 @@ extern Package package;
 // Abandons the heap when the last handle or Buffer on it goes.
 struct Owner {
   explicit Owner(const HeapConfig& config) : heap(Heap::create(config)) {}
-  ~Owner() { heap->abandon(); }
+  // One that only looks on, and has no say in when the memory goes back.
+  explicit Owner(std::shared_ptr<Heap> heap) : heap(std::move(heap)), looks_on(true) {}
+  ~Owner() {
+    if (!looks_on) heap->abandon();
+  }
   const std::shared_ptr<Heap> heap;
+  const bool looks_on = false;
 };
 
 // One name's way into a heap.

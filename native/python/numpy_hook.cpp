@@ -18,7 +18,7 @@ namespace {
 // NumPy asks for a few bytes for every scalar, and has a cache for those.
 constexpr size_t kSmallest = 1024;
 // From this size on calloc always maps new pages, so zeros that are never touched cost nothing.
-constexpr size_t kAlwaysLazy = 32 << 20;
+constexpr size_t kAlwaysLazy = 32 << 20, kMayBeLazy = 128 << 10;
 
 struct Route {
   PyDataMem_Handler table;
@@ -29,6 +29,7 @@ struct Route {
   // A route for ticks serves no other request, and hands on what does not fit.
   bool for_ticks = false;
   std::atomic<bool> ended{false};
+  mutable std::atomic<size_t> last_large_free{0};
   std::shared_ptr<PyObject> explainer, next_handler;
 
   bool serves(size_t size) const { return size >= smallest && !ended && (ticking || !for_ticks); }
@@ -54,15 +55,27 @@ void* allocate_array(void* context, size_t size) noexcept {
   return route.next.malloc(route.next.ctx, size);
 }
 
+bool is_resident(uintptr_t address) {
+  unsigned char state = 1;
+  mincore(reinterpret_cast<void*>(address - address % page_size()), 1, &state);
+  return state & 1;
+}
+
+// Leaves zeros, and no page resident that lies wholly inside.
+bool give_back_pages(uintptr_t address, size_t size) {
+  char* const begin = reinterpret_cast<char*>(address);
+  const size_t head = round_up(address, page_size()) - address;
+  const size_t pages = (size - head) / page_size() * page_size();
+  if (madvise(begin + head, pages, MADV_DONTNEED)) return false;
+  return std::memset(begin, 0, head), std::memset(begin + head + pages, 0, size - head - pages);
+}
+
 void clear_bytes(const Allocation& allocation, size_t size) {
   if (allocation.untouched) return;
-  char* const begin = reinterpret_cast<char*>(allocation.address);
-  const size_t head = round_up(allocation.address, page_size()) - allocation.address;
-  const bool lazy = allocation.kind == Kind::system && size >= kAlwaysLazy;
-  const size_t pages = lazy ? (size - head) / page_size() * page_size() : 0;
-  if (!lazy || madvise(begin + head, pages, MADV_DONTNEED))
-    return void(std::memset(begin, 0, size));
-  std::memset(begin, 0, head), std::memset(begin + head + pages, 0, size - head - pages);
+  const bool lazy = allocation.kind == Kind::system && size >= kMayBeLazy &&
+                    (size >= kAlwaysLazy || !is_resident(allocation.address + size / 2));
+  if (!lazy || !give_back_pages(allocation.address, size))
+    std::memset(reinterpret_cast<void*>(allocation.address), 0, size);
 }
 
 void* allocate_zeros(void* context, size_t count, size_t item_size) noexcept {
@@ -86,7 +99,12 @@ size_t size_in(const Route& route, void* memory) {
 
 void free_array(void* context, void* memory, size_t size) noexcept {
   const Route& route = route_of(context);
-  if (!size_in(route, memory)) return route.next.free(route.next.ctx, memory, size);
+  const size_t own_size = size_in(route, memory);
+  if (!own_size) return route.next.free(route.next.ctx, memory, size);
+  // As free would, unless that size keeps coming back.
+  if (route.for_ticks && own_size >= kAlwaysLazy &&
+      route.last_large_free.exchange(own_size) != own_size)
+    give_back_pages(reinterpret_cast<uintptr_t>(memory), own_size);
   try {
     route.owner->heap->free(reinterpret_cast<uintptr_t>(memory), {}, Lease::foreign);
   } catch (...) {

@@ -27,7 +27,7 @@ sys.exit(7)
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["package/app.py", "-m", "--json", ""],
+        ["package/app.py", "-m", "--json", "--t", ""],
         ["-m", "package.app", "-x"],
         ["-mpackage"],
         ["package", "a"],
@@ -53,7 +53,7 @@ def test_pythons_own_sitecustomize_still_runs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"), [(["-I", "a.py"], "hides"), (["no.py"], "cannot read")]
+    ("arguments", "words"), [(["-W", "error", "-I", "a.py"], "hides"), (["no.py"], "cannot read")]
 )
 def test_what_cannot_be_served_is_refused(arguments, words):
     assert words in holopool("run", *arguments, code=2).stderr
@@ -68,14 +68,45 @@ def frames_by_operator(result):
     ("ending", "code"),
     [
         *(("exit", 3), ("raise", 1), ("_exit", 4), ("kill", -9), ("atexit", 0), ("fork", 0)),
-        *(("replaced stdout", 0), ("closed stdout", 0)),
+        *(("dropped pools", 0), ("replaced stdout", 0), ("closed stdout", 0)),
     ],
 )
 def test_the_result_is_whole_however_the_app_ends(ending, code):
     result = holopool("run", "--json", ENDINGS, ending, code=code)
-    assert frames_by_operator(result) == {"work": 5}
+    assert frames_by_operator(result)["work"] == 5
     report = json.loads(result.stdout)
     assert (report["exit_code"], report["complete"]) == (abs(code) + 128 * (code < 0), code >= 0)
+
+
+def test_every_run_of_an_app_is_served():
+    assert frames_by_operator(holopool("run", "--json", ENDINGS, "second run"))["again"] == 10
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        "app = Application(); add(app)",
+        "app = Application(); app.compose = lambda: add(app)",
+        "app = type('A', (Application,), {'compose': lambda self, n=5: add(self, n)})()",
+    ],
+)
+def test_an_app_is_served_however_it_is_composed(build):
+    source = f"""if True:
+        import numpy as np
+        from support.stock import stage
+        from holoscan.conditions import CountCondition
+        from holoscan.core import Application
+
+        def add(app, n=5):
+            count, work = CountCondition(app, n), lambda: np.empty(2**20)
+            app.add_operator(stage(app, "work", work, count, inputs=(), sends=False))
+
+        {build}
+        before = vars(app).get("compose")
+        app.run_async().result()
+        assert vars(app).get("compose") is before
+    """
+    assert frames_by_operator(holopool("run", "--json", "-c", source)) == {"work": 5}
 
 
 def test_tune_has_a_result_after_a_bare_exit():
@@ -109,7 +140,9 @@ def test_a_trace_is_never_written_into_the_apps_file(tmp_path):
 
 
 COUNTS_SIGNALS = """
-import signal, time
+import os, signal, sys, time
+if sys.argv[1] == "True":
+    os.setpgrp()
 seen = []
 signal.signal(signal.SIGINT, lambda *_: (seen.append(1), print(flush=True)))
 print(flush=True)
@@ -121,9 +154,11 @@ time.sleep(60)
 """
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_reaches_the_app_once_and_its_death_is_passed_on(send):
-    command = [sys.executable, "-m", "holopool", "run", "-c", COUNTS_SIGNALS]
+@pytest.mark.parametrize(
+    ("send", "leaves"), [(os.kill, False), (os.killpg, False), (os.killpg, True)]
+)
+def test_a_signal_reaches_the_app_once_and_its_death_is_passed_on(send, leaves):
+    command = [sys.executable, "-m", "holopool", "run", "-c", COUNTS_SIGNALS, str(leaves)]
     options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
     with subprocess.Popen(command, env=environment(), **options) as launcher:
         launcher.stdout.readline()

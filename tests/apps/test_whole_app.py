@@ -78,6 +78,8 @@ def test_an_app_is_served_whole_and_no_worse(command, tmp_path, name):
     ]
     print(f"{name}: peak {peaks[0] / MB:.1f} of {peaks[1] / MB:.1f} MB, blocking calls {calls}")
     assert peaks[0] <= 1.1 * peaks[1] + 4 * MB
+    print(f"{name}: resident {ours['resident'] / MB:.0f} of {stock['resident'] / MB:.0f} MB")
+    assert ours["resident"] <= 1.1 * stock["resident"] + 4 * MB
     assert calls[0] <= calls[1]
 
 
@@ -92,6 +94,8 @@ def sources(*arguments, **options):
     [
         ("nothing_special", True),
         ("second_device", True),
+        ("warmed_up", True),
+        ("large_numpy_temporary", False),
         ("undeclared_reader", True),
         ("full_device", True),
         ("managed_before_the_run", False),

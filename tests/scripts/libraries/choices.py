@@ -1,7 +1,9 @@
 """What an app does with its libraries in a tick. The argument names a function below."""
 
 import gc
+import mmap
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -25,6 +27,28 @@ def managed_during_the_run():
 
 def managed_before_the_run():
     assert isinstance(cupy.empty(MB, "uint8").data.mem, cupy.cuda.ManagedMemory)
+
+
+def warmed_up():
+    cupy.empty(64 * MB, "uint8")
+    assert sim.bytes_allocated()[1] == 64 * MB
+    own.free_all_blocks()
+    available, total = cupy.cuda.runtime.memGetInfo()
+    assert available == total
+
+
+def large_numpy_temporary():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    before = resident()
+    np.ones(200 * MB, "uint8")
+    zeros = [np.zeros(20 * MB, "uint8") for _ in range(5)]
+    assert resident() - before < 30 * MB and not any(each.any() for each in zeros)
+    del zeros
+    for size in range(1, 20):
+        np.ones(size * MB, "uint8")
+    assert resident() - before < 50 * MB
 
 
 def limit():
@@ -83,6 +107,8 @@ def undeclared_reader():
 
 if sys.argv[1] == "managed_before_the_run":
     cupy.cuda.set_allocator(cupy.cuda.malloc_managed)
+if sys.argv[1] == "warmed_up":
+    cupy.empty(64 * MB, "uint8")
 work = globals()[sys.argv[1]]
 run(
     lambda app: app.add_operator(

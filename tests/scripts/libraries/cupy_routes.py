@@ -39,3 +39,7 @@ first, second = map(inside, pools)
 next(first), next(second), first.close(), cupy.empty(MB), second.close(), cupy.empty(MB)
 assert [each.stats().allocations for each in pools] == [0, 1]
 assert cupy.cuda.get_allocator() == usual
+
+with pools[0].use_for_cupy(), cupy.cuda.using_allocator(usual), pools[1].use_for_cupy():
+    cupy.empty(MB)
+assert [each.stats().allocations for each in pools] == [0, 2]

@@ -1,6 +1,7 @@
 """Makes 1 MB arrays in five ticks, and then ends in the way that the argument names."""
 
 import atexit
+import gc
 import io
 import multiprocessing
 import os
@@ -35,6 +36,25 @@ def forked_printer():
     os.wait()
 
 
+def second_run():
+    def compose(app):
+        count, ticks = CountCondition(app, 5), {"inputs": (), "sends": False}
+        app.add_operator(stage(app, "again", lambda: np.empty(2**20), count, **ticks))
+
+    run(compose).run()
+
+
+def dropped_pools():
+    from holopool.resources import MemoryManager
+
+    pool = MemoryManager()
+    observer = pool._heap.observer()
+    pool.empty("8MB")
+    del pool
+    gc.collect()
+    assert observer.snapshot()["pools"][0]["reserved"] == 0
+
+
 def closed_files():
     os.closerange(3, 65536)
     with open(sys.argv[2], "w") as own:
@@ -57,5 +77,7 @@ if __name__ == "__main__":
         "fork": forked_printer,
         "spawned child": lambda: child("spawn"),
         "forked child": lambda: child("fork"),
+        "second run": second_run,
+        "dropped pools": dropped_pools,
         "closed files": closed_files,
     }[sys.argv[1]]()

@@ -12,10 +12,12 @@ from holopool._report.results import ProcessResult
 from holopool._report.tables import plain, print_table
 from holopool._stats import Snapshot, stats_of
 
-_COLUMNS = ("operator", "from", "memory", "peak", "allocations a frame", "waits")
+_COLUMNS = ("Operator", "From", "Memory", "Peak", "Allocations a frame", "Waits")
 
 
 def summary_as_json(results: Sequence[ProcessResult]) -> dict[str, object]:
+    if not results:
+        return {"pools": []}
     return {
         "complete": all(result.is_final for result in results),
         "pools": [_pool_as_json(*each) for each in _pools(results)],
@@ -42,12 +44,9 @@ def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> N
             for device, size in _not_ours(results).items()
         ]
         print_table("Memory by operator", _COLUMNS, rows, stderr=True)
-    notes = [*_notes(uses, pools), *caveats(results, has_ended)]
-    for note in (
-        notes
-        if pools
-        else ["holopool: the app made no allocator, and none of its memory was served"]
-    ):
+    if not pools:
+        print("holopool: the app made no allocator, and no memory was served", file=sys.stderr)
+    for note in (*_notes(uses, pools), *caveats(results, has_ended)):
         print(plain(note), file=sys.stderr)
 
 
@@ -124,6 +123,6 @@ def _notes(
     uses: Sequence[Use], pools: Sequence[tuple[int, AllocatorInfo, Snapshot]]
 ) -> Iterator[str]:
     for name in dict.fromkeys(use.operator for use in uses if use.growing):
-        yield f"{name!r} was still growing at the end of the run. Look for a leak, or for arrays that get larger."
+        yield f"{name!r} was still growing at the end. Look for a leak, or arrays that get larger."
     for _, info, snapshot in pools:
         yield from (f"{info.title}: {advice}" for advice in barriers_of(info, snapshot).advice)

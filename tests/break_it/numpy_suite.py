@@ -14,8 +14,6 @@ from types import SimpleNamespace
 import pytest
 
 ROUTES = ("none", "tick", "block")
-# Inside `use_for_numpy()` the current handler is ours, which is the point of it.
-EXPECTED = {"block": re.compile(r"test_mem_policy\.py")}
 
 
 @pytest.fixture(autouse=True)
@@ -78,9 +76,8 @@ def main():
     failed = False
     for route, results in zip(ROUTES[1:], routed, strict=True):
         for test, outcome in sorted(results - alone):
-            expected = route in EXPECTED and EXPECTED[route].match(test)
-            print(f"{route}: {test} {outcome}{', as expected' if expected else ''}")
-            failed |= not expected
+            print(f"{route}: {test} {outcome}")
+            failed = True
     return failed
 
 

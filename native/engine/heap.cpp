@@ -233,8 +233,10 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
 
   block.may_release_late = !ticking || ticking->readers_release_late;
   block.pool->may_release_late += block.may_release_late;
+  // A free leaves the maker in place, since the next is the same as a rule, and sharing it is slow.
+  if (block.maker.get() != ticking) block.maker = ticking ? ticking->share() : nullptr;
   if (ticking) {
-    block.maker = ticking->share(), block.born = ticking->tick_began();
+    block.born = ticking->tick_began();
     if (follows_pipeline(block, parts_.config)) ticking->follow_on(block.pool->device);
     if (parts_.tick_needs.wanted) parts_.tick_needs.allocated(block);
   }
@@ -286,7 +288,6 @@ void Heap::retire(Block& block, HeapLock& lock) noexcept {
   order_reuse(block, parts_.config, parts_.streams, block.run == run_, lock);
   pool.may_release_late -= block.may_release_late;
   if (block.maker && parts_.tick_needs.wanted) parts_.tick_needs.freed(block);
-  block.maker.reset();
 
   const int64_t time = parts_.tracer.now();
   parts_.tracer.block(trace::Event::free, block, block.holder, time, time - block.since);

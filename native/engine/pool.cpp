@@ -213,6 +213,7 @@ void Pool::release_direct(Block& block, HeapLock& lock) {
 void Pool::discard(Block& block) {
   INVARIANT(block.state == State::ready && block.marks.empty());
   blocks_by_address_.erase(block.address);
+  block.maker.reset();
   budget.arena.give_back(block);
 }
 

@@ -83,7 +83,7 @@ class Admission:
         """There is none in a graph with a cycle, nor above a stage whose ticks cannot be seen."""
         admissions = []
         for admission in (cls(routes, gates) for gates in pools if routes.order):
-            if all(routes.nodes[p].wrapper for p in (*admission._sources, *admission._stages)):
+            if all(routes.nodes[p].wrapper for p in admission.reach):
                 admission._heap.note_tick_needs()
                 admissions.append(admission)
                 for gate in admission._gates:

@@ -23,6 +23,10 @@ class _EntityInfo(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("flags", ctypes.c_uint32))
 
 
+def is_a_tested_version() -> bool:
+    return ".".join(holoscan.__version__.split(".")[:2]) in TESTED_VERSIONS
+
+
 def make_component(resource: Any, fragment: Any) -> int:
     """Initialise a stock resource on an entity of its own. Returns its component's address."""
     context, entity = ctypes.c_void_p(fragment.executor.context_uint64), ctypes.c_int64()

@@ -5,9 +5,8 @@ from typing import Any
 
 from holopool._core import FirstWrite
 from holopool._memory.backend import count_devices
-from holopool.resources._component import TESTED_VERSIONS
+from holopool.resources._component import is_a_tested_version
 
-import holoscan
 from holoscan.core import Operator
 
 
@@ -63,7 +62,7 @@ def _known_habits(kind: type) -> Habits | None:
     # By name, since importing an operator needs its libraries.
     if not kind.__module__.startswith("holoscan.operators."):
         return None
-    if ".".join(holoscan.__version__.split(".")[:2]) not in TESTED_VERSIONS:
+    if not is_a_tested_version():
         return None
     # To show a frame on another GPU, it copies on a stream of its own.
     if kind.__name__ == "HolovizOp" and count_devices()[0] > 1:

@@ -37,8 +37,7 @@ class Lifetime:
         take_executor_until_it_runs(fragment)
 
     def callbacks(self) -> tuple[Callable[[], bool], Callable[[], bool]]:
-        start, stop = weakref.WeakMethod(self._start), weakref.WeakMethod(self._stop)
-        return lambda: _succeeds(start()), lambda: _succeeds(stop())
+        return weak_callback(self._start), weak_callback(self._stop)
 
     def _start(self) -> bool:
         self._has_run = True
@@ -70,8 +69,9 @@ class Lifetime:
 
     def _list_holders(self) -> None:
         transfers.release_finished()
-        if stats_of(self._heap.snapshot()).in_use:
-            _core.finish_late_releases(_LONGEST_LATE_RELEASE)
+        if not stats_of(self._heap.snapshot()).in_use:
+            return
+        _core.finish_late_releases(_LONGEST_LATE_RELEASE)
         if (stats := stats_of(self._heap.snapshot())).in_use:
             self._info.logger.warning(
                 "At the end of the run, memory of %s is still held by %s",
@@ -80,8 +80,10 @@ class Lifetime:
             )
 
 
-def _succeeds(step: Callable[[], bool] | None) -> bool:
-    return step is None or step()
+def weak_callback(method: Callable[[], bool]) -> Callable[[], bool]:
+    """For a component, which outlives the method's object. After that it does nothing."""
+    reference = weakref.WeakMethod(method)
+    return lambda: (step := reference()) is None or step()
 
 
 def _let_go_of_finished_apps() -> None:

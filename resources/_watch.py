@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,7 +33,7 @@ _core.set_tensor_maker(Tensor.from_dlpack, np.asarray, SimpleNamespace, _MARKER.
 @dataclass
 class _Run:
     watch: _core.Watch
-    admissions: Sequence[Admission] = field(default=())
+    admissions: Sequence[Admission] = ()
 
 
 def start_watch(fragment: Any) -> None:

@@ -11,6 +11,7 @@ from holopool._memory import supervision
 from holopool.resources import _drop_ins, _memory_manager  # noqa: F401  (made on the stock classes)
 from holopool.resources._component import serve_cpp_operators
 from holopool.resources._executor import leave_executor_to_its_app, take_executor_until_it_runs
+from holopool.resources._lifetime import weak_callback
 from holopool.resources._watch import end_watch, is_watched, start_watch
 
 from holoscan import resources as stock
@@ -97,10 +98,10 @@ class _Anchor:
         vars(fragment).setdefault("_holopool_resources", []).append(self._resource)
         take_executor_until_it_runs(fragment)
         self._heap = _supervisor().heap_for_cpp()
-        start, stop = weakref.WeakMethod(self._start), weakref.WeakMethod(self._stop)
-        serve_cpp_operators(self._resource, fragment, self._heap, _call(start), _call(stop))
+        start, stop = weak_callback(self._start), weak_callback(self._stop)
+        serve_cpp_operators(self._resource, fragment, self._heap, start, stop)
 
-    def _start(self) -> None:
+    def _start(self) -> bool:
         fragment = self._fragment()
         leave_executor_to_its_app(fragment)
         start_watch(fragment)
@@ -108,16 +109,9 @@ class _Anchor:
         if is_watched(fragment) and self._heap not in _serving:
             _serving.append(self._heap)
             _core.serve_own_allocators(loaded_path("libgxf_std.so") or "", self._heap)
-
-    def _stop(self) -> None:
-        end_watch(self._fragment())
-        _supervisor().run_ends()
-
-
-def _call(reference: Callable[[], Callable[[], None] | None]) -> Callable[[], bool]:
-    def call() -> bool:
-        if method := reference():
-            method()
         return True
 
-    return call
+    def _stop(self) -> bool:
+        end_watch(self._fragment())
+        _supervisor().run_ends()
+        return True

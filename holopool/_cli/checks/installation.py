@@ -106,39 +106,40 @@ def holoscan() -> list[Finding]:
     ]
 
 
-def _bridge() -> Finding:
-    from holopool import resources
+def _install_a_tested_holoscan() -> str:
     from holopool.resources._component import TESTED_VERSIONS
 
-    import holoscan
+    return f"pip install 'holoscan-cu{_wanted_major()}=={TESTED_VERSIONS[-1]}.*'"
+
+
+def _bridge() -> Finding:
+    from holopool import resources
+    from holopool.resources._component import TESTED_VERSIONS, is_a_tested_version
+
     from holoscan.core import Application
 
-    app, fix = (
-        Application(["doctor"]),
-        f"pip install 'holoscan-cu{_wanted_major()}=={TESTED_VERSIONS[-1]}.*'",
-    )
+    app = Application(["doctor"])
     try:
         resources.StreamOrderedAllocator(app, backend="host")
         resources.RMMAllocator(app, backend="host")
         resources.BlockMemoryPool(app, "system", 1, 1, backend="host")
         resources.UnboundedAllocator(app, backend="host")
     except ConfigError as error:
-        return Finding("bridge", "fault", str(error), fix)
+        return Finding("bridge", "fault", str(error), _install_a_tested_holoscan())
     detail = "it fits all four of this Holoscan's allocators"
-    if ".".join(holoscan.__version__.split(".")[:2]) not in TESTED_VERSIONS:
+    if not is_a_tested_version():
         detail += f"; the tested versions are {' and '.join(TESTED_VERSIONS)}"
     return Finding("bridge", "ok", detail)
 
 
 def _watch() -> Finding:
     from holopool.resources import _watch
-    from holopool.resources._component import TESTED_VERSIONS
 
     if not _watch.is_switched_on():
         fix = "Unset HOLOPOOL_WATCH"
         return Finding("tick watch", "warning", "it is switched off, so pools use fences", fix)
     if problem := _watch.why_ticks_cannot_be_watched():
-        fix = f"pip install 'holoscan-cu{_wanted_major()}=={TESTED_VERSIONS[-1]}.*'"
+        fix = _install_a_tested_holoscan()
         return Finding("tick watch", "warning", f"{problem}, so pools use fences", fix)
     return Finding("tick watch", "ok", "it can see this Holoscan's ticks and streams")
 

@@ -42,7 +42,7 @@ test-numpy: $(VENV)/installed
 test-holoscan-%:
 	test -d .venv-$* || $(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python $(PIP) $(HOLOSCAN_$*) beautifulsoup4 jinja2 matplotlib pillow pydicom pyyaml rich wrapt \
-	  hypothesis pytest pytest-timeout pytest-xdist
+	  prometheus_client hypothesis pytest pytest-timeout pytest-xdist
 	.venv-$*/bin/python $(PIP) --no-deps --force-reinstall $(BUILD) .
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
 	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \

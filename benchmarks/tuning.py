@@ -1,5 +1,9 @@
-"""Tunes each sample app and each modelled pipeline, and then runs it 20 times on that config."""
+"""`tune`'s advice and `--budget`, on the modelled pipelines, six unedited apps and the samples.
 
+The least that works is found by running the app, with no use of `tune` or of a trace.
+"""
+
+import itertools
 import json
 import sys
 import tempfile
@@ -8,50 +12,150 @@ from pathlib import Path
 import yaml
 
 from benchmarks.measuring import bounded, row
-from benchmarks.workloads import WORKLOADS
-from support.allocators import MB
-from support.processes import ROOT, holopool, private_network
+from benchmarks.workloads import FRAMES, WORKLOADS
+from simulator import real_cupy
+from support.allocators import KB, MB
+from support.processes import ROOT, SCRIPTS, holopool, private_network, python
 
 RUNS = 20
+UNEDITED_APPS = ("replayer", "cupy_chain", "converter", "fan_out", "radar", "tracker")
 
 
-def _tune_and_run(name, script, sections, stock=None, **options):
-    with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "config.yaml")
-        config.write_text(yaml.safe_dump(sections))
-        tuned = json.loads(holopool("tune", "--json", *script, config, **options).stdout)
-        config.write_text(yaml.safe_dump(sections | yaml.safe_load(tuned["yaml"])))
-        runs = [
-            holopool("run", "--json", *script, config, code=None, **options) for _ in range(RUNS)
-        ]
-    failed = sum(
-        bool(run.returncode or any(pool["failures"] for pool in json.loads(run.stdout)["pools"]))
-        for run in runs
+class App:
+    def __init__(self, name, folder, *command, output="", **options):
+        """`output` is what it prints if every frame arrives."""
+        self.name, self.file = name, Path(folder, f"{name}.yaml")
+        self._command, self._output, self._options = command, output, options
+
+    def tune(self):
+        command = ("tune", "--json", "--output", self.file, *self._command)
+        return json.loads(holopool(*command, **self._options).stdout)
+
+    def run(self, *options, seed=0):
+        """Its results, or None if it lost a frame or a request failed."""
+        command = ("run", "--json", *options, *self._command)
+        run = holopool(*command, code=None, seed=seed, **self._options)
+        result = json.loads(run.stdout)
+        is_whole = all(line in run.stderr for line in self._output.splitlines())
+        assert "[simulator]" not in run.stderr, run.stderr
+        failures = sum(pool["failures"] for pool in result["pools"])
+        return result if is_whole and not run.returncode and not failures else None
+
+    def repeat(self, what, *options):
+        results = [self.run(*options, seed=seed) for seed in range(RUNS)]
+        failed = bounded(
+            f"Failed runs of {RUNS}, {what}, {self.name}", "runs", results.count(None), 0
+        )
+        return failed, max(map(waits_of, filter(None, results)), default=0)
+
+
+def waits_of(result):
+    return sum(pool["waits"] for pool in result["pools"])
+
+
+def total(tuned, key):
+    return sum(pool[key] or 0 for pool in tuned["pools"]) / MB
+
+
+def least_blocks(app, stages, most_waits=None):
+    """Each pool in turn gets one block more until the app runs, and waits no more than that."""
+    counts, file = (
+        {name: stage["stock"][1] for name, stage in stages.items()},
+        app.file.with_suffix(".try"),
     )
-    cap, needed, configured = (
-        sum(pool[key] for pool in tuned["pools"]) / MB
-        for key in ("suggested", "peak_reserved", "configured")
-    )
-    yield row(f"Tuned cap, {name}", "peak reserved", "MB", cap, needed, 1.25)
-    yield row(
-        f"Tuned cap, {name}", "stock config" if stock else "shipped", "MB", cap, stock or configured
-    )
-    yield bounded(f"Failed runs of {RUNS}, {name}", "runs", failed, 0)
+
+    def works():
+        entries = {
+            name: {
+                "applies_to": {"class": "BlockMemoryPool", "operators": [name]},
+                "block_size": max(stages[name]["tensors"]),
+                "num_blocks": count,
+            }
+            for name, count in counts.items()
+        }
+        file.write_text(yaml.safe_dump(entries))
+        result = app.run("--config", file)
+        return result and (most_waits is None or waits_of(result) <= most_waits)
+
+    for name, stage in stages.items():
+        for counts[name] in range(len(stage["tensors"]), stage["stock"][1] + 1):
+            if works():
+                break
+    return sum(-(-max(stages[name]["tensors"]) // 256) * 256 * n for name, n in counts.items()) / MB
+
+
+def least_budget(app, enough):
+    low, high = 0, enough
+    while high - low > max(high // 50, KB):
+        middle = (low + high) // 2
+        low, high = (low, middle) if app.run("--budget", f"{middle}B") else (middle, high)
+    return high / MB
+
+
+def guaranteed_budget(app, guaranteed, stock, peer):
+    budget = int(1.1 * guaranteed) + 2 * MB
+    failed, _ = app.repeat("guaranteed budget", "--budget", f"{budget}B")
+    yield row(f"Guaranteed budget, {app.name}", peer, "MB", budget / MB, stock / MB)
+    yield failed
+
+
+def modelled(name, stages, folder):
+    script = ROOT / "benchmarks/workloads.py"
+    app = App(name, folder, script, name, output=f"{FRAMES} frames", runtime="simulated")
+    tuned, stock_waits = app.tune(), max(waits_of(app.run(seed=seed)) for seed in range(3))
+    failed, waits = app.repeat("tuned", "--config", app.file)
+    least, stock = total(tuned, "least"), total(tuned, "configured")
+    yield failed
+    yield row(f"Tuned total, {name}", "stock config", "MB", total(tuned, "suggested"), stock, 1)
+    yield row(f"Most waits, tuned, {name}", "stock config", "waits", waits, stock_waits)
+    as_well = least_blocks(app, stages, stock_waits)
+    yield row(f"Before headroom, {name}", "least with no more waits", "MB", least, as_well, 1.1)
+    yield row(f"Before headroom, {name}", "least that runs", "MB", least, least_blocks(app, stages))
+    # Each stage's buffers, and the same again as the next one's message.
+    guaranteed = 2 * sum(itertools.chain(*(stage["tensors"] for stage in stages.values())))
+    yield from guaranteed_budget(app, guaranteed, stock * MB, "stock config")
+
+
+def unedited(name, folder):
+    """They have no capped pool, so what `tune` gives them is a budget."""
+    command = SCRIPTS / f"whole/{name}.py", folder
+    counts = Path(folder, "counts.json")
+    stock = python("-m", "support.counting", "totals", counts, *command, runtime="simulated")
+    app = App(name, folder, *command, output=stock.stdout, runtime="simulated")
+    budget, uncapped = app.tune()["budget"], app.run()
+    failed, waits = app.repeat("tuned", "--config", app.file, "--budget", f"{budget['suggested']}B")
+    peak = sum(json.loads(counts.read_text())[key] for key in ("host_peak", "cuda_peak"))
+    yield failed
+    yield row(f"Tuned budget, {name}", "stock peak", "MB", budget["suggested"] / MB, peak / MB)
+    yield row(f"Most waits, tuned, {name}", "no budget", "waits", waits, waits_of(uncapped))
+    least = least_budget(app, budget["suggested"])
+    yield row(f"Before headroom, {name}", "least that runs", "MB", budget["least"] / MB, least, 1.1)
+    # An operator's peak is its buffers, what it keeps, and its messages.
+    guaranteed = sum(use["peak_in_use"] for use in uncapped["operators"])
+    yield from guaranteed_budget(app, guaranteed, peak, "stock peak")
+
+
+def sample(name, folder):
+    prefix = private_network() if name == "distributed" else ()
+    if prefix is None:
+        return print("The distributed app is left out: no private network here", file=sys.stderr)
+    app = App(name, folder, ROOT / f"apps/{name}.py", ROOT / f"configs/{name}.yaml", prefix=prefix)
+    tuned = app.tune()
+    yield app.repeat("tuned", "--config", app.file)[0]
+    sizes = total(tuned, "suggested"), total(tuned, "configured")
+    yield row(f"Tuned total, {name}", "shipped config", "MB", *sizes, 1)
 
 
 def measure(cuda):
-    """The samples compute, which the simulator cannot do. The models only allocate."""
-    if cuda:
+    """The samples compute, which the simulator cannot do."""
+    with tempfile.TemporaryDirectory() as folder:
+        if not cuda:
+            for config in sorted(ROOT.glob("configs/*.yaml")):
+                yield from sample(config.stem, folder)
+            return
+        real_cupy.runtime_module()
+        python(SCRIPTS / "whole/record.py", folder, runtime="simulated")
         for name, stages in WORKLOADS.items():
-            stock = sum(size * count for size, count in (each["stock"] for each in stages.values()))
-            script = (ROOT / "benchmarks/workloads.py", name)
-            sections = {"pool": {"device_memory_max_size": "32MB"}}
-            yield from _tune_and_run(name, script, sections, stock / MB, runtime="simulated")
-        return
-    for config in sorted(ROOT.glob("configs/*.yaml")):
-        name, sections = config.stem, yaml.safe_load(config.read_text())
-        prefix = private_network() if name == "distributed" else ()
-        if prefix is None:
-            print("The distributed app is left out: no private network here", file=sys.stderr)
-            continue
-        yield from _tune_and_run(name, [ROOT / f"apps/{name}.py"], sections, prefix=prefix)
+            yield from modelled(name, stages, folder)
+        for name in UNEDITED_APPS:
+            yield from unedited(name, folder)

@@ -38,4 +38,5 @@ def trace_all_holders() -> None:
 
 
 def _trace(number: int) -> None:
-    _core.trace_note(json.dumps({"holder": number, "name": _names[number]}) + "\n")
+    note = {"holder": number, "name": _names[number]}
+    _core.trace_note(f"holder {number}", json.dumps(note) + "\n")

@@ -7,8 +7,8 @@ import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from holopool import _core
 from holopool.resources._routes import Routes, Situation
@@ -16,18 +16,41 @@ from holopool.resources._routes import Routes, Situation
 _MOMENT = 50_000_000  # nanoseconds
 # A stage that has not run yet may need anything. For this many frames it is taken to need as many.
 _UNSEEN = 16
+_ANYTHING = 2**56  # bytes: the same guess, where not even the size of a frame is known
 # For a source's frame, and a tick of no stage below, of any one, or of all.
 _NO_ROOM, _ROOM_FOR_ONE, _ROOM_FOR_ALL = range(3)
 
 
+class Room(Protocol):
+    """The memory that frames are admitted to."""
+
+    def has_room_for(self, sizes: Sequence[int]) -> bool: ...
+
+    def tick_needs(self) -> dict[int, list[int]]:
+        """By operators' labels."""
+
+
+@dataclass(frozen=True)
+class PoolRoom:
+    """One kind of one pool's memory. The shares of an allocator give equal ones."""
+
+    pool: int
+    kind: _core.Kind
+    heap: _core.Heap = field(compare=False)
+
+    def has_room_for(self, sizes: Sequence[int]) -> bool:
+        return self.heap.has_room_for(self.kind, sizes)
+
+    def tick_needs(self) -> dict[int, list[int]]:
+        return self.heap.tick_needs(self.kind)
+
+
 @dataclass(eq=False)
 class Gate:
-    """What a BufferAvailableCondition asks for."""
+    """What a condition asks for. With no sizes, it leaves them to be found out."""
 
-    pool: object  # the same for the shares of an allocator
-    heap: _core.Heap
-    kind: _core.Kind
-    sizes: Sequence[int]
+    room: Room
+    sizes: Sequence[int] | None
     admission: "Admission | None" = None
     place: int = 0
 
@@ -46,27 +69,28 @@ class _Source:
 
 
 def gates_of(operators: Sequence[Any]) -> list[list[Gate]]:
-    """A list for each kind of each pool's memory."""
+    """A list for each room."""
     gates: dict[object, list[Gate]] = defaultdict(list)
     for place, operator in enumerate(operators):
         for condition in operator.conditions.values():
-            if isinstance(gate := getattr(condition, "_gate", None), Gate) and gate.sizes:
+            if isinstance(gate := getattr(condition, "_gate", None), Gate) and gate.sizes != []:
                 gate.place = place
-                gates[id(gate.pool), gate.kind].append(gate)
+                gates[gate.room].append(gate)
     return list(gates.values())
 
 
 class Admission:
-    """For one kind of one pool's memory, in one run. Hold `lock` around a check."""
+    """For one room, in one run. Hold `lock` around a check."""
 
     def __init__(self, routes: Routes, gates: Sequence[Gate]) -> None:
         self.lock = threading.Lock()
         self.longest_period = routes.longest_period
         self._routes, self._gates = routes, gates
-        self._heap, self._kind = gates[0].heap, gates[0].kind
+        self._room, self._knows_no_sizes = gates[0].room, gates[0].sizes is None
         self._declared: dict[int, list[int]] = defaultdict(list)
         for gate in gates:
-            self._declared[gate.place] = sorted([*self._declared[gate.place], *gate.sizes])[::-1]
+            sizes = [*self._declared[gate.place], *(gate.sizes or ())]
+            self._declared[gate.place] = sorted(sizes, reverse=True)
         below = routes.downstream_of(self._declared)
         self._stages = [place for place in routes.order if place in below]
         self._sources = {
@@ -76,7 +100,7 @@ class Admission:
         }
         self._misjudged: set[int] = set()  # stages that have looked ready, and not run
         self.reach = {*self._sources, *self._stages}
-        self._frame = max(max(sizes) for sizes in self._declared.values())
+        self._frame = max(max(sizes, default=0) for sizes in self._declared.values())
 
     @classmethod
     def for_each_pool(cls, routes: Routes, pools: Sequence[list[Gate]]) -> list["Admission"]:
@@ -84,7 +108,8 @@ class Admission:
         admissions = []
         for admission in (cls(routes, gates) for gates in pools if routes.order):
             if all(routes.nodes[p].wrapper for p in admission.reach):
-                admission._heap.note_tick_needs()
+                if isinstance(admission._room, PoolRoom):
+                    admission._room.heap.note_tick_needs()
                 admissions.append(admission)
                 for gate in admission._gates:
                     gate.admission = admission
@@ -103,7 +128,7 @@ class Admission:
     def needs_nothing(self, place: int, now: Situation) -> bool:
         return self.paces(place) and (self._is_admitted(place, now) or now.has_ended(place))
 
-    def allows(self, place: int, now: Situation, time: int, stalled_for: int) -> bool:
+    def _allows(self, place: int, now: Situation, time: int, stalled_for: int) -> bool:
         source = self._sources[place]
         source.asked_at = time
         ended = {each for each in self._sources if now.has_ended(each)}
@@ -111,7 +136,7 @@ class Admission:
         needs = self._needs(now)
 
         def has_room_for(ticks: Mapping[int, int]) -> bool:
-            return self._heap.has_room_for(self._kind, self._demand(needs, ticks, admitted))
+            return self._room.has_room_for(self._demand(needs, ticks, admitted))
 
         one_each = {each: int(each not in ended) for each in self._sources}
         if has_room_for(now.ticks_with_partners(one_each, ended)):
@@ -140,10 +165,17 @@ class Admission:
         if now.has_messages():
             return True
         room = self._room_at_rest(place, now)
-        source.room_known = max(source.room_known, room)
-        return room == source.room_known  # or else something, such as a thread, has yet to let go
+        if not self._knows_no_sizes or all(now.figures[each].ticks for each in own):
+            source.room_known = max(source.room_known, room)
+        return room >= source.room_known  # or else something, such as a thread, has yet to let go
 
-    def overrules(self, place: int, now: Situation, time: int) -> bool:
+    def lets_go(self, place: int, now: Situation, time: int, stalled: int, patience: float) -> bool:
+        """Whether a source may have its next frame. Times are in nanoseconds."""
+        if self._allows(place, now, time, stalled):
+            return True
+        return stalled >= patience and self._overrules(place, now, time)
+
+    def _overrules(self, place: int, now: Situation, time: int) -> bool:
         """Nothing has moved for long, so one source goes ahead. It will not wait so long again."""
         waiting = {each for each, source in self._sources.items() if source.is_waiting(time)}
         if waiting and place not in waiting:
@@ -155,10 +187,10 @@ class Admission:
     def _room_at_rest(self, place: int, now: Situation) -> int:
         needs = self._needs(now, guessing=False)
         stages = [needs[stage] for stage in self._sources[place].below]
-        if self._heap.has_room_for(self._kind, [*itertools.chain(needs[place], *stages)]):
+        if self._room.has_room_for([*itertools.chain(needs[place], *stages)]):
             return _ROOM_FOR_ALL
         one = [*needs[place], *max(stages, key=sum, default=())]
-        return _ROOM_FOR_ONE if self._heap.has_room_for(self._kind, one) else _NO_ROOM
+        return _ROOM_FOR_ONE if self._room.has_room_for(one) else _NO_ROOM
 
     def reach_of(self, place: int) -> set[int]:
         return {place, *self._routes.downstream_of({place})}
@@ -185,15 +217,18 @@ class Admission:
 
     def _needs(self, now: Situation, guessing: bool = True) -> dict[int, list[int]]:
         """Each operator's buffers for one tick, largest first."""
-        seen = self._heap.tick_needs(self._kind)
+        seen = self._room.tick_needs()
         young = max(now.figures[place].ticks for place in self._sources) < _UNSEEN
         needs = {}
         for place, node in enumerate(self._routes.nodes):
             both = seen.get(node.label, ()), self._declared.get(place, ())
             needs[place] = [max(pair) for pair in itertools.zip_longest(*both, fillvalue=0)]
-        for place in self._stages:
-            if guessing and not now.figures[place].ticks and place not in self._declared:
-                needs[place] = [self._frame] * (_UNSEEN if young else 1)
+        guess = [self._frame] * (_UNSEEN if young else 1)
+        if self._knows_no_sizes:
+            guess = [_ANYTHING if young else max(itertools.chain([0], *needs.values()))]
+        for place in self.reach if guessing else ():
+            if not now.figures[place].ticks and not self._declared.get(place):
+                needs[place] = guess
         return needs
 
     def _demand(

@@ -5,7 +5,6 @@ its pool's `Admission` to agree. Where there is none, it keeps a spare frame for
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from holopool import ConfigError, OutOfMemoryError, parse_size
@@ -15,23 +14,12 @@ from holopool._holders import holder_number
 from holopool._memory.allocator import Allocator
 from holopool._memory.arguments import MemoryLike, Size
 from holopool._memory.failures import FailureExplainer
-from holopool.resources._admission import Admission, Gate
+from holopool.resources._admission import Admission, Gate, PoolRoom
+from holopool.resources._composition import note_awaited, pools_of
+from holopool.resources._refusals import SECOND, Refusals, Standstill
 from holopool.resources._resource import check_parent, fragment_of
 
 from holoscan.core import Condition, SchedulingStatusType
-
-_SECOND = 1_000_000_000
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 100_000, 10_000_000  # nanoseconds
-
-
-@dataclass
-class _Standstill:
-    time: int = 0
-    progress: int | None = None
-
-    def note(self, progress: int | None) -> None:
-        if progress is None or progress != self.progress:
-            self.time, self.progress = 0, progress
 
 
 class BufferAvailableCondition(Condition):
@@ -63,7 +51,8 @@ class BufferAvailableCondition(Condition):
         except ConfigError as error:
             raise ConfigError(f"BufferAvailableCondition {name!r}: {error}") from None
         self._info, self._heap = pool._info, pool._heap
-        self._gate = Gate(self._info, self._heap, self._kind, self._sizes)
+        self._gate = Gate(PoolRoom(id(self._info), self._kind, self._heap), self._sizes)
+        note_awaited(pool, self._sizes)
         self._owner = 0
         self._own_reservations: list[int] | None = None
         self._reservations_to_fill: list[int] | None = None
@@ -71,9 +60,8 @@ class BufferAvailableCondition(Condition):
         self._owners: dict[int, str] = {}  # of each reservation that this condition made
         self._own_count = 0  # of those to fill, how many at the end are its operator's
         # How long the whole pipeline has stood still, and its own part with its memory refused.
-        self._stalled, self._starved = _Standstill(), _Standstill()
-        self._is_starved, self._refused_since = False, 0
-        self._last_refusal: int | None = None
+        self._stalled, self._starved = Standstill(), Standstill()
+        self._is_starved, self._refusals = False, Refusals()
         super().__init__(fragment, name=name)
         self._graph = fragment_of(fragment).graph
 
@@ -97,7 +85,7 @@ class BufferAvailableCondition(Condition):
         if not ready:
             return SchedulingStatusType.WAIT_TIME, self._retry_time(timestamp, error)
         self._heap.arm_reservations(self._owner)
-        self._last_refusal, self._is_starved = None, False
+        self._refusals.latest, self._is_starved = None, False
         return SchedulingStatusType.READY, timestamp
 
     def on_execute(self, timestamp: int) -> None:
@@ -118,10 +106,8 @@ class BufferAvailableCondition(Condition):
             self._fill(below)
         if not admission.paces(place):
             return self._fill(own)
-        if not admission.allows(place, now, time, self._stalled.time):
-            out_of_patience = self._stalled.time >= self._patience()
-            if not (out_of_patience and admission.overrules(place, now, time)):
-                return False
+        if not admission.lets_go(place, now, time, self._stalled.time, self._patience()):
+            return False
         try:
             self._fill(own)
         except OutOfMemoryError:
@@ -140,26 +126,21 @@ class BufferAvailableCondition(Condition):
     def _patience(self) -> float:
         """How long nothing must have moved before it asks for its own memory alone."""
         period = self._gate.admission.longest_period if self._gate.admission else 0
-        return max(self._timeout * _SECOND / 2, 2 * period)
+        return max(self._timeout * SECOND / 2, 2 * period)
 
     def _retry_time(self, now: int, error: OutOfMemoryError | None) -> int:
-        """WAIT would be taken for a deadlock, and finished GPU work sends no event: so a timer."""
-        if self._last_refusal is None:
-            self._refused_since = now
-        else:
-            # A long gap is time that the scheduler spent on something else, not on waiting.
-            gap = min(now - self._last_refusal, 5 * _LONGEST_PAUSE)
-            self._stalled.time += gap
-            self._starved.time += gap * self._is_starved
-        self._last_refusal = now
-        timed_out = self._starved.time > self._patience() + self._timeout * _SECOND / 2
-        if error and (error._hopeless or timed_out):
+        gap = self._refusals.add(now)
+        self._stalled.time += gap
+        self._starved.time += gap * self._is_starved
+        timed_out = self._starved.time > self._patience() + self._timeout * SECOND / 2
+        gives_up = error and (error._hopeless or timed_out)
+        if error and gives_up and not self._heap.lift(self._kind, error.requested):
             self._heap.count_failure(self._kind, error.requested)
             waited = "" if error._hopeless else f" after {self._timeout:g} s"
             error.args = (f"{self.name!r} gave up{waited}. {error}{self._who_has_reservations()}",)
             FailureExplainer(self._info).log_failure(error)
             raise error
-        return now + min(max((now - self._refused_since) // 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        return self._refusals.retry_time(now)
 
     def _who_has_reservations(self) -> str:
         names = [
@@ -228,5 +209,4 @@ class BufferAvailableCondition(Condition):
         ]
 
     def _has_this_pool(self, operator: Any) -> bool:
-        candidates = [*operator.resources.values(), *getattr(operator, "__dict__", {}).values()]
-        return any(isinstance(each, Allocator) and each._info is self._info for each in candidates)
+        return any(each._info is self._info for each in pools_of(operator))

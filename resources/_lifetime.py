@@ -40,7 +40,7 @@ class Lifetime:
         return weak_callback(self._start), weak_callback(self._stop)
 
     def _start(self) -> bool:
-        self._has_run = True
+        self._has_run, self._info.has_ended = True, self._replaced
         leave_executor_to_its_app(self._fragment())
         _let_go_of_finished_apps()
         try:
@@ -55,6 +55,7 @@ class Lifetime:
 
     def _stop(self) -> bool:
         end_watch(self._fragment())
+        self._info.has_ended = True
         if self._heap.foreign_blocks():
             fragment = self._fragment()
             owners = (fragment, getattr(fragment, "application", None))
@@ -75,7 +76,7 @@ class Lifetime:
         if (stats := stats_of(self._heap.snapshot())).in_use:
             self._info.logger.warning(
                 "At the end of the run, memory of %s is still held by %s",
-                self._info.title,
+                self._info.full_title,
                 describe_holders(stats.holders),
             )
 

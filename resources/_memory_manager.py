@@ -5,14 +5,10 @@ from typing import Any
 
 from holopool._config.schemas import MANAGER
 from holopool._memory.manager import Manager
+from holopool.resources._composition import NoApp
 from holopool.resources._resource import PooledResource, check_parent, plain_values
 
 from holoscan import resources as stock
-from holoscan.core import Fragment
-
-
-class _NoApp(Fragment):
-    """Holoscan's constructors need a fragment, even for a resource that no app will run."""
 
 
 class MemoryManager(PooledResource, Manager, stock.StreamOrderedAllocator):
@@ -32,7 +28,7 @@ class MemoryManager(PooledResource, Manager, stock.StreamOrderedAllocator):
         logger: logging.Logger | None = None,
         **parameters: Any,
     ) -> None:
-        self._no_app = _NoApp() if fragment is None else None
+        self._no_app = NoApp() if fragment is None else None
         parent = self._no_app if fragment is None else fragment
         check_parent(MANAGER.name, parent, name)
         Manager.__init__(self, name, plain_values(parameters), logger)

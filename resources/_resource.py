@@ -14,6 +14,7 @@ from holopool._errors import ConfigError, bad_parameter
 from holopool._holders import holder_number
 from holopool._memory.allocator import Allocator
 from holopool.resources._component import serve_cpp_operators
+from holopool.resources._composition import note_pool
 from holopool.resources._lifetime import Lifetime
 
 from holoscan.core import (
@@ -109,8 +110,8 @@ class PooledResource(Allocator):
         serve_cpp_operators(self, fragment, self._heap, *lifetime.callbacks())
 
     def _introduce(self, parent: Any) -> None:
-        self._info.name = self.name  # a Subgraph gives it a prefix
         self._info.config_path = _config_path(parent)
+        note_pool(self, fragment_of(parent))
         self._announce()
 
     @classmethod
@@ -165,6 +166,7 @@ class PooledResource(Allocator):
         parameters = {arg.name: arg} if isinstance(arg, Arg) else arglist_to_kwargs(arg)
         parameters.pop("name", None)
         self._reconfigure(plain_values(parameters))
+        self._announce()
 
     @property
     def block_size(self) -> int:

@@ -15,6 +15,7 @@ from holopool import ConfigError, _core
 from holopool._cudart import loaded_path
 from holopool._memory import supervision
 from holopool.resources._admission import Admission, gates_of
+from holopool.resources._composition import name_of
 from holopool.resources._graph import read_nodes
 from holopool.resources._receipts import watch_receipts
 from holopool.resources._routes import Routes
@@ -55,7 +56,8 @@ def start_watch(fragment: Any) -> None:
         return _say_once(f"its graph cannot be read ({error})")
     run = vars(fragment)[_ATTRIBUTE] = _Run(_core.Watch(nodes, routes.traffic if routes else None))
     if supervision.current:
-        supervision.current.watching([node.name for node in nodes], run.watch)
+        graph = {node.name: [nodes[each].name for each in node.next] for node in nodes}
+        supervision.current.watching(name_of(fragment), graph, run.watch)
     if routes:
         run.admissions = Admission.for_each_pool(routes, gates)
 

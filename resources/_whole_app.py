@@ -9,7 +9,9 @@ from holopool import _core
 from holopool._cudart import loaded_path
 from holopool._memory import supervision
 from holopool.resources import _drop_ins, _memory_manager  # noqa: F401  (made on the stock classes)
+from holopool.resources._budget_condition import pace_sources
 from holopool.resources._component import serve_cpp_operators
+from holopool.resources._composition import finish_composition, name_of
 from holopool.resources._executor import leave_executor_to_its_app, take_executor_until_it_runs
 from holopool.resources._lifetime import weak_callback
 from holopool.resources._watch import end_watch, is_watched, start_watch
@@ -85,8 +87,11 @@ def _compose(fragment: Any, compose: Callable[[], None]) -> None:
 
 
 def _anchor(fragment: Any) -> None:
+    _supervisor().composed(name_of(fragment), finish_composition(fragment))
     if fragment.graph.get_nodes():  # each run composes anew, and only the latest anchor acts
         vars(fragment)["_holopool_anchor"] = _Anchor(fragment)
+        if budget := _supervisor().budget:
+            pace_sources(fragment, budget)
 
 
 class _Anchor:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+import holopool
 from holopool import _core, resources
 from support.allocators import KB, engine
 from support.apps import run
@@ -157,12 +158,18 @@ def make_pool(app, class_name, room, on_gpu, policy):
     return make(app, **options)
 
 
-def run_graph(seed, scheduler, cuda=None, share_of_room=1):
-    """Runs one, and checks that every stage saw every frame as it was written."""
-    dice, work = random.Random(seed), Work(cuda)
+def run_graph(seed, scheduler, cuda=None, share_of_room=1, under_a_budget=False):
+    """Runs one, and checks that every stage saw every frame as it was written.
+
+    Under a budget there is no condition, and each stage has a pool of its own that is too small.
+    """
+    dice = random.Random(seed)
     stages = draw_stages(dice, dice.choice([[256 * KB], [256 * KB, 512 * KB, 768 * KB]]))
     room = [size for stage in stages for size in stage.room]
     room = room[: max(1, int(len(room) * share_of_room))]
+    if under_a_budget:
+        holopool.install(budget=sum(room) + 128 * KB, libraries=False)  # the log takes 64 KB
+    work = Work(cuda)
     # A fence would miss a reader on a non-blocking stream.
     all_blocking = all(stage.stream != "non-blocking" for stage in stages)
     policy = "fence" if all_blocking and dice.random() < 0.5 else "pipeline"
@@ -171,7 +178,9 @@ def run_graph(seed, scheduler, cuda=None, share_of_room=1):
         app.pool, operators = make_pool(app, dice.choice(CLASSES), room, bool(cuda), policy), {}
         for stage in stages:
             arguments = [] if stage.senders else [CountCondition(app, FRAMES)]
-            if stage.declares and stage.buffers:
+            if under_a_budget:
+                app.pool = make_pool(app, dice.choice(CLASSES), [KB], bool(cuda), policy)
+            elif stage.declares and stage.buffers:
                 name = f"room_for_{stage.name}"
                 arguments.append(
                     resources.BufferAvailableCondition(app, app.pool, stage.buffers, 2, name)

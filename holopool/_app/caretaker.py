@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,16 @@ from holopool import _core
 from holopool._app import libraries, pytorch
 from holopool._app.options import Options
 from holopool._app.recorder import Recorder
+from holopool._app.tuned_sizes import TunedSizes
 from holopool._config.heap_config import HeapConfig
 from holopool._errors import ConfigError
 from holopool._memory import supervision
+from holopool._memory.allocator import Allocator
 from holopool._memory.backend import count_devices
+from holopool._memory.budget import Budget, make_cap, within
 from holopool._memory.cupy_routes import serve_cupy_in_ticks
+from holopool._memory.failures import FailureExplainer
 from holopool._memory.info import AllocatorInfo
-from holopool._trace.sizing import without_caps
 from holopool._trace.writer import TraceWriter
 
 
@@ -32,26 +36,63 @@ class Caretaker:
         self._options, self._is_the_app = options, is_the_app
         policy = options.unknown_readers
         self.overrides: Mapping[str, object] = {"unknown_readers": policy} if policy else {}
+        self.arguments = options.arguments
+        self.budget: Budget | None = None
         self.recorder = Recorder(options.folder, is_the_app)
         self.after_a_run: Callable[[], None] = lambda: None
         self.at_the_end: Callable[[], None] = lambda: None
+        self._sizes = TunedSizes(options.config) if options.config else None
+        self._composed: set[str] = set()
         self._heaps: dict[str, _core.Heap] = {}
         self._lock, self._runs, self._pid = threading.RLock(), 0, os.getpid()
         self._trace: TraceWriter | None = None
         if is_the_app:
             self._start_trace()
 
-    def adjust(self, config: HeapConfig) -> HeapConfig:
-        return without_caps(config) if self._options.lifts_caps else config
+    def adjust(self, config: HeapConfig, keeps_limits: bool) -> HeapConfig:
+        if self._options.lifts_caps:
+            return replace(config.growing_from_nothing(), lifts_caps=True)
+        if self._options.budget is None:
+            return config
+        with self._lock:
+            if not self.budget:  # no sooner, since a share of the device needs a CUDA context
+                cap = make_cap(self._options.budget, config.device or 0)
+                self.budget = self.recorder.budget = Budget(cap)
+        return within(self.budget.cap, config, keeps_limits)
 
-    def configured(self, info: AllocatorInfo, heap: _core.Heap) -> None:
+    def configured(self, allocator: Allocator) -> None:
+        if self._sizes:
+            self._sizes.guess(allocator)
+        self._record(allocator._info, allocator._heap)
+
+    def composed(self, fragment: str, allocators: Sequence[Allocator]) -> None:
+        is_first = self._is_the_app and fragment not in self._composed
+        self._composed.add(fragment)
+        for info in (allocator._info for allocator in allocators):
+            info.identity = replace(info.identity, made_later=not is_first)
+        try:
+            if self._sizes:
+                self._sizes.settle(fragment, allocators, is_first)
+        except ConfigError:
+            self.recorder.note_bad_config()
+            raise
+        for allocator in allocators:
+            self._record(allocator._info, allocator._heap)
+
+    def _record(self, info: AllocatorInfo, heap: _core.Heap) -> None:
         with self._lock:
             number = self.recorder.add_pool(info, heap)
+            if self.budget:
+                self.budget.add(number, heap, info.heap_config)
             if trace := self._start_trace():
+                if self.budget and number == 1:
+                    trace.add_budget(self.budget.cap)
                 trace.add(number, info, heap)
 
-    def watching(self, operators: Sequence[str], watch: _core.Watch) -> None:
-        self.recorder.add_run(operators, watch)
+    def watching(self, fragment: str, graph: Mapping[str, list[str]], watch: _core.Watch) -> None:
+        self.recorder.add_run(list(graph), watch)
+        if self._trace:
+            self._trace.add_graph(fragment, graph)
 
     def heap_for_cpp(self) -> _core.Heap:
         return self._heap("C++", lambda: libraries.for_cpp(self.overrides))
@@ -87,22 +128,26 @@ class Caretaker:
             return
         trace, self._trace = self._trace, None
         if self._is_the_app or self.recorder.has_figures:
-            self.recorder.finish(trace.close() if trace else None)
+            self.recorder.finish(trace)
         self.at_the_end()
 
-    def _heap(self, library: str, make: Callable[[], libraries.Served]) -> _core.Heap:
+    def _heap(self, library: str, describe: Callable[[], AllocatorInfo]) -> _core.Heap:
         if library not in self._heaps:
             with self._lock:
                 if library not in self._heaps:
-                    info, heap = make()
-                    self.configured(info, heap)
+                    info = describe()
+                    info.heap_config = self.adjust(info.heap_config, keeps_limits=False)
+                    heap = _core.Heap(info.heap_config, FailureExplainer(info))
+                    self._record(info, heap)
                     self._heaps[library] = heap
         return self._heaps[library]
 
     def _start_trace(self) -> TraceWriter | None:
-        if self._options.trace and not self._trace:
-            path = self._options.trace + ("" if self._is_the_app else f".{os.getpid()}")
-            self._trace = TraceWriter(Path(path), self._options.trace_limit)
+        options = self._options
+        if options.trace and not self._trace:
+            path = options.trace + ("" if self._is_the_app else f".{os.getpid()}")
+            self._trace = TraceWriter(Path(path), options.trace_limit, options.trace_keeps_latest)
+            self.recorder.note_trace(path)
         return self._trace
 
 

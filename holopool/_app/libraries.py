@@ -1,32 +1,30 @@
-"""The pools that serve what an app did not ask any allocator of ours for. None has a cap."""
+"""The pools that serve what an app did not ask any allocator of ours for."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from holopool import _core
 from holopool._config.heap_config import HeapConfig
+from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED, Settings
 from holopool._core import Kind
 from holopool._memory.backend import count_devices
-from holopool._memory.failures import FailureExplainer
 from holopool._memory.info import AllocatorInfo
 
-Served = tuple[AllocatorInfo, _core.Heap]
 
-
-def for_cpp(overrides: Mapping[str, object]) -> Served:
+def for_cpp(overrides: Mapping[str, object]) -> AllocatorInfo:
     settings = UNBOUNDED.complete(dict(overrides))
     return _make("C++", settings, UNBOUNDED.heap_config(settings, cuda=count_devices()[0] > 0))
 
 
-def for_numpy() -> Served:
+def for_numpy() -> AllocatorInfo:
     settings = UNBOUNDED.complete({})
     config = UNBOUNDED.heap_config(settings, cuda=False)
     pools = tuple(replace(pool, splits_any_slab=True) for pool in config.pools)
     return _make("NumPy", settings, replace(config, pools=pools))
 
 
-def for_cupy() -> Served:
+def for_cupy() -> AllocatorInfo:
     """Its streams share no memory, so it needs no ordering. Like CuPy's, it keeps it all."""
     settings = UNBOUNDED.complete({"unknown_readers": "trust"})
     config = UNBOUNDED.heap_config(settings, cuda=True)
@@ -38,6 +36,5 @@ def for_cupy() -> Served:
     return _make("CuPy", settings, replace(config, pools=tuple(pools)))
 
 
-def _make(library: str, settings: Settings, config: HeapConfig) -> Served:
-    info = AllocatorInfo(library, UNBOUNDED, {}, settings, config, library=library)
-    return info, _core.Heap(config, FailureExplainer(info))
+def _make(library: str, settings: Settings, config: HeapConfig) -> AllocatorInfo:
+    return AllocatorInfo(Identity(UNBOUNDED.name, library), {}, settings, config, library=library)

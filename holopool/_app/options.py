@@ -18,6 +18,10 @@ class Options:
     lifts_caps: bool = False
     trace: str | None = None
     trace_limit: int = 0
+    trace_keeps_latest: bool = False
+    config: str | None = None
+    budget: int | float | None = None  # as `read_budget` gives it
+    arguments: str = "app.py"  # for advice that names a command
 
     def as_environment(self) -> dict[str, str]:
         path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))

@@ -7,18 +7,21 @@ import signal
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from holopool import _core
 from holopool._app import pytorch
+from holopool._core import Kind
 from holopool._errors import CudaError
 from holopool._holders import holder_names
+from holopool._memory.budget import Budget
 from holopool._memory.info import AllocatorInfo
-from holopool._report.results import SUFFIX, ProcessResult, TorchUse
-from holopool._stats import Snapshot
+from holopool._report.results import SUFFIX, BudgetUse, ProcessResult, TorchUse
+from holopool._stats import Snapshot, stats_of
+from holopool._trace.writer import TraceWriter
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
@@ -30,6 +33,8 @@ class Recorder:
         self._pools: dict[int, tuple[AllocatorInfo, str | None, _core.Heap]] = {}
         self._runs: list[tuple[Sequence[str], _core.Watch]] = []
         self._lock, self._has_thread = threading.RLock(), False
+        self._numbers: dict[int, int] = {}
+        self.budget: Budget | None = None
         self.torch: defaultdict[str, TorchUse] = defaultdict(TorchUse)
 
     def add_pool(self, info: AllocatorInfo, heap: _core.Heap) -> int:
@@ -38,7 +43,7 @@ class Recorder:
         config = os.path.abspath(info.config_path) if info.config_path else config
         self._pools[id(info)] = info, config, heap.observer()
         self._keep_saving()
-        return list(self._pools).index(id(info)) + 1
+        return self._numbers.setdefault(id(info), len(self._pools))
 
     def add_run(self, operators: Sequence[str], watch: _core.Watch) -> None:
         self._runs.append((operators, watch))
@@ -48,8 +53,18 @@ class Recorder:
     def has_figures(self) -> bool:
         return bool(self._pools or self._runs)
 
-    def finish(self, problem: str | None) -> None:
-        self._result.problems += filter(None, [problem])
+    def note_trace(self, path: str) -> None:
+        self._result.trace = path
+
+    def note_bad_config(self) -> None:
+        self._result.had_a_bad_config = True
+
+    def finish(self, trace: TraceWriter | None) -> None:
+        if trace:
+            self.save()
+            for number, figures in self._result.figures().items():
+                trace.add_figures(number, figures)
+            self._result.problems += filter(None, [trace.close()])
         self.save(is_final=True)
 
     def save(self, *, is_final: bool = False, in_a_run: bool = False) -> None:
@@ -58,11 +73,14 @@ class Recorder:
                 return
             result, name_of = self._result, holder_names().__getitem__
             result.pools = [
-                (replace(info, config_path=config, name_of=name_of), _snapshot(heap, is_final))
+                (_storable(info, config, name_of), _snapshot(heap, is_final))
                 for info, config, heap in list(self._pools.values())
             ]
             result.ticks = [dict(zip(names, it.ticks(), strict=True)) for names, it in self._runs]
             result.torch, result.is_final = dict(self.torch), is_final
+            if budget := self.budget:
+                stats = stats_of(budget.cap.snapshot(), None, name_of)
+                result.budget = BudgetUse(stats, budget.cap.counts(Kind.system), {**budget.pauses})
             if in_a_run or any(watch.is_running for _, watch in self._runs):
                 self._measure_the_rest()
             if _core.write_file(str(self._path), pickle.dumps(result)):
@@ -94,6 +112,13 @@ class Recorder:
             earlier = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             _thread.start_new_thread(loop, ())
             signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
+def _storable(
+    info: AllocatorInfo, config_path: str | None, name_of: Callable[[int], str]
+) -> AllocatorInfo:
+    config = replace(info.heap_config, shared=None)
+    return replace(info, config_path=config_path, name_of=name_of, heap_config=config)
 
 
 def _snapshot(heap: _core.Heap, thorough: bool) -> Snapshot:

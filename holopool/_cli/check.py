@@ -8,7 +8,7 @@ from typing import Any
 
 from holopool._cli.output import print_json
 from holopool._config.file import ConfigFile
-from holopool._config.schemas import BLOCK, AllocatorSchema, Settings, is_size_key
+from holopool._config.schemas import APPLIES_TO, BLOCK, AllocatorSchema, Settings, is_size_key
 from holopool._config.sections import Section, is_allocator, mappings, stray_parameters
 from holopool._config.sizes import format_size
 from holopool._errors import ConfigError
@@ -68,7 +68,8 @@ def _describe(section: Section, schema: AllocatorSchema, given: Settings) -> dic
         for key, value in settings.items()
         if (is_size_key(key) or key == "num_blocks") and value is not None
     }
-    return {"name": section.name, "class": schema.name, "sizes": sizes, "limit": limit}
+    described = {"name": section.name, "class": schema.name, "sizes": sizes, "limit": limit}
+    return described | ({APPLIES_TO: str(pool)} if (pool := section.applies_to()) else {})
 
 
 def _print(sections: list[dict[str, Any]], total: int, faulty: bool) -> None:
@@ -77,6 +78,7 @@ def _print(sections: list[dict[str, Any]], total: int, faulty: bool) -> None:
             (key, f"{value:,}" + (" bytes" if is_size_key(key) else ""))
             for key, value in section["sizes"].items()
         ]
+        rows += [("applies to", section[APPLIES_TO])] if APPLIES_TO in section else []
         cap = "none in this file" if section["limit"] is None else f"{section['limit']:,} bytes"
         print_table(f"{section['name']} ({section['class']})", None, [*rows, ("cap", cap)])
     if sections:

@@ -5,12 +5,14 @@ import ctypes
 import os
 import re
 import resource
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,12 +70,25 @@ def shield_the_apps_arguments(words: Sequence[str]) -> list[str]:
     return [*words[:at], *(_SHIELD + each for each in apps)]
 
 
-def launch(command: argparse.Namespace, **options: Any) -> Outcome:
-    arguments = [each.removeprefix(_SHIELD) for each in (command.script, *command.arguments)]
+def arguments_of(command: argparse.Namespace) -> list[str]:
+    return [each.removeprefix(_SHIELD) for each in (command.script, *command.arguments)]
+
+
+def launch(command: argparse.Namespace, metrics_port: str | None = None, **options: Any) -> Outcome:
+    arguments = arguments_of(command)
     _check(arguments)
-    with tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True) as folder:
-        variables = Options(folder, os.getpid(), **options).as_environment()
-        status = _run([sys.executable, *arguments], os.environ | variables, command.json)
+    with ExitStack() as stack:
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True)
+        )
+        if metrics_port is not None:
+            from holopool._report.metrics import serve_metrics  # slow to import
+
+            stack.callback(serve_metrics(metrics_port, Path(folder)))
+        asked = Options(folder, os.getpid(), arguments=shlex.join(arguments), **options)
+        status = _run(
+            [sys.executable, *arguments], os.environ | asked.as_environment(), command.json
+        )
         return Outcome(status, read_results(Path(folder)))
 
 

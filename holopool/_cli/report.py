@@ -1,22 +1,16 @@
 """Write one self-contained HTML page about a traced run."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from holopool import _core
 from holopool._cli.output import print_json
-from holopool._config.schemas import spelled
 from holopool._outputs import check_output
 from holopool._report.timeline import Timeline, timelines
-from holopool._trace.reader import Trace, TracedHeap
-from holopool._trace.sizing import (
-    DEFAULT_HEADROOM,
-    Sizing,
-    as_yaml,
-    size,
-    without_caps,
-)
+from holopool._trace.reader import Trace
+from holopool._trace.sizing import DEFAULT_HEADROOM, labelled, size_budget, size_pool
+from holopool._trace.tuned_file import as_yaml
 
 _MOST_POOLS = 16  # keeps the page under 5 MB
 
@@ -34,43 +28,50 @@ def main(options: argparse.Namespace) -> int:
     check_output(output, BEGINNING)
 
     shown, left_out = timelines(trace, _MOST_POOLS)
-    pools = [(timeline, _figures(trace, timeline)) for timeline in shown]
-    heaps = {timeline.heap.number: timeline.heap for timeline in shown}
-    sizings = [_size(trace, heap) for heap in heaps.values()]
-    page = render(trace, pools, left_out, sizings)
+    labels = trace.labels()
+    pools = [(each, _figures(trace, each, labels[each.heap.number])) for each in shown]
+    busiest = {timeline.heap.number for timeline in shown}
+    heaps = [heap for n, heap in trace.heaps.items() if n in busiest or not left_out]
+    budget = size_budget([trace], DEFAULT_HEADROOM)
+    sizings = labelled([size_pool(trace, heap, DEFAULT_HEADROOM, budget) for heap in heaps])
+    page = render(trace, pools, left_out, sizings, budget)
     output.write_text(page, encoding="utf-8", errors="backslashreplace")
 
     if options.json:
         figures = {"events": trace.events, "seconds": trace.duration / 1e9, "caveat": trace.caveat}
-        results = {"pools": [pool[1] for pool in pools], "yaml": as_yaml(sizings)}
+        results: dict[str, Any] = {
+            "pools": [pool[1] for pool in pools],
+            "yaml": as_yaml(sizings, budget),
+        }
+        results |= {
+            "sizes": [each.as_json() for each in sizings],
+            "budget": budget and vars(budget),
+        }
         print_json({"page": str(output)} | figures | results)
     else:
         print(f"Wrote {output}. {trace.caveat or ''}".strip())
     return 0
 
 
-def _figures(trace: Trace, timeline: Timeline) -> dict[str, Any]:
-    heap = timeline.heap
-    pool = trace.info(heap, heap.schema, heap.given).heap_config.pool(timeline.kind)
+def _figures(trace: Trace, timeline: Timeline, label: str) -> dict[str, Any]:
+    heap, kind = timeline.heap, timeline.kind
+    pool, limit = trace.info(heap).heap_config.pool(kind), None
+    if trace.budget and not heap.awaited and _core.SharedCap(*trace.budget).counts(kind):
+        limit = trace.budget[0]
     in_use, reserved = timeline.levels()
+    # A block can be larger than its request, which only the engine's own figure allows for.
+    figures = trace.figures.get(heap.number) if trace.is_whole else None
+    exact = figures.kinds.get(kind.name) if figures else None
     return {
         "pool": heap.name,
         "class": heap.schema.name,
-        "memory": timeline.kind.name,
-        "limit": pool.limit if pool else None,
-        "peak_in_use": int(in_use.sum(axis=0).max()),
+        **trace.identity_of(heap).as_json(label),
+        "memory": kind.name,
+        "limit": limit or (pool.limit if pool else None),
+        "peak_in_use": exact[0] if exact else int(in_use.sum(axis=0).max()),
         "peak_reserved": int(reserved.max()),
         "allocations": int(timeline.sizes.sum()),
         "waits": int(timeline.waits.sum()),
         "seconds_waited": timeline.waited_micros / 1e6,
         "failures": int(timeline.failures.sum()),
     }
-
-
-def _size(trace: Trace, heap: TracedHeap) -> Sizing:
-    """What `tune` would say, from a replay with the caps lifted."""
-    info = trace.info(heap, heap.schema, heap.given)
-    _, engine = trace.replay(heap, replace(info, heap_config=without_caps(info.heap_config)))
-    sizing = size(info, info.heap_config, engine.snapshot(), DEFAULT_HEADROOM, heap.section)
-    in_file = {key: value for key, value in heap.given.items() if key not in heap.from_code}
-    return replace(sizing, unchanged=spelled(in_file))

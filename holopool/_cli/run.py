@@ -4,20 +4,33 @@ import argparse
 import sys
 from pathlib import Path
 
+from holopool._app.checks import size_options, trace_options
+from holopool._app.tuned_sizes import check_that_all_matched
 from holopool._cli.launcher import add_script_arguments, launch
 from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
-from holopool._config.sizes import parse_size
-from holopool._outputs import check_output
 from holopool._report.summary import caveats, print_summary, summary_as_json
-from holopool._trace.writer import MAGIC, TraceWriter
+from holopool._trace.writer import TraceWriter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--trace", type=Path, metavar="FILE", help="record allocations in FILE")
+    parser.add_argument("--config", metavar="FILE", help="sizes from `tune`, over the app's own")
     parser.add_argument(
+        "--budget",
+        metavar="SIZE",
+        help="one cap in place of the app's sizes: 512MB, or 80%% of the GPU",
+    )
+    parser.add_argument(
+        "--metrics-port",
+        metavar="[ADDRESS:]PORT",
+        help="serve Prometheus metrics, on loopback by default",
+    )
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="record allocations in FILE")
+    limits = parser.add_mutually_exclusive_group()
+    limits.add_argument(
         "--trace-limit", default="512MB", metavar="SIZE", help="where the trace stops (%(default)s)"
     )
+    limits.add_argument("--trace-last", metavar="SIZE", help="keep the latest events, up to SIZE")
     parser.add_argument(
         "--unknown-readers",
         choices=READER_POLICIES,
@@ -31,20 +44,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    limit, trace = parse_size(options.trace_limit), options.trace and options.trace.absolute()
+    sizes = size_options(options.config, options.budget)
+    trace = trace_options(options.trace, options.trace_limit, options.trace_last)
     if trace:
-        check_output(options.trace, MAGIC)
-        TraceWriter(trace, limit).close()  # for an app that never comes to start one
+        TraceWriter(options.trace, trace["trace_limit"]).close()  # for an app that starts none
     outcome = launch(
         options,
+        options.metrics_port,
         unknown_readers=options.unknown_readers,
         libraries=not options.no_libraries,
-        trace=trace and str(trace),
-        trace_limit=limit,
+        **sizes | trace,
     )
     if options.json:
         print_json({"exit_code": outcome.code} | summary_as_json(outcome.results))
         sys.stderr.writelines(f"{caveat}\n" for caveat in caveats(outcome.results))
     else:
         print_summary(outcome.results)
-    return outcome.end_as_it_did()
+    if not outcome.status:
+        check_that_all_matched(sizes["config"], outcome.results)
+    return 2 if any(each.had_a_bad_config for each in outcome.results) else outcome.end_as_it_did()

@@ -1,27 +1,36 @@
-"""Run an unmodified app with its caps lifted, and print the sizes that it needs."""
+"""Run an unmodified app once, and print the least sizes at which it runs as well."""
 
 import argparse
+import shlex
 import sys
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from holopool._cli.launcher import add_script_arguments, launch
+from holopool._cli.launcher import add_script_arguments, arguments_of, launch
 from holopool._cli.output import print_json
-from holopool._config.sizes import format_size
+from holopool._config.sizes import MB
 from holopool._errors import ConfigError
 from holopool._memory.info import AllocatorInfo
 from holopool._outputs import check_output
 from holopool._report.barriers import barriers_of
+from holopool._report.needed import COLUMNS, budget_sentence, row_of
+from holopool._report.results import ProcessResult
 from holopool._report.summary import caveats
 from holopool._report.tables import plain, print_table
-from holopool._stats import Snapshot
+from holopool._trace.reader import Trace
 from holopool._trace.sizing import (
     DEFAULT_HEADROOM,
-    YAML_HEADER,
+    BudgetSizing,
     Sizing,
-    as_yaml,
-    size,
+    labelled,
+    size_budget,
+    size_pool,
 )
+from holopool._trace.tuned_file import BEGINNING, as_yaml
+
+_TRACE_LIMIT = 256 * MB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--headroom",
         default=f"{DEFAULT_HEADROOM:.0%}",
         metavar="PERCENT",
-        help="added to what was needed (%(default)s)",
+        help="added to the least (%(default)s)",
     )
     parser.add_argument("--output", type=Path, metavar="FILE", help="write the YAML to FILE")
     add_script_arguments(parser)
@@ -38,33 +47,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     headroom = _read_headroom(options.headroom)
     if options.output:
-        check_output(options.output, YAML_HEADER.encode())
-    outcome = launch(options, lifts_caps=True)
-    pools = [pool for result in outcome.results for pool in result.pools if not pool[0].library]
-    code = outcome.code
-    sys.stderr.writelines(f"{caveat}\n" for caveat in caveats(outcome.results))
-    if not pools:
-        print(
-            "holopool: the app made no allocator in Python, so there is nothing to size. "
-            "`holopool run` shows the rest of its memory",
-            file=sys.stderr,
-        )
-        return outcome.end_as_it_did() or 1
-    if code:
-        print(
-            f"holopool: the app ended with code {code}; these sizes cover it until then",
-            file=sys.stderr,
-        )
+        check_output(options.output, BEGINNING)
+    with tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True) as folder:
+        outcome = launch(options, lifts_caps=True, trace=f"{folder}/run", trace_limit=_TRACE_LIMIT)
+        traced = [(result, _trace_of(result)) for result in outcome.results if result.trace]
+        budget = size_budget([trace for _, trace in traced], headroom)
+        sizings = labelled([it for each in traced for it in _sizings(*each, headroom, budget)])
 
-    sizings = [_size(*pool, headroom) for pool in pools]
-    text = as_yaml(sizings)
+    warnings = list(caveats(outcome.results))
+    if any(trace.dropped for _, trace in traced):
+        warnings.append(
+            "holopool: the run was too long to replay whole, so its end counts by peaks"
+        )
+    if not sizings:
+        warnings.append("holopool: the app made no allocator, and no memory was served")
+    elif outcome.code:
+        warnings.append(
+            f"holopool: the app ended with code {outcome.code}; these sizes cover it until then"
+        )
+    sys.stderr.writelines(f"{warning}\n" for warning in warnings)
+
+    text = as_yaml(sizings, budget)
     if options.json:
-        print_json({"exit_code": code, "pools": [each.as_json() for each in sizings], "yaml": text})
-    else:
-        _print(sizings, headroom)
-        print(text, end="")
+        pools = {
+            key: [each.as_json() for each in sizings if bool(each.library) == is_library]
+            for key, is_library in (("pools", False), ("libraries", True))
+        }
+        rest = {"budget": budget and vars(budget), "yaml": text}
+        print_json({"exit_code": outcome.code} | pools | rest)
+    elif sizings:
+        _print(sizings, text, budget, options)
     if options.output:
-        if any(_is_config_of(info, options.output) for info, _ in pools):
+        infos = [info for result in outcome.results for info, _ in result.pools]
+        if any(_is_config_of(info, options.output) for info in infos):
             raise ConfigError(f"{options.output} is the app's own config; choose another name")
         options.output.write_text(text, encoding="utf-8")
     return outcome.end_as_it_did()
@@ -82,10 +97,29 @@ def _read_headroom(text: str) -> float:
     return percent / 100
 
 
-def _size(info: AllocatorInfo, snapshot: Snapshot, headroom: float) -> Sizing:
-    configured = info.schema.heap_config(info.settings, cuda=info.heap_config.cuda)
-    sizing = size(info, configured, snapshot, headroom)
-    return replace(sizing, notes=(*sizing.notes, *barriers_of(info, snapshot).advice))
+def _trace_of(result: ProcessResult) -> Trace:
+    trace = Trace(Path(result.trace or ""))
+    trace.figures = result.figures()  # which a crash, or a full trace, leaves out of it
+    return trace
+
+
+def _sizings(
+    result: ProcessResult, trace: Trace, headroom: float, budget: BudgetSizing | None
+) -> Iterator[Sizing]:
+    for number, heap in trace.heaps.items():
+        sizing = size_pool(trace, heap, headroom, budget)
+        if number <= len(result.pools):
+            info, snapshot = result.pools[number - 1]
+            notes = [*sizing.notes, *barriers_of(info, snapshot).advice]
+            section, in_code = info.section(), sizing.parameters.keys() & heap.from_code
+            if section and in_code:
+                notes.append(
+                    f"The code sets {', '.join(sorted(in_code))}: change that there too, unless "
+                    "you use `--config`."
+                )
+            unchanged = section.values() if section else {}
+            sizing = replace(sizing, notes=tuple(notes), unchanged=unchanged)
+        yield sizing
 
 
 def _is_config_of(info: AllocatorInfo, path: Path) -> bool:
@@ -93,21 +127,17 @@ def _is_config_of(info: AllocatorInfo, path: Path) -> bool:
     return section is not None and path.exists() and path.samefile(section.file.path)
 
 
-def _print(sizings: list[Sizing], headroom: float) -> None:
-    columns = ("pool", "class", "configured", "peak in use", "needed", f"with {headroom:.0%} more")
-    rows = [
-        (
-            sizing.name,
-            sizing.class_name,
-            *map(
-                format_size,
-                (sizing.configured, sizing.peak_in_use, sizing.peak_reserved, sizing.suggested),
-            ),
-        )
-        for sizing in sizings
-    ]
-    print_table("Configured against needed", columns, rows)
+def _print(
+    sizings: Sequence[Sizing], text: str, budget: BudgetSizing | None, options: argparse.Namespace
+) -> None:
+    print_table("Configured against needed", COLUMNS, map(row_of, sizings))
     for sizing in sizings:
         for note in sizing.notes:
-            print(f"{plain(sizing.name)}: {note}")
-    print()
+            print(plain(f"{sizing.label}: {note}"))
+    app = shlex.join(arguments_of(options))
+    if any(sizing.parameters for sizing in sizings):
+        print(f"\n{text}")
+        file = shlex.quote(str(options.output or "tuned.yaml"))
+        first = "To apply the sizes," if options.output else f"Save that as {file}, and"
+        print(plain(f"{first} use `holopool run --config {file} {app}`."))
+    print(plain(budget_sentence(sizings, budget, app)))

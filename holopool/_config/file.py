@@ -51,7 +51,8 @@ class ConfigFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
-        text = _decode(self._read())
+        # Holoscan needs no `---` after this directive, and it changes nothing here.
+        text = re.sub(r"(?m)^%(?=YAML\b)", "#", _decode(self._read()))
         try:
             self.root = _Composer(self).compose(text)
         except yaml.MarkedYAMLError as error:

@@ -1,6 +1,6 @@
 """What the engine is told to build. `read_config`, in native/python/heap.cpp, reads it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from holopool import _core
 from holopool._core import Kind, Source, UnknownReaders
@@ -20,6 +20,7 @@ class PoolConfig:
     limits_blocks: bool = False
     splits_any_slab: bool = False
     keeps_slabs: bool = False
+    has_the_budget: bool = False  # for its limit, in place of one of its own
     portable: bool = True
     write_combined: bool = False
     read_mostly: bool = False
@@ -28,9 +29,8 @@ class PoolConfig:
     @property
     def alignment(self) -> int:
         """Textures need more than blocks are counted in. The gaps must not cost the cap room."""
-        packed = self.fixed or (
-            self.source == Source.device_malloc and self.limit and not self.limits_blocks
-        )
+        caps_slabs = self.limit and not (self.limits_blocks or self.has_the_budget)
+        packed = self.fixed or (self.source == Source.device_malloc and caps_slabs)
         return _core.ALIGNMENT if packed or self.kind != Kind.device else _core.TEXTURE_ALIGNMENT
 
 
@@ -46,6 +46,13 @@ class HeapConfig:
     wait_timeout: float = 1.0
     wait_when_exhausted: bool = False
     addresses_only: bool = False
+    lifts_caps: bool = False  # by as much as a request needs that would otherwise fail
+    shared: _core.SharedCap | None = None
+
+    def growing_from_nothing(self) -> "HeapConfig":
+        """With the same caps, and no memory taken before it is asked for."""
+        pools = tuple(replace(pool, initial=0, fixed=False) for pool in self.pools)
+        return replace(self, pools=pools)
 
     @property
     def backend(self) -> str:

@@ -24,6 +24,8 @@ _SOURCES = {
     Kind.system: Source.system,
 }
 
+# Says which pool an entry of a tuned file is for. It may have been pasted into the app's config.
+APPLIES_TO = "applies_to"
 READER_POLICIES = ("fence", "pipeline", "sync", "trust")
 _read_policy = read.choice(*READER_POLICIES)
 
@@ -42,6 +44,11 @@ def is_size_key(key: str) -> bool:
     return key.endswith("_size") or key in ("release_threshold", "max_memory")
 
 
+def aligned(size: Any) -> Any:
+    """The size of the block that serves a request, or those of an array of requests."""
+    return -(-size // _core.ALIGNMENT) * _core.ALIGNMENT
+
+
 def spelled(settings: Mapping[str, Any]) -> Settings:
     """Settings as they are written in YAML."""
     return {
@@ -53,6 +60,7 @@ def spelled(settings: Mapping[str, Any]) -> Settings:
 
 class AllocatorSchema:
     name: ClassVar[str]
+    default_name: ClassVar[str]  # of an allocator that is given none
     sized: ClassVar[tuple[str, ...]] = ()  # each has an `_initial_size` and a `_max_size` key
     keys: ClassVar[dict[str, tuple[Reader, Any]]] = {}  # the rest, with their defaults
 
@@ -68,7 +76,25 @@ class AllocatorSchema:
 
     def read(self, parameters: Mapping[str, object]) -> Settings:
         readers = self.readers()
-        return {key: read.read_parameter(key, value, readers) for key, value in parameters.items()}
+        return {
+            key: read.read_parameter(key, value, readers)
+            for key, value in parameters.items()
+            if key != APPLIES_TO
+        }
+
+    def overlay(self, given: Settings, winning: Settings) -> Settings:
+        """Initial sizes give way to the caps that win, and caps to the initial sizes."""
+        settings = given | winning
+        for prefix in self.sized:
+            initial, most = f"{prefix}_initial_size", f"{prefix}_max_size"
+            if initial in given and initial not in winning and "max_memory" in winning:
+                settings[initial] = 0
+            if settings.get(initial, 0) > settings.get(most, LARGEST_SIZE):
+                if most in winning and initial not in winning:
+                    settings[initial] = settings[most]
+                elif initial in winning and most not in winning:
+                    settings[most] = settings[initial]
+        return settings
 
     def complete(self, given: Settings) -> Settings:
         """Every effective setting, checked against the others."""
@@ -138,7 +164,7 @@ def _sized_pool(settings: Settings, prefix: str, kind: Kind, source: Source) -> 
 
 
 class StreamOrderedSchema(AllocatorSchema):
-    name = "StreamOrderedAllocator"
+    name, default_name = "StreamOrderedAllocator", "stream_ordered_allocator"
     sized = ("device_memory",)
 
     def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
@@ -146,7 +172,7 @@ class StreamOrderedSchema(AllocatorSchema):
 
 
 class RmmSchema(AllocatorSchema):
-    name = "RMMAllocator"
+    name, default_name = "RMMAllocator", "rmm_pool"
     sized = ("device_memory", "host_memory")
 
     def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
@@ -159,7 +185,7 @@ class RmmSchema(AllocatorSchema):
 
 
 class BlockSchema(AllocatorSchema):
-    name = "BlockMemoryPool"
+    name, default_name = "BlockMemoryPool", "block_memory_pool"
     keys: ClassVar = {
         "storage_type": (read.storage_type, None),
         "block_size": (read.block_size, None),
@@ -177,8 +203,7 @@ class BlockSchema(AllocatorSchema):
 
     @staticmethod
     def _total(settings: Settings) -> int:
-        aligned = -(-settings["block_size"] // _core.ALIGNMENT) * _core.ALIGNMENT
-        return int(aligned * settings["num_blocks"])
+        return int(aligned(settings["block_size"]) * settings["num_blocks"])
 
     def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
         kind, total = Kind[settings["storage_type"]], self._total(settings)
@@ -196,7 +221,7 @@ class BlockSchema(AllocatorSchema):
 
 
 class UnboundedSchema(AllocatorSchema):
-    name = "UnboundedAllocator"
+    name, default_name = "UnboundedAllocator", "unbounded_allocator"
     keys: ClassVar = {
         "dev_id": (read.integer(0), None),
         "unknown_readers": (_read_policy, "sync"),
@@ -214,7 +239,7 @@ class UnboundedSchema(AllocatorSchema):
 
 
 class ManagerSchema(AllocatorSchema):
-    name = "MemoryManager"
+    name, default_name = "MemoryManager", "memory_manager"
     sized = tuple(f"{kind.name}_memory" for kind in _SOURCES)
     keys: ClassVar = {
         "max_memory": (read.max_size, None),

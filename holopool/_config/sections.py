@@ -8,14 +8,23 @@ from typing import Any
 
 from holopool._config import parameters as read
 from holopool._config.file import ConfigFile, Entry, Node
+from holopool._config.identity import Identity
 from holopool._config.parameters import Reader
-from holopool._config.schemas import BLOCK, COMMON_KEYS, SCHEMAS, AllocatorSchema, Settings
+from holopool._config.schemas import (
+    APPLIES_TO,
+    BLOCK,
+    COMMON_KEYS,
+    SCHEMAS,
+    AllocatorSchema,
+    Settings,
+)
 from holopool._config.sizes import shown
 from holopool._errors import ConfigError
 
 _ALL_KEYS = {key for schema in SCHEMAS.values() for key in schema.readers()}
 # Operators have keys such as `storage_type` and `dev_id` too, so these alone make no allocator.
 _WEAK_KEYS = {"dev_id", "backend", "strategy", "rdma", "wait_timeout", "max_memory", *BLOCK.keys}
+_NOT_SIZES = _WEAK_KEYS - {"max_memory", "block_size", "num_blocks"}
 _MISTYPED_PAIR = re.compile(rf"({'|'.join(_ALL_KEYS)})\s*[:=\uff1a]")
 
 
@@ -74,11 +83,20 @@ class Section:
         return settings, faults
 
     def read_as(self, schema: AllocatorSchema) -> tuple[Settings, list[ConfigError]]:
-        settings, faults = self.read({**schema.readers(), "name": read.text})
-        settings.pop("name", None)
-        return settings, faults
+        others: dict[str, Reader] = {"name": read.text, APPLIES_TO: Identity.from_data}
+        settings, faults = self.read(schema.readers() | others)
+        return {key: settings[key] for key in settings if key not in others}, faults
+
+    def applies_to(self) -> Identity | None:
+        """None too if it is wrong, which `read_as` reports."""
+        try:
+            return Identity.from_data(self.entries[APPLIES_TO].node.value())
+        except (KeyError, ConfigError):
+            return None
 
     def likely_schema(self) -> AllocatorSchema:
+        if identity := self.applies_to():
+            return SCHEMAS[identity.class_name]
         keys = _allocator_keys(self.entry.node)
         return max(SCHEMAS.values(), key=lambda schema: len(keys & set(schema.readers())))
 
@@ -99,13 +117,16 @@ def mappings(file: ConfigFile) -> Iterator[Section]:
             stack += [
                 Section(file, (*section.path, child.key), child)
                 for child in reversed(children)
-                if child.node.depth
+                if child.node.depth and child.key != APPLIES_TO
             ]
 
 
 def is_allocator(section: Section) -> bool:
     keys = _allocator_keys(section.entry.node)
     if keys - _WEAK_KEYS or len(keys & set(BLOCK.keys)) > 1:
+        return True
+    has_only_ours = len(keys) == len(section.entries) - (APPLIES_TO in section.entries)
+    if has_only_ours and keys and (APPLIES_TO in section.entries or keys - _NOT_SIZES):
         return True
     named_so = _is_named_like_one(section.entry.key)
     return named_so and (bool(keys - set(COMMON_KEYS)) or 0 < len(keys) == len(section.entries))

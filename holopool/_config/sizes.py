@@ -122,6 +122,11 @@ def round_up_size(size: float) -> int:
     return math.ceil(size / step) * step
 
 
+def quoted_size(size: float) -> str:
+    """A size that is no less, as advice writes it."""
+    return f'"{spell_size(round_up_size(size))}"'
+
+
 def format_size(size: int | None) -> str:
     """A size for people to read, to four digits."""
     if size is None:

@@ -18,7 +18,7 @@ from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_c
 from holopool._memory.backend import config_for_this_machine
 from holopool._memory.buffer import Buffer
 from holopool._memory.failures import FailureExplainer
-from holopool._memory.info import AllocatorInfo
+from holopool._memory.info import AllocatorInfo, allocators, identify
 from holopool._memory.spans import Span, span_of
 from holopool._stats import Compaction, MemoryInfo, Stats, stats_of
 
@@ -34,8 +34,10 @@ class Allocator:
         logger: logging.Logger | None = None,
     ) -> None:
         logger = logger or logging.getLogger("holopool")
-        info = AllocatorInfo(name, schema, *_settle(schema, name, {}, parameters, logger), logger)
+        given, settings, config = _settle(schema, name, parameters, logger)
+        info = AllocatorInfo(identify(self, schema, name), given, settings, config, logger)
         self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
+        allocators[id(info)] = self
 
     def _use(self, info: AllocatorInfo, heap: _core.Heap) -> None:
         self._info, self._heap = info, heap
@@ -45,19 +47,20 @@ class Allocator:
             if getattr(type(self), name) is getattr(Allocator, name):
                 setattr(self, name, getattr(heap, name))
 
-    def _reconfigure(self, parameters: Mapping[str, object]) -> None:
+    def _reconfigure(self, parameters: Mapping[str, object], even_in_use: bool = False) -> None:
         info = self._info
-        settled = _settle(info.schema, info.name, info.given, parameters, info.logger)
+        settled = _settle(info.schema, info.name, parameters, info.logger, info)
         try:
             self._heap.configure(settled[2])
         except ConfigError as error:
-            raise ConfigError(f"{info.title}: {error}") from None
+            if not even_in_use:
+                raise ConfigError(f"{info.title}: {error}") from None
+            self._heap.limit_as(settled[2])
         info.given, info.settings, info.heap_config = settled
-        self._announce()
 
     def _announce(self) -> None:
         if supervision.current:
-            supervision.current.configured(self._info, self._heap)
+            supervision.current.configured(self)
 
     def empty(
         self,
@@ -251,16 +254,20 @@ class Allocator:
 def _settle(
     schema: AllocatorSchema,
     name: str,
-    earlier: Settings,
     parameters: Mapping[str, object],
     logger: logging.Logger,
+    so_far: AllocatorInfo | None = None,
 ) -> tuple[Settings, Settings, HeapConfig]:
     """The settings that were given, all that are in effect, and the pools that they make."""
+    supervisor = supervision.current
+    earlier, imposed = (so_far.given, so_far.imposed) if so_far else ({}, {})
     try:
         given = earlier | schema.read(parameters)
-        overrides = supervision.current.overrides if supervision.current else {}
-        settings = schema.complete(given | dict(overrides))
+        overrides = supervisor.overrides if supervisor else {}
+        settings = schema.complete(schema.overlay(given, imposed) | dict(overrides))
         config = config_for_this_machine(schema, settings, logger)
     except ConfigError as error:
         raise bad_parameter(error._key, f"{schema.name} {name!r}: {error}") from None
-    return given, settings, supervision.current.adjust(config) if supervision.current else config
+    if supervisor:
+        config = supervisor.adjust(config, bool(so_far and so_far.awaited))
+    return given, settings, config

@@ -3,7 +3,7 @@
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from holopool import _core
@@ -108,16 +108,25 @@ def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_un
             or not (heap := current_heap(True))
         ):
             return from_cupy(size)
+        for is_last_try in (False, True):
+            try:
+                return from_ours(heap, size)
+            except (OutOfMemoryError, CudaError) as error:
+                over_budget = isinstance(error, OutOfMemoryError) and error._over_budget
+                if over_budget and is_last_try:
+                    raise _as_cupys(error) from None
+            gc.collect()
+            if not over_budget:
+                break
         # If the device is full, CuPy's pool frees what it can, and words the error.
-        with suppress(OutOfMemoryError, CudaError):
-            if lent := _core.lend_to_cupy(
-                heap, size, cupy.cuda.get_current_stream().ptr, before_growing
-            ):
-                memory = cupy.cuda.UnownedMemory(lent.ptr, size, lent, lent.device)
-                return cupy.cuda.MemoryPointer(memory, 0)
-            return during_a_capture(size)
-        gc.collect()
         return from_cupy(size)
+
+    def from_ours(heap: _core.Heap, size: int) -> Any:
+        lent = _core.lend_to_cupy(heap, size, cupy.cuda.get_current_stream().ptr, before_growing)
+        if not lent:
+            return during_a_capture(size)
+        memory = cupy.cuda.UnownedMemory(lent.ptr, size, lent, lent.device)
+        return cupy.cuda.MemoryPointer(memory, 0)
 
     def during_a_capture(size: int) -> Any:
         """We served the warm-up, so CuPy's pool is cold. Its cudaMalloc must not be refused."""
@@ -130,7 +139,7 @@ def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_un
     cupy.cuda.set_allocator(allocate)
 
 
-def _as_cupys(error: OutOfMemoryError) -> BaseException:
+def _as_cupys(error: Any) -> BaseException:
     both = restore_error(_both_errors(), *error.args)
     vars(both).update(vars(error), _size=error.requested, _total=error.in_use, _limit=error.limit)
     return both

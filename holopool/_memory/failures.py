@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from holopool._config.heap_config import PoolConfig
-from holopool._config.sizes import format_size, round_up_size, spell_size
+from holopool._config.sizes import format_size, quoted_size
 from holopool._core import Cause, Kind
 from holopool._errors import ConfigError, OutOfMemoryError
+from holopool._memory import supervision
 from holopool._memory.info import AllocatorInfo
+from holopool._memory.initial_sizes import HEADROOM, explain_initial_sizes, lowered_to
 from holopool._stats import HolderStats, Stats, stats_of
 
-_HEADROOM = 1.25
 _MOST_HOLDERS_SHOWN = 8
 
 
@@ -48,10 +49,12 @@ class FailureExplainer:
         key = "num_blocks" if pool.block_size else f"{pool.keys}_max_size"
         if self._info.heap_config.limit and key not in self._info.given:
             key = "max_memory"
+        if pool.has_the_budget:
+            key = "--budget"
         self._info.logger.warning(
             "%s has waited %.1f s for %s of %s memory. %s is freed, but waits for GPU work on %s. "
             "Look for a stalled stream%s.",
-            self._info.title,
+            self._info.full_title,
             state["waited"],
             format_size(state["size"]),
             pool.kind.name,
@@ -61,36 +64,34 @@ class FailureExplainer:
         )
 
     def exhausted(self, failure: Mapping[str, Any]) -> OutOfMemoryError:
-        stats = stats_of(failure["snapshot"], failure["kind"], self._info.name_of)
-        pool = self._info.heap_config.pool(failure["kind"])
+        info, shared = self._info, failure["shared"]
+        pool = info.heap_config.pool(failure["kind"])
         assert pool is not None
-        size = failure["size"]
-        reason, changes = self._diagnose(failure, pool, stats)
+        kind, size = None if shared else failure["kind"], failure["size"]
+        stats = stats_of(shared or failure["snapshot"], kind, info.name_of)
+        reason, changes = (
+            ("that is over the budget", {}) if shared else self._diagnose(failure, pool, stats)
+        )
         waited = f" after waiting {failure['waited']:.1f} s" if failure["waited"] >= 0.05 else ""
-        set_aside = f"{format_size(stats.set_aside)} set aside, " if stats.set_aside else ""
         lines = [
-            f"{self._info.title} cannot give {format_size(size)} ({size:,} bytes) of "
+            f"{info.title} cannot give {format_size(size)} ({size:,} bytes) of "
             f"{pool.kind.name} memory{waited}: {reason}.",
-            f"{format_size(stats.in_use)} in use, {format_size(stats.pending)} pending, {set_aside}"
-            f"{format_size(stats.idle)} idle; "
-            + ("no cap." if stats.limit is None else f"the cap is {format_size(stats.limit)}."),
+            self._figures(failure, pool, stats),
         ]
-        if failure["cause"] in (Cause.cap, Cause.total_cap, Cause.block_count):
-            whole = stats_of(failure["snapshot"]) if failure["cause"] == Cause.total_cap else stats
-            least = whole.in_use + whole.set_aside + max(size, pool.block_size)
-            lines[-1] += f" It needs at least {format_size(least)}."
-        elif failure["cause"] == Cause.fragmentation:
-            lines[-1] += f" It needs at least {format_size(size)} in one piece."
         if stats.in_use:
             lines.append(f"Held by {describe_holders(stats.holders)}.")
-        fix = [f"{key}: {value}" for key, value in changes.items()]
-        if fix:
-            lines.append(
-                f"To fix it, write `{'` and `'.join(fix)}`{self._place(next(iter(changes)))}."
-            )
+        if not info.library and (origin := info.identity_in(failure["snapshot"]).origin):
+            lines.append(f"It is the pool {origin}.")
+        if together := explain_initial_sizes(info, failure):
+            changes, lines = changes or together[0], lines + together[1]
+        elif shared:
+            lines.append(_budget_advice())
+        elif changes:
+            written = "` and `".join(f"{key}: {value}" for key, value in changes.items())
+            lines.append(f"To fix it, write `{written}`{info.where_to_write(next(iter(changes)))}.")
         error = OutOfMemoryError(
             "\n  ".join(lines),
-            pool=self._info.name,
+            pool=info.name,
             memory=pool.kind.name,
             requested=size,
             in_use=stats.in_use,
@@ -98,11 +99,31 @@ class FailureExplainer:
             idle=stats.idle,
             limit=stats.limit,
             holders={name: held.in_use for name, held in stats.holders.items() if held.in_use},
-            cause=failure["cause"].name.removeprefix("total_"),
-            fix="\n".join(fix) or None,
+            cause="cap" if shared else failure["cause"].name.removeprefix("total_"),
+            fix="\n".join(f"{key}: {value}" for key, value in changes.items()) or None,
         )
-        error._hopeless = failure["hopeless"]
+        error._hopeless, error._over_budget = failure["hopeless"], bool(shared)
         return error
+
+    @staticmethod
+    def _figures(failure: Mapping[str, Any], pool: PoolConfig, stats: Stats) -> str:
+        cause, size, shared = failure["cause"], failure["size"], failure["shared"]
+        set_aside = f"{format_size(stats.set_aside)} set aside, " if stats.set_aside else ""
+        cap = f"the {'budget of all pools' if shared else 'cap'} is {format_size(stats.limit)}"
+        text = (
+            f"{format_size(stats.in_use)} in use, {format_size(stats.pending)} pending, {set_aside}"
+            f"{format_size(stats.idle)} idle; {'no cap' if stats.limit is None else cap}."
+        )
+        if shared or cause in (Cause.cap, Cause.total_cap, Cause.block_count):
+            is_of_one_kind = shared or cause != Cause.total_cap
+            whole = stats if is_of_one_kind else stats_of(failure["snapshot"], None, str)
+            least = whole.in_use + whole.set_aside + max(size, pool.block_size)
+            if shared and least <= (stats.limit or 0):
+                return f"{text} It needs at least that, and {format_size(size)} in one piece."
+            return f"{text} It needs at least {format_size(least)}."
+        if cause == Cause.fragmentation:
+            return f"{text} It needs at least {format_size(size)} in one piece."
+        return text
 
     def _diagnose(
         self, failure: Mapping[str, Any], pool: PoolConfig, stats: Stats
@@ -119,7 +140,7 @@ class FailureExplainer:
         if cause == Cause.block_count:
             count = self._info.settings["num_blocks"]
             reason = f"the blocks are large enough, but the count is short: all {count} are taken"
-            return reason, {"num_blocks": math.ceil((count + 1) * _HEADROOM)}
+            return reason, {"num_blocks": math.ceil((count + 1) * HEADROOM)}
 
         whole = stats_of(failure["snapshot"], None, self._info.name_of)
         if cause == Cause.fragmentation:
@@ -134,11 +155,11 @@ class FailureExplainer:
         if (
             pool.limit is not None
             and needed > pool.limit
-            and (key in self._info.given or not shared_cap)
+            and (key in self._info.given | self._info.imposed or not shared_cap)
         ):
-            changes[key] = _quoted(self._info.settings[key] + needed * _HEADROOM - pool.limit)
+            changes[key] = quoted_size(self._info.settings[key] + needed * HEADROOM - pool.limit)
         if shared_cap and overall > shared_cap:
-            changes["max_memory"] = _quoted(overall * _HEADROOM)
+            changes["max_memory"] = quoted_size(overall * HEADROOM)
         return reason, changes
 
     def _blame_device(
@@ -151,18 +172,15 @@ class FailureExplainer:
             f"{place} is out of memory, "
             f"with {format_size(available)} free of {format_size(total)}; the cap is not at fault"
         )
-        usable = available / _HEADROOM
+        usable = available / HEADROOM
         if failure["size"] != pool.initial or usable < max(1, pool.block_size):
             return f"{reason}. Free some memory there, or lower other pools' sizes", {}
-        if pool.block_size:
-            return reason, {"num_blocks": int(usable // pool.block_size)}
-        return reason, {f"{pool.keys}_{'max' if pool.fixed else 'initial'}_size": _quoted(usable)}
+        return reason, lowered_to(usable, pool)
 
-    def _place(self, key: str) -> str:
-        section = self._info.section()
-        if section is None:
-            return " in its parameters"
-        return f" in section {section.name!r} ({section.file.path}:{section.line_of(key)})"
+
+def _budget_advice() -> str:
+    arguments = supervision.current.arguments if supervision.current else "app.py"
+    return f"To fix it, raise the budget. `holopool tune {arguments}` says what the app needs."
 
 
 def describe_holders(holders: Mapping[str, HolderStats]) -> str:
@@ -174,7 +192,3 @@ def describe_holders(holders: Mapping[str, HolderStats]) -> str:
     if len(parts) > _MOST_HOLDERS_SHOWN:
         parts[_MOST_HOLDERS_SHOWN:] = [f"and {len(parts) - _MOST_HOLDERS_SHOWN} more"]
     return ", ".join(parts)
-
-
-def _quoted(size: float) -> str:
-    return f'"{spell_size(round_up_size(size))}"'

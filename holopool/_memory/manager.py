@@ -83,8 +83,8 @@ class Manager(Allocator):
         Allocator.__init__(self, MANAGER, name, parameters, logger)
         self._pressure = _Pressure(self._info, self._heap)
 
-    def _reconfigure(self, parameters: Mapping[str, object]) -> None:
-        super()._reconfigure(parameters)
+    def _reconfigure(self, parameters: Mapping[str, object], even_in_use: bool = False) -> None:
+        super()._reconfigure(parameters, even_in_use)
         self._pressure.watch()
 
     @property
@@ -170,6 +170,8 @@ class Manager(Allocator):
             except OutOfMemoryError as error:
                 waited = time.monotonic() - started
                 if waited >= limit or error._hopeless:
+                    if self._heap.lift(Kind[error.memory], error.requested):
+                        continue
                     self._heap.count_failure(Kind[error.memory], error.requested)
                     raise
             await asyncio.sleep(min(max(waited / 8, 0.0005), 0.01))

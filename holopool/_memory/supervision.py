@@ -1,22 +1,31 @@
 """Lets the commands that run an app see, and adjust, every allocator and run that it has."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from holopool import _core
 from holopool._config.heap_config import HeapConfig
-from holopool._memory.info import AllocatorInfo
+from holopool._memory.budget import Budget
+
+if TYPE_CHECKING:
+    from holopool._memory.allocator import Allocator
 
 
 class Supervisor(Protocol):
     overrides: Mapping[str, object]  # settings that win over the app's own
+    arguments: str  # what `python` was given, to start the app
+    budget: Budget | None  # from the first pool on
 
-    def adjust(self, config: HeapConfig) -> HeapConfig: ...
+    def adjust(self, config: HeapConfig, keeps_limits: bool) -> HeapConfig: ...
 
-    def configured(self, info: AllocatorInfo, heap: _core.Heap) -> None:
+    def configured(self, allocator: "Allocator") -> None:
         """Called for a new allocator, and again whenever its parameters change."""
 
-    def watching(self, operators: Sequence[str], watch: _core.Watch) -> None: ...
+    def composed(self, fragment: str, allocators: Sequence["Allocator"]) -> None:
+        """By now their identities say which operators they were given to."""
+
+    def watching(self, fragment: str, graph: Mapping[str, list[str]], watch: _core.Watch) -> None:
+        """The graph has each operator's name, in the watch's order, and those that it sends to."""
 
     def heap_for_cpp(self) -> _core.Heap: ...
 

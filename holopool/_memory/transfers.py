@@ -9,6 +9,7 @@ from functools import cache
 
 from holopool import _core
 from holopool._config.heap_config import HeapConfig, PoolConfig
+from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import MB
 from holopool._core import Kind, Source
@@ -163,5 +164,6 @@ def _staging_heap(device: int) -> _core.Heap:
     pool = PoolConfig(Kind.pinned, Source.pinned, release_threshold=_STAGING_BYTES)
     config = HeapConfig((pool,), cuda=True, device=device)
     return _core.Heap(
-        config, FailureExplainer(AllocatorInfo("peer staging", UNBOUNDED, {}, {}, config))
+        config,
+        FailureExplainer(AllocatorInfo(Identity(UNBOUNDED.name, "peer staging"), {}, {}, config)),
     )

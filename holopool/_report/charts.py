@@ -78,7 +78,7 @@ def _memory(axes: Axes, timeline: Timeline, cap: int | None) -> None:
         times = timeline.seconds[:-1][counts > 0]
         axes.plot(times, np.full(len(times), height * top / scale), marker, color=colour, ms=5)
     axes.set(xlabel="Seconds", ylabel=unit, ylim=(0, 1.16 * top / scale))
-    axes.set_xlim(0, timeline.seconds[-1])
+    axes.set_xlim(timeline.seconds[0], timeline.seconds[-1])
 
 
 def _histogram(axes: Axes, counts: Array, describe: Callable[[int], str], title: str) -> None:

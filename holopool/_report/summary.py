@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from holopool._config.sizes import format_size
-from holopool._memory.info import AllocatorInfo
 from holopool._report.barriers import barriers_of
+from holopool._report.budget import budget_as_json, print_budget
 from holopool._report.operators import Use, uses_of
-from holopool._report.results import ProcessResult
+from holopool._report.results import PoolResult, ProcessResult, pools_of
 from holopool._report.tables import plain, print_table
-from holopool._stats import Snapshot, stats_of
+from holopool._stats import stats_of
 
 _COLUMNS = ("Operator", "From", "Memory", "Peak", "Allocations a frame", "Waits")
 
@@ -20,17 +20,18 @@ def summary_as_json(results: Sequence[ProcessResult]) -> dict[str, object]:
         return {"pools": []}
     return {
         "complete": all(result.is_final for result in results),
-        "pools": [_pool_as_json(*each) for each in _pools(results)],
+        "pools": [_pool_as_json(each) for each in pools_of(results)],
         "operators": [asdict(use) for use in uses_of(results)],
         "other_device_memory": _not_ours(results),
+        "budget": budget_as_json(results),
     }
 
 
 def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> None:
-    pools, uses = _pools(results), uses_of(results)
-    for _, info, snapshot in pools:
-        if not info.library:
-            _print_pool(info, snapshot)
+    pools, uses = pools_of(results), uses_of(results)
+    for pool in pools:
+        if not pool.info.library:
+            _print_pool(pool)
     if uses:
         rows = [_row(use) for use in uses] + [
             (
@@ -44,6 +45,7 @@ def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> N
             for device, size in _not_ours(results).items()
         ]
         print_table("Memory by operator", _COLUMNS, rows, stderr=True)
+    print_budget(results)
     if not pools:
         print("holopool: the app made no allocator, and no memory was served", file=sys.stderr)
     for note in (*_notes(uses, pools), *caveats(results, has_ended)):
@@ -57,16 +59,6 @@ def caveats(results: Sequence[ProcessResult], has_ended: bool = True) -> Iterato
             yield f"holopool: process {result.pid} died; its figures may be a second old"
 
 
-def _pools(results: Sequence[ProcessResult]) -> list[tuple[int, AllocatorInfo, Snapshot]]:
-    pools = [
-        (result.pid, info, snapshot)
-        for result in results
-        for info, snapshot in result.pools
-        if not info.library or stats_of(snapshot, None, info.name_of).allocations
-    ]
-    return sorted(pools, key=lambda each: bool(each[1].library))
-
-
 def _not_ours(results: Sequence[ProcessResult]) -> dict[int, int]:
     """Each process takes the others' memory for foreign, so the least is nearest."""
     devices = sorted({device for result in results for device in result.not_ours})
@@ -76,20 +68,24 @@ def _not_ours(results: Sequence[ProcessResult]) -> dict[int, int]:
     }
 
 
-def _pool_as_json(pid: int, info: AllocatorInfo, snapshot: Snapshot) -> dict[str, object]:
+def _pool_as_json(pool: PoolResult) -> dict[str, object]:
+    info, snapshot = pool.info, pool.snapshot
     stats = stats_of(snapshot, None, info.name_of)
     holders = {name: asdict(held) for name, held in stats.holders.items()}
-    identity = {"name": info.name, "class": info.schema.name, "backend": info.heap_config.backend}
-    place = {"library": info.library, "process": pid}
-    return identity | place | vars(stats) | {"holders": holders} | vars(barriers_of(info, snapshot))
+    names = {"name": info.name, "class": info.schema.name} | pool.identity.as_json(pool.label)
+    place = {"backend": info.heap_config.backend, "library": info.library}
+    figures = vars(stats) | {"holders": holders} | vars(barriers_of(info, snapshot))
+    return names | place | {"process": pool.process.pid} | figures
 
 
-def _print_pool(info: AllocatorInfo, snapshot: Snapshot) -> None:
+def _print_pool(pool: PoolResult) -> None:
+    info, snapshot = pool.info, pool.snapshot
     stats, barriers = stats_of(snapshot, None, info.name_of), barriers_of(info, snapshot)
+    has_the_budget = all(each.has_the_budget for each in info.heap_config.pools)
     rows = [
         ("peak in use", format_size(stats.peak_in_use)),
         ("peak reserved", format_size(stats.peak_reserved)),
-        ("cap", format_size(stats.limit)),
+        ("cap", "the budget" if has_the_budget else format_size(stats.limit)),
         ("allocations", f"{stats.allocations:,}"),
         ("system calls", f"{stats.system_calls:,}"),
         ("waits", f"{stats.waits:,}"),
@@ -100,7 +96,8 @@ def _print_pool(info: AllocatorInfo, snapshot: Snapshot) -> None:
             ("fences", _with_causes(barriers.fences, barriers.fenced_for)),
             ("device waits", _with_causes(barriers.device_waits, barriers.device_waits_for)),
         ]
-    print_table(f"{info.title} ({info.heap_config.backend} back end)", None, rows, stderr=True)
+    title = f"{info.title} ({info.heap_config.backend} back end), {pool.identity.origin}"
+    print_table(title, None, rows, stderr=True)
 
 
 def _with_causes(count: int, causes: dict[str, int]) -> str:
@@ -119,10 +116,9 @@ def _row(use: Use) -> tuple[str, ...]:
     )
 
 
-def _notes(
-    uses: Sequence[Use], pools: Sequence[tuple[int, AllocatorInfo, Snapshot]]
-) -> Iterator[str]:
+def _notes(uses: Sequence[Use], pools: Sequence[PoolResult]) -> Iterator[str]:
     for name in dict.fromkeys(use.operator for use in uses if use.growing):
         yield f"{name!r} was still growing at the end. Look for a leak, or arrays that get larger."
-    for _, info, snapshot in pools:
-        yield from (f"{info.title}: {advice}" for advice in barriers_of(info, snapshot).advice)
+    for label, _, info, snapshot, _ in pools:
+        title = info.title if info.library else f"{info.schema.name} {label!r}"
+        yield from (f"{title}: {advice}" for advice in barriers_of(info, snapshot).advice)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from holopool._config.schemas import aligned
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
 from holopool._trace.reader import Records, Trace, TracedHeap
@@ -20,10 +21,12 @@ _SIGNS[[Event.allocate, Event.take]], _SIGNS[[Event.free, Event.give]] = 1, -1
 class Timeline:
     """Each step of time shows its fullest moment, so that no peak is averaged away."""
 
-    def __init__(self, heap: TracedHeap, kind: Kind, duration: int, holders: list[int]) -> None:
+    def __init__(self, trace: Trace, heap: TracedHeap, kind: Kind, holders: list[int]) -> None:
         self.heap, self.kind, self.holders = heap, kind, holders
-        self._step_length = duration // STEPS + 1
-        self.seconds = np.arange(STEPS + 1) * self._step_length / 1e9
+        self._start, self._step_length = trace.start, (trace.duration - trace.start) // STEPS + 1
+        self.seconds = (self._start + np.arange(STEPS + 1) * self._step_length) / 1e9
+        is_budgeted = trace.budget and not heap.awaited
+        self._block_size = 0 if is_budgeted else heap.given.get("block_size", 0)
         self._layers = len(holders) + 1
         # The last row is the reserved bytes. `_after` is the level at the end of a step.
         self._fullest = np.full((self._layers + 1, STEPS), -1, np.int64)
@@ -37,16 +40,17 @@ class Timeline:
 
     def add(self, records: Records) -> None:
         event, size = records["event"], records["size"].astype(np.int64)
-        steps = np.maximum(records["time"].astype(np.int64) // self._step_length, self._last_step)
+        steps = (records["time"].astype(np.int64) - self._start) // self._step_length
+        steps = np.maximum(steps, self._last_step)
         steps = np.maximum.accumulate(steps)  # threads read the clock a little out of order
         self._last_step = int(steps[-1])
         self._add_levels(records, size, steps)
 
         self.sizes += _by_power_of_two(size[event == Event.allocate])
-        self.lifetimes += _by_power_of_two(records["micros"][event == Event.free])
+        self.lifetimes += _by_power_of_two(records["detail"][event == Event.free])
         self.waits += np.bincount(steps[event == Event.wait], minlength=STEPS)
         self.failures += np.bincount(steps[event == Event.failure], minlength=STEPS)
-        waits = records["micros"][event == Event.wait]
+        waits = records["detail"][event == Event.wait]
         self.waited_micros += int(waits.sum(dtype=np.int64))
         self.longest_wait_micros = max(self.longest_wait_micros, int(waits.max(initial=0)))
 
@@ -54,7 +58,7 @@ class Timeline:
         layer = np.full(len(records), self._layers - 1)
         for index, holder in enumerate(self.holders):
             layer[records["holder"] == holder] = index
-        change = _SIGNS[records["event"]] * size
+        change = _SIGNS[records["event"]] * aligned(np.maximum(size, self._block_size))
         levels = np.empty((self._layers + 1, len(records)), np.int64)
         for index in range(self._layers):
             levels[index] = self._level[index] + np.cumsum(change * (layer == index))
@@ -95,7 +99,7 @@ def timelines(trace: Trace, most_pools: int) -> tuple[list[Timeline], int]:
     for pool in sorted(sorted(traffic, key=lambda pool: -traffic[pool].total())[:most_pools]):
         number, kind_number = divmod(pool, len(Kind))
         holders = sorted(holder for holder, _ in traffic[pool].most_common(MOST_HOLDERS))
-        pools[pool] = Timeline(trace.heaps[number], Kind(kind_number), trace.duration, holders)
+        pools[pool] = Timeline(trace, trace.heaps[number], Kind(kind_number), holders)
     for records in trace.chunks():
         pool_numbers = _pool_of(records)
         for pool, timeline in pools.items():

@@ -1,8 +1,8 @@
 """Reads a trace in chunks, so that its length does not matter. docs/traces.md has the format."""
 
 import json
-import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,19 +10,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from holopool import _core
-from holopool._config.heap_config import HeapConfig
+from holopool._config.identity import Identity, labels_of
 from holopool._config.schemas import SCHEMAS, AllocatorSchema, Settings
+from holopool._config.sizes import read_size
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
-from holopool._memory.failures import FailureExplainer
 from holopool._memory.info import AllocatorInfo
+from holopool._trace.figures import Figures
 from holopool._trace.writer import HEADER, MAGIC, RECORD_BYTES, VERSION
 
 Records: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
 
 RECORD = np.dtype(
     [
-        *(("time", "<u8"), ("size", "<u8"), ("serial", "<u4"), ("micros", "<u4")),
+        *(("time", "<u8"), ("size", "<u8"), ("serial", "<u4"), ("detail", "<u4")),
         *(("holder", "<u4"), ("heap", "<u2"), ("kind", "u1"), ("event", "u1")),
     ]
 )
@@ -39,16 +40,38 @@ class TraceError(ValueError):
 @dataclass(frozen=True)
 class TracedHeap:
     number: int
-    name: str
-    schema: AllocatorSchema
+    identity: Identity
     section: tuple[str, ...] | None
     cuda: bool
     memory_pools: bool
     given: Settings
     from_code: tuple[str, ...]
+    library: str | None
+    awaited: tuple[int | None, ...]
 
-    def heap_config(self, schema: AllocatorSchema, settings: Settings) -> HeapConfig:
-        return schema.heap_config(settings, cuda=self.cuda, memory_pools=self.memory_pools)
+    @classmethod
+    def from_note(cls, note: Mapping[str, Any]) -> "TracedHeap":
+        schema = SCHEMAS[note["class"]]
+        names = {"class": schema.name, "name": str(note["name"])}
+        return cls(
+            int(note["heap"]),
+            Identity.from_data(note.get("identity", {}) | names),
+            tuple(map(str, note["section"])) if note["section"] else None,
+            bool(note["cuda"]),
+            bool(note["memory_pools"]),
+            schema.read(note["parameters"]),
+            tuple(note["from_code"]),
+            str(note["library"]) if note.get("library") else None,
+            tuple(size and read_size(size) for size in note.get("awaited", ())),
+        )
+
+    @property
+    def name(self) -> str:
+        return self.identity.name
+
+    @property
+    def schema(self) -> AllocatorSchema:
+        return SCHEMAS[self.identity.class_name]
 
 
 class Trace:
@@ -57,41 +80,65 @@ class Trace:
         self.heaps: dict[int, TracedHeap] = {}
         self.holders: list[str] = []
         self.kinds_used: dict[int, set[Kind]] = {}
+        self.figures: dict[int, Figures] = {}
+        self.graphs: dict[str, dict[str, list[str]]] = {}  # by fragment
+        self.budget: tuple[int, bool] | None = None  # and whether it counts host memory
         self.events = self.duration = self.dropped = 0
+        self.start = self.earlier = self.blocks_left_out = 0  # if it keeps only the latest events
         self.complete = False
+        self._askers: dict[int, set[str]] = defaultdict(set)
         self._count = self._read_header()
         self._scan()
 
     @property
+    def is_whole(self) -> bool:
+        return self.complete and not (self.dropped or self.earlier)
+
+    @property
     def caveat(self) -> str | None:
+        caveats = []
+        if self.earlier:
+            caveats.append(
+                f"The trace keeps the latest events: it begins {self.start / 1e9:,.1f} s into the "
+                "run, with the buffers that were live then."
+            )
+        if self.blocks_left_out:
+            caveats.append(f"It had no room for the smallest {self.blocks_left_out:,} of those.")
         if self.dropped:
-            return (
+            caveats.append(
                 f"The trace reached its size limit; the last {self.dropped:,} events are missing."
             )
-        return None if self.complete else "The trace was cut off, so the end of the run is missing."
+        elif not self.complete:
+            caveats.append("The trace was cut off, so the end of the run is missing.")
+        return " ".join(caveats) or None
+
+    def identity_of(self, heap: TracedHeap) -> Identity:
+        """As `AllocatorInfo.identity_in`."""
+        askers = tuple(sorted(self._askers[heap.number]))
+        return replace(heap.identity, operators=heap.identity.operators or askers)
+
+    def labels(self) -> dict[int, str]:
+        identities = [self.identity_of(heap) for heap in self.heaps.values()]
+        return dict(zip(self.heaps, labels_of(identities), strict=True))
 
     def chunks(self) -> Iterator[Records]:
         """The events, in order, without the notes."""
         for _, records in self._raw_chunks():
             yield records[(records["event"] != Event.note) & (records["event"] != Event.end)]
 
-    def replay(self, traced: TracedHeap, info: AllocatorInfo) -> tuple[_core.Replay, _core.Heap]:
-        """Run one allocator's requests through the engine, with no memory behind the addresses."""
-        for kind in self.kinds_used.get(traced.number, ()):
-            if info.heap_config.pool(kind) is None:
-                raise FailureExplainer(info).not_served(kind)
-        config = replace(info.heap_config, cuda=False, addresses_only=True, release_delay=math.inf)
-        heap = _core.Heap(config, FailureExplainer(info))
-        replay = _core.Replay(heap)
-        for records in self.chunks():
-            replay.feed(records.tobytes(), traced.number)
-        return replay, heap
-
-    def info(self, traced: TracedHeap, schema: AllocatorSchema, given: Settings) -> AllocatorInfo:
+    def info(
+        self, heap: TracedHeap, given: Settings | None = None, schema: AllocatorSchema | None = None
+    ) -> AllocatorInfo:
+        """As it was configured, or as it would be with those settings and that class."""
+        schema, given = schema or heap.schema, heap.given if given is None else given
         settings = schema.complete(given)
-        config = traced.heap_config(schema, settings)
         return AllocatorInfo(
-            traced.name, schema, given, settings, config, name_of=self.holders.__getitem__
+            replace(heap.identity, class_name=schema.name),
+            given,
+            settings,
+            schema.heap_config(settings, cuda=heap.cuda, memory_pools=heap.memory_pools),
+            name_of=self.holders.__getitem__,
+            library=heap.library,
         )
 
     def _read_header(self) -> int:
@@ -142,12 +189,14 @@ class Trace:
             for pool in np.unique(events["heap"].astype(np.int64) * len(Kind) + events["kind"]):
                 number, kind = divmod(int(pool), len(Kind))
                 self.kinds_used.setdefault(number, set()).add(Kind(kind))
+            made = events[(events["event"] == Event.allocate) & (events["holder"] > 0)]
+            for pair in np.unique(made["heap"].astype(np.int64) << 32 | made["holder"]).tolist():
+                self._askers[pair >> 32].add(self.holders[pair & 0xFFFFFFFF])
 
+        self.start = min(self.start, self.duration)
         for number, kinds in self.kinds_used.items():
             heap = self.heaps[number]
-            served = {
-                pool.kind for pool in self.info(heap, heap.schema, heap.given).heap_config.pools
-            }
+            served = {pool.kind for pool in self.info(heap).heap_config.pools}
             if kinds - served:
                 raise self._damaged(f"{heap.name!r} has memory of a kind that it does not serve")
 
@@ -185,19 +234,19 @@ class Trace:
                 if note["holder"] == len(self.holders):
                     self.holders.append(str(note["name"]))
             elif "heap" in note:
-                schema = SCHEMAS[note["class"]]
-                heap = TracedHeap(
-                    int(note["heap"]),
-                    str(note["name"]),
-                    schema,
-                    tuple(map(str, note["section"])) if note["section"] else None,
-                    bool(note["cuda"]),
-                    bool(note["memory_pools"]),
-                    schema.read(note["parameters"]),
-                    tuple(note["from_code"]),
-                )
-                heap.heap_config(schema, schema.complete(heap.given))
+                heap = TracedHeap.from_note(note)
+                self.info(heap)
                 self.heaps[heap.number] = heap
+            elif "figures" in note:
+                self.figures[int(note["figures"])] = Figures.from_data(note)
+            elif "graph" in note:
+                graph = {name: list(map(str, to)) for name, to in note["graph"].items()}
+                self.graphs[str(note["fragment"])] = graph
+            elif "budget" in note:
+                self.budget = read_size(note["budget"]), bool(note["counts_host_memory"])
+            elif "window" in note:
+                keys = ("window", "earlier", "blocks_left_out")
+                self.start, self.earlier, self.blocks_left_out = (read_size(note[k]) for k in keys)
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             raise self._damaged("a note cannot be read") from None
 

@@ -1,154 +1,170 @@
-"""Turns what an uncapped run needed into the config that it should have."""
+"""What `tune` and `report` say of each pool of a traced run, and of the budget for them all."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-import yaml
-
-from holopool._config.heap_config import HeapConfig
-from holopool._config.schemas import BLOCK, Settings, spelled
-from holopool._config.sizes import MB, format_size, round_up_size
-from holopool._memory.info import AllocatorInfo
-from holopool._stats import Snapshot, stats_of
+from holopool._config.identity import Identity, labels_of
+from holopool._config.schemas import BLOCK, UNBOUNDED, Settings, spelled
+from holopool._config.sizes import MB, format_size, round_up_size, spell_size
+from holopool._trace.figures import Figures
+from holopool._trace.least import Sizes, block_sizes, capped_sizes, least_budget
+from holopool._trace.needs import Need, need_of
+from holopool._trace.reader import Trace, TracedHeap
 
 DEFAULT_HEADROOM = 0.2
-YAML_HEADER = "# Sizes from holopool. Paste each section over the one of its name.\n"
-_NOT_FOR_STOCK = "# The app must import holopool's allocators, or be started with `holopool run`.\n"
 _REUSES_TO_SETTLE = 10
 _LAST_PART = 0.8
 
 
 @dataclass(frozen=True)
 class Sizing:
-    name: str
-    class_name: str
-    section: tuple[str, ...]
+    identity: Identity  # as a config will find it
+    shown_as: Identity  # with the operators that drew on it, if it was given to none
+    label: str
+    library: str | None
+    section: tuple[str, ...] | None
     configured: int | None
-    peak_in_use: int
+    peak_in_use: int  # in blocks that just fit the requests
     peak_reserved: int
+    waits: int
+    least: int | None  # None if it leaks, or was not used
     suggested: int | None
+    is_lifted: bool
+    keeps_its_limit: bool  # under a budget
+    leaks: tuple[str, ...]
     parameters: Settings  # the sizes to set, in bytes
     unchanged: Settings  # the rest of the section, as it was written
     notes: tuple[str, ...]
+
+    @property
+    def headroom(self) -> int | None:
+        return None if self.least is None or self.suggested is None else self.suggested - self.least
 
     def values(self) -> Settings:
         return self.unchanged | spelled(self.parameters)
 
     def as_json(self) -> dict[str, object]:
-        fields = ("name", "section", "configured", "peak_in_use", "peak_reserved", "suggested")
-        extra = {"class": self.class_name, "parameters": self.values(), "notes": self.notes}
-        return {field: getattr(self, field) for field in fields} | extra
-
-
-def without_caps(config: HeapConfig) -> HeapConfig:
-    pools = [
-        replace(pool, initial=0, limit=None, block_size=0, fixed=False) for pool in config.pools
-    ]
-    return replace(config, pools=tuple(pools), limit=None)
-
-
-def size(
-    info: AllocatorInfo,
-    configured: HeapConfig,
-    snapshot: Snapshot,
-    headroom: float,
-    path: Any = None,
-) -> Sizing:
-    """`snapshot` is from a run `without_caps`, and `path` names a traced section."""
-    stats, section = stats_of(snapshot, None, info.name_of), info.section()
-    parameters = _parameters(info, configured, snapshot, 1 + headroom) if stats.allocations else {}
-    suggested = configured.cap
-    if parameters:
-        settings = info.schema.complete(info.given | parameters)
-        suggested = info.schema.heap_config(settings, cuda=configured.cuda).cap
-        parameters["on_exhausted"] = "wait"  # another run may have more frames in flight
-    path = section.path if section else path
-    notes = list(_notes(info, snapshot, suggested))
-    if parameters and not path:
-        notes.append(
-            "No one section of the config file is its own: put these values where it is set."
+        fields = ["library", "configured", "peak_in_use", "peak_reserved", "waits", "least"]
+        fields += ["headroom", "suggested", "leaks", "notes"]
+        return (
+            {"name": self.identity.name, "class": self.identity.class_name}
+            | self.shown_as.as_json(self.label)
+            | {"section": self.section or (self.label,), "lifted": self.is_lifted}
+            | {field: getattr(self, field) for field in fields}
+            | {"parameters": self.values()}
         )
-    if section and (overridden := parameters.keys() & info.keys_set_in_code()):
-        notes.append(f"The code sets {', '.join(sorted(overridden))}: change that there too.")
+
+
+@dataclass(frozen=True)
+class BudgetSizing:
+    least: int
+    suggested: int
+
+    @property
+    def option(self) -> str:
+        return f"--budget {spell_size(self.suggested)}"
+
+
+def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None:
+    """Each process has a budget of its own. There is none for an app that leaks."""
+    if any(figures.leaks for trace in traces for figures in trace.figures.values()):
+        return None
+    least = max(map(least_budget, traces), default=0)
+    return BudgetSizing(least, round_up_size(least * (1 + headroom))) if least else None
+
+
+def labelled(sizings: Sequence[Sizing]) -> list[Sizing]:
+    """The app's own first, and of the libraries those that were used."""
+    kept = [each for each in sizings if not each.library or each.peak_in_use]
+    kept.sort(key=lambda each: bool(each.library))
+    labels = labels_of([each.shown_as for each in kept])
+    return [replace(each, label=label) for each, label in zip(kept, labels, strict=True)]
+
+
+def size_pool(
+    trace: Trace, heap: TracedHeap, headroom: float, budget: BudgetSizing | None
+) -> Sizing:
+    need, config = need_of(trace, [heap.number]), trace.info(heap).heap_config
+    figures = trace.figures.get(heap.number) or Figures(0, 0, 0, (), {}, {})
+    used = trace.kinds_used.get(heap.number, ()) if need.allocations else ()
+    pools = tuple(pool for pool in config.pools if pool.kind in used) or config.pools
+    configured = replace(config, pools=pools).cap
+
+    sizes = None
+    if used and not figures.leaks and heap.schema is not UNBOUNDED:
+        find = block_sizes if heap.schema is BLOCK else capped_sizes
+        sizes = find(trace, heap, need, 1 + headroom)
+        if None in heap.awaited and not sizes.is_lifted:
+            sizes = Sizes(configured or 0, configured or 0, False, {})
+    parameters = sizes.parameters if sizes else {}
     return Sizing(
-        info.name,
-        info.schema.name,
-        path or (info.name,),
-        configured.cap,
-        stats.peak_in_use,
-        stats.peak_reserved,
-        suggested,
-        parameters,
-        section.values() if section else {},
-        tuple(notes),
+        heap.identity,
+        trace.identity_of(heap),
+        heap.name,
+        heap.library,
+        heap.section,
+        configured,
+        need.live_bytes,
+        figures.peak_reserved,
+        figures.waits,
+        sizes.least if sizes else None if figures.leaks or not used else need.bytes,
+        sizes.advised if sizes else None if used else configured,
+        bool(sizes and sizes.is_lifted),
+        bool(heap.awaited),
+        figures.leaks,
+        # Another run may have more frames in flight.
+        parameters and parameters | {"on_exhausted": "wait"},
+        spelled({key: value for key, value in heap.given.items() if key not in heap.from_code}),
+        tuple(_notes(heap, need, figures, sizes, budget)),
     )
 
 
-def _parameters(
-    info: AllocatorInfo, configured: HeapConfig, snapshot: Snapshot, scale: float
-) -> Settings:
-    if info.schema is BLOCK:
-        (pool,) = snapshot["pools"]
-        count = math.ceil(pool["peak_blocks"] * scale)
-        return {"block_size": pool["largest_request"], "num_blocks": count}
-
-    needed = {
-        pool.keys: round_up_size(figures["peak_reserved"] * scale)
-        for pool, figures in zip(configured.pools, snapshot["pools"], strict=True)
-    }
-    parameters: Settings = {}
-    for prefix in info.schema.sized:
-        initial_key, max_key = f"{prefix}_initial_size", f"{prefix}_max_size"
-        if needed.get(prefix):
-            direct = info.settings.get("strategy") == "direct"
-            parameters |= {initial_key: 0 if direct else needed[prefix], max_key: needed[prefix]}
-        elif info.settings[initial_key] and (configured.cuda or prefix == "host_memory"):
-            parameters[initial_key] = 0
-    if configured.limit is not None:
-        after = info.settings | parameters
-        initial = sum(after[f"{prefix}_initial_size"] for prefix in info.schema.sized)
-        parameters["max_memory"] = max(initial, sum(needed.values()))
-    return parameters
-
-
-def _notes(info: AllocatorInfo, snapshot: Snapshot, suggested: int | None) -> Iterable[str]:
-    used = [pool for pool in snapshot["pools"] if pool["allocations"]]
-    if not used:
+def _notes(
+    heap: TracedHeap, need: Need, figures: Figures, sizes: Sizes | None, budget: BudgetSizing | None
+) -> Iterator[str]:
+    if figures.leaks:
+        yield (
+            f"A leak: {' and '.join(map(repr, figures.leaks))} kept more and more to the end, so "
+            "no size is enough. Make it let go, or if it keeps a set number, run until it has them."
+        )
+        return
+    if heap.library:
+        return
+    if not need.allocations:
         yield "Nothing was allocated from it."
         return
-    if any(pool["allocations_at_peak"] > _LAST_PART * pool["allocations"] for pool in used):
+    if need.allocations_at_peak > _LAST_PART * need.allocations:
         yield "It was still growing near the end of the run: run for longer, or look for a leak."
-    if any(pool["allocations"] < _REUSES_TO_SETTLE * pool["peak_blocks"] for pool in used):
+    if need.allocations < _REUSES_TO_SETTLE * need.live_blocks:
         yield "The run was too short to show a steady state: run for longer."
-    if suggested is None:
-        yield "It has no cap, so there is nothing to set."
-    elif info.schema is BLOCK and suggested > 2 * snapshot["peak_reserved"] + MB:
-        needed = format_size(snapshot["peak_reserved"])
-        yield f"Its requests differ in size. An RMMAllocator would need only {needed}."
-    if not info.heap_config.cuda and info.schema is not BLOCK:
+    if sizes is None:
+        yield from _how_to_pool(heap, budget)
+    else:
+        yield from _about_the_sizes(heap, need, sizes)
+    if not heap.cuda and heap.schema is not BLOCK:
         yield "This was the host back end. With a GPU more memory is pending, so measure there too."
 
 
-def as_yaml(sizings: Iterable[Sizing]) -> str:
-    """Allocators that read one section get the largest of their sizes."""
-    merged: dict[tuple[str, ...], Sizing] = {}
-    for sizing in filter(lambda each: each.parameters, sizings):
-        path = sizing.section
-        if path in merged and merged[path].class_name != sizing.class_name:
-            path = (*path[:-1], f"{path[-1]} ({sizing.class_name})")
-        earlier = merged.get(path, sizing).parameters
-        largest = {
-            key: max(value, (sizing.parameters | earlier)[key])
-            for key, value in sizing.parameters.items()
-        }
-        merged[path] = replace(sizing, parameters=earlier | largest)
+def _how_to_pool(heap: TracedHeap, budget: BudgetSizing | None) -> Iterator[str]:
+    option = f"{budget.option} " if budget else ""
+    if heap.cuda and heap.given.get("unknown_readers", "sync") == "sync":
+        yield (
+            "It has no cap, and calls cudaMalloc and cudaFree for each buffer. To pool it, use "
+            f"`holopool run {option}--unknown-readers fence`."
+        )
+    elif budget:
+        yield f"It has no cap. To give it one, use `holopool run {budget.option}`."
 
-    tree: dict[str, Any] = {}
-    for path, sizing in merged.items():
-        node = tree
-        for key in path:
-            node = node.setdefault(key, {})
-        node.update(sizing.values())
-    return YAML_HEADER + (_NOT_FOR_STOCK + yaml.safe_dump(tree, sort_keys=False) if tree else "")
+
+def _about_the_sizes(heap: TracedHeap, need: Need, sizes: Sizes) -> Iterator[str]:
+    if sizes.is_lifted:
+        yield "Its cap was too small: the app fails without these sizes."
+    if not sizes.parameters:
+        yield "A MemoryAvailableCondition paces the app by its size, so that stays as it is."
+    elif heap.schema is not BLOCK:
+        if 1.1 * need.live_bytes < need.bytes <= sizes.least:
+            yield f"It could do with about {format_size(need.live_bytes)}, but would wait more."
+    elif need.live_blocks < need.blocks <= sizes.parameters["num_blocks"]:
+        yield f"It could do with `num_blocks: {need.live_blocks}`, but would wait more."
+    if heap.schema is BLOCK and sizes.least > 2 * need.bytes + MB:
+        yield f"Its requests differ in size. Under `--budget` they take {format_size(need.bytes)}."

@@ -3,24 +3,32 @@
 import json
 import os
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 
 from holopool import _core
 from holopool._config.schemas import spelled
 from holopool._holders import trace_all_holders
 from holopool._memory.info import AllocatorInfo
+from holopool._trace.figures import Figures
 
 MAGIC, VERSION, RECORD_BYTES = b"holopool trace\r\n", 1, 32
 HEADER = struct.Struct("<16sII8x")
 _MOST_HEAPS = 2**16 - 1
 
 
+def spare_file_of(path: Path) -> Path:
+    """Where a trace that keeps its latest events builds the file that will take its place."""
+    return path.with_name(f"{path.name}.next")
+
+
 class TraceWriter:
-    def __init__(self, path: Path, most_bytes: int) -> None:
+    def __init__(self, path: Path, most_bytes: int, keeps_latest: bool = False) -> None:
         self._path = path
         path.write_bytes(HEADER.pack(MAGIC, VERSION, RECORD_BYTES))
         # The header and the end record take the room of two.
-        _core.start_trace(str(path.absolute()), max(0, most_bytes // RECORD_BYTES - 2))
+        records = max(0, most_bytes // RECORD_BYTES - 2)
+        _core.start_trace(str(path.resolve() if keeps_latest else path), records, keeps_latest)
         trace_all_holders()
 
     def add(self, number: int, info: AllocatorInfo, heap: _core.Heap) -> None:
@@ -34,13 +42,30 @@ class TraceWriter:
             "section": section.path if section else None,
             "cuda": info.heap_config.cuda,
             "memory_pools": heap.device is not None and _core.has_memory_pools(heap.device),
-            "parameters": spelled(info.given),
+            "parameters": spelled(info.schema.overlay(info.given, info.imposed)),
             "from_code": info.keys_set_in_code(),
+            "identity": info.identity.as_data(),
+            "library": info.library,
+            "awaited": info.awaited,
         }
-        _core.trace_note(json.dumps(note) + "\n")
+        _note(f"heap {number}", note)
         heap.trace_as(number)
+
+    def add_budget(self, cap: _core.SharedCap) -> None:
+        _note("budget", {"budget": cap.limit, "counts_host_memory": cap.counts(_core.Kind.system)})
+
+    def add_graph(self, fragment: str, graph: Mapping[str, list[str]]) -> None:
+        _note(f"graph {json.dumps(fragment)}", {"graph": graph, "fragment": fragment})
+
+    def add_figures(self, number: int, figures: Figures) -> None:
+        if number <= _MOST_HEAPS:
+            _note(f"figures {number}", {"figures": number} | vars(figures))
 
     def close(self) -> str | None:
         """Returns what went wrong, if the trace ended early."""
         error = _core.finish_trace()
         return f"{self._path} is cut short: {os.strerror(error)}" if error else None
+
+
+def _note(subject: str, note: Mapping[str, object]) -> None:
+    _core.trace_note(subject, json.dumps(note) + "\n")

@@ -171,6 +171,15 @@ size_t Cache::largest_ready() const {
   return largest;
 }
 
+size_t Cache::lagging() const {
+  size_t overdue = 0, latest = 0;
+  if (!counts_.pending) return 0;
+  for (const Bin* bin : stocked_)
+    for (const Block* block = bin->oldest; block; block = block->in_bin.newer)
+      ordering_.overdue(*block) ? overdue += bin->size : latest = std::max(latest, bin->size);
+  return overdue + latest;
+}
+
 size_t Cache::bytes() const {
   size_t bytes = 0;
   for (const Bin* bin : stocked_) {

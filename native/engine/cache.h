@@ -85,12 +85,14 @@ class Cache {
   bool has_size_between(size_t low, size_t high) const;
   size_t largest_ready() const;
   size_t bytes() const;
-
- private:
+  // What is pending because the GPU is behind, and not because fences are raised in batches.
+  size_t lagging() const;
   // The CPU can write to every other kind at any time, so stream order does not protect those.
   bool stream_ordered(const Need& need) const {
     return need.stream && kind_ == Kind::device;  // step: host completion
   }
+
+ private:
   Block* on_stream(const Bin& bin, const Need& need) const {
     return stream_ordered(need) ? bin.lanes.find(need.stream->id) : nullptr;
   }

@@ -18,7 +18,7 @@ struct Counts {
   Gauge held, held_blocks;  // live, pending or set aside: all that cannot be given away
   size_t requested = 0, pending = 0, set_aside = 0, largest_request = 0;
   size_t allocations = 0, frees = 0, failures = 0, waits = 0, system_calls = 0, cache_hits = 0;
-  size_t device_waits = 0;
+  size_t device_waits = 0, lifts = 0;
   size_t allocations_at_peak = 0;  // how many there had been when `reserved` last peaked
   Holders holders;
 
@@ -28,7 +28,7 @@ struct Counts {
     for (auto count :
          {&Counts::requested, &Counts::pending, &Counts::set_aside, &Counts::allocations,
           &Counts::frees, &Counts::failures, &Counts::waits, &Counts::system_calls,
-          &Counts::cache_hits, &Counts::allocations_at_peak, &Counts::device_waits})
+          &Counts::cache_hits, &Counts::allocations_at_peak, &Counts::device_waits, &Counts::lifts})
       this->*count += other.*count;
     largest_request = std::max(largest_request, other.largest_request);
     holders += other.holders;

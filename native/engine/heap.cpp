@@ -75,8 +75,8 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
 
     Block* block = nullptr;
     try {
-      if (need.size > std::min(pool.largest_request(), parts_.config.limit))
-        throw parts_.pools.exhausted(pool, need.size, Shortage::room, 0);
+      if (need.size > std::min(pool.largest_request(), parts_.pools.totals.limit))
+        lift_or_refuse(pool, need.size);
       if (parts_.reservations.any_filled()) {
         const uint32_t owner = claim_reservation(pool, need.size, false, lock);
         if (!holder) holder = owner;
@@ -98,6 +98,9 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
     block->origin = need.origin;
     block->direct = need.direct;
     hand_out(*block, request, holder, time);
+    // A reservation is filled with finished memory, whoever then claims it.
+    parts_.tracer.allocated(parts_.pools, *block, time,
+                            pool.cache.stream_ordered(need) && parts_.reservations.empty());
     if (on_stream) parts_.streams.add(*block, stream, std::exchange(keepalive.object, nullptr));
     allocation = {block,       block->address, pool.config.kind,
                   pool.device, block->serial,  generation_.load(std::memory_order_relaxed)};
@@ -120,14 +123,18 @@ void Heap::prepare(Pool& pool, int64_t time, HeapLock& lock) {
   if (pool.ordering.fence_due()) pool.ordering.raise_fence();
 }
 
+void Heap::lift_or_refuse(Pool& pool, size_t size) {
+  while (size > std::min(pool.largest_request(), parts_.pools.totals.limit))
+    if (!parts_.pools.lift(pool, size)) throw parts_.pools.exhausted(pool, size, Shortage::room, 0);
+}
+
 void Heap::fill_reservation(size_t number) {
   HeapLock lock(mutex_);
   const Reservation wanted = parts_.reservations.at(number);
   if (wanted.block) return;
   Pool& pool = parts_.pools.for_kind(wanted.kind);
   prepare(pool, parts_.tracer.now(), lock);
-  if (wanted.size > pool.largest_request())
-    throw parts_.pools.exhausted(pool, wanted.size, Shortage::room, 0);
+  if (wanted.size > pool.largest_request()) lift_or_refuse(pool, wanted.size);
 
   Need need{wanted.size, nullptr, kReservationOrigin, false};
   if (pool.may_release_late && pipelines_releasing_late)
@@ -182,7 +189,7 @@ Block& Heap::take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& l
   while (!(block = take_at_any_cost())) {
     const bool pending = pools.pending_work_would_serve(pool, need, shortage);
     const bool releasing = shortage == Shortage::releasing;
-    const bool capturing = pending && !releasing && !pool.ordering.hasten();
+    const bool capturing = pending && !releasing && !pools.hasten(pool);
     const double seconds = wait.seconds();
     const auto state = [&] {
       return pools.exhausted(pool, need.size, pending ? Shortage::backlog : shortage, seconds);
@@ -192,6 +199,11 @@ Block& Heap::take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& l
     const bool gives_up = policy == WaitPolicy::none
                               ? !releasing || seconds >= kMoment
                               : !pending && (!may_wait || seconds >= timeout);
+    if (gives_up && policy != WaitPolicy::none && shortage == Shortage::room &&
+        pools.lift(pool, need.size)) {
+      if ((block = pool.take(need, lock, shortage))) break;
+      continue;
+    }
     if (gives_up || (shortage == Shortage::source && pool.exceeds_source(need.size))) {
       trace_the_wait();
       throw state();
@@ -244,11 +256,10 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   Counts& counts = block.pool->counts;
   ++counts.allocations;
   counts.in_use.add(block.size), parts_.pools.totals.in_use.add(block.size);
+  if (SharedCap* shared = block.pool->budget.shared) shared->totals.in_use.add(block.size);
   counts.requested += request.size;
   counts.largest_request = std::max(counts.largest_request, request.size);
   counts.holders.allocated(block);
-  parts_.tracer.reserved(parts_.pools);
-  parts_.tracer.block(trace::Event::allocate, block, holder, time);
 }
 
 [[gnu::flatten]] void Heap::free(uintptr_t address, const StreamArgument& stream, Lease lease,
@@ -295,6 +306,7 @@ void Heap::retire(Block& block, HeapLock& lock) noexcept {
   INVARIANT(counts.in_use.now >= block.size && counts.requested >= block.requested);
   ++counts.frees;
   counts.in_use.now -= block.size, parts_.pools.totals.in_use.now -= block.size;
+  if (SharedCap* shared = pool.budget.shared) shared->totals.in_use.now -= block.size;
   counts.requested -= block.requested;
   counts.holders.freed(block);
   block.since = time;

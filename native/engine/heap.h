@@ -46,7 +46,7 @@ class Heap {
 
   static std::shared_ptr<Heap> create(const HeapConfig& config);
   static std::vector<std::shared_ptr<Heap>> all();
-  ~Heap() { abandon(); }
+  ~Heap();
 
   Allocation allocate(const Request& request);
   Allocation allocate_nothing(std::optional<Kind> kind);
@@ -54,6 +54,7 @@ class Heap {
   bool is_available(std::optional<Kind> kind, size_t size, bool in_several_blocks);
   // Whether there is surely room for all of these at once, as soon as pending work has finished.
   bool has_room_for(Kind kind, const std::vector<size_t>& sizes);
+  bool has_shared_room_for(const std::vector<size_t>& sizes);
   void cancel_reservation(size_t number);
   void free(uintptr_t address, const StreamArgument& stream, Lease lease,
             bool wait_for_device = false);
@@ -65,6 +66,8 @@ class Heap {
   void require_current(const Allocation& allocation) const;
 
   void configure(const HeapConfig& config);
+  // Takes on the caps and block sizes of a config that is otherwise its own. It may be in use.
+  void limit_as(const HeapConfig& config);
   void start();
   void stop();
   size_t trim(bool to_nothing);
@@ -80,12 +83,14 @@ class Heap {
   int device() const { return parts_.pools.device(); }
 
  private:
-  Heap() = default;
+  explicit Heap(std::shared_ptr<SharedCap> shared)
+      : shared_(std::move(shared)), mutex_(shared_ ? shared_->lock : own_mutex_) {}
   Phase phase() const { return phase_.load(std::memory_order_relaxed); }
   void require_open() const;
   Block& block_of(const Allocation& allocation);
 
   void prepare(Pool& pool, int64_t time, HeapLock& lock);
+  [[gnu::noinline]] void lift_or_refuse(Pool& pool, size_t size);
   uint32_t claim_reservation(Pool& pool, size_t size, bool last_resort, HeapLock& lock);
   [[gnu::noinline]] Block& take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& lock,
                                         Shortage shortage);
@@ -103,7 +108,9 @@ class Heap {
   void drain(int64_t timeout, HeapLock& lock);
   void end_leases(HeapLock& lock);
 
-  Lock mutex_;
+  const std::shared_ptr<SharedCap> shared_;
+  Lock own_mutex_;
+  Lock& mutex_;
   Parts parts_;
   std::atomic<Phase> phase_{Phase::unstarted};
   std::atomic<uint64_t> generation_{0};

@@ -1,6 +1,8 @@
 // A heap's own life, from the start of a run to a fork.
 #include <pthread.h>
 
+#include <set>
+
 #include "heap.h"
 
 namespace holopool {
@@ -11,6 +13,7 @@ struct Registry {
   std::mutex mutex;
   std::vector<std::weak_ptr<Heap>> heaps;
   std::vector<std::shared_ptr<Heap>> forking;
+  std::set<Lock*> locked;  // for the fork. Heaps may share one
 }& registry = *new Registry;
 
 }  // namespace
@@ -22,17 +25,18 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
       auto heaps = all();
       registry.mutex.lock();
       registry.forking = std::move(heaps);
-      for (auto& heap : registry.forking) heap->mutex_.lock();
+      for (auto& heap : registry.forking)
+        if (registry.locked.insert(&heap->mutex_).second) heap->mutex_.lock();
     };
     const auto after = [] {
       const auto heaps = std::move(registry.forking);
-      for (auto& heap : heaps) heap->mutex_.unlock();
+      for (Lock* each : std::exchange(registry.locked, {})) each->unlock();
       registry.mutex.unlock();
     };
     return pthread_atfork(before, after, after);
   }();
 
-  std::shared_ptr<Heap> heap(new Heap);
+  std::shared_ptr<Heap> heap(new Heap(config.shared));
   heap->configure(config);
   std::lock_guard guard(registry.mutex);
   auto& heaps = registry.heaps;
@@ -40,6 +44,13 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
               heaps.end());
   heaps.push_back(heap);
   return heap;
+}
+
+Heap::~Heap() {
+  abandon();
+  if (!shared_) return;
+  HeapLock lock(mutex_);
+  parts_.pools.leave_shared_cap();
 }
 
 std::vector<std::shared_ptr<Heap>> Heap::all() {
@@ -58,10 +69,24 @@ void Heap::configure(const HeapConfig& config) {
     throw Error(Fault::config, "the allocator is already in use; set its parameters before that");
   for (Pool* pool : parts_.pools)
     pool->trim(0, 0, INT64_MAX, lock), pool->budget.releaser->finish();
-  parts_.config = config;
+  parts_.config = config, parts_.config.shared = shared_;
   parts_.pools.rebuild();
   if (phase() == Phase::running) phase_ = Phase::unstarted;
   next_sweep_ = 0;
+}
+
+void Heap::limit_as(const HeapConfig& config) {
+  HeapLock lock(mutex_);
+  Totals& totals = parts_.pools.totals;
+  parts_.config.pools = config.pools, parts_.config.limit = config.limit;
+  parts_.config.wait_when_exhausted = config.wait_when_exhausted;
+  totals.limit = std::max(config.limit, totals.reserved.now);
+  for (Pool* pool : parts_.pools)
+    for (const PoolConfig& wanted : config.pools)
+      if (wanted.kind == pool->config.kind) {
+        pool->config.limit = std::max(wanted.limit, pool->counts.reserved.now);
+        pool->config.block_size = wanted.block_size;
+      }
 }
 
 void Heap::start() {

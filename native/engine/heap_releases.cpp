@@ -16,7 +16,8 @@ bool Heap::await_late_releases(const Pool& pool, int64_t timeout, bool polling, 
   const auto may_help = [&](const Pool* each) {
     return each->may_release_late && (each == &pool || shares_cap);
   };
-  if (!pipelines_releasing_late || std::none_of(parts_.pools.begin(), parts_.pools.end(), may_help))
+  const std::vector<Pool*>& rivals = parts_.pools.rivals_of(pool);
+  if (!pipelines_releasing_late || std::none_of(rivals.begin(), rivals.end(), may_help))
     return false;
   if (const uint64_t now = tick_clock;
       polling && !ticking && std::exchange(released_at_, now) == now)
@@ -58,6 +59,15 @@ bool Heap::is_available(std::optional<Kind> kind, size_t size, bool in_several_b
 
 bool Heap::has_room_for(Kind kind, const std::vector<size_t>& sizes) {
   return once_released(kind, [&](Pool& pool) { return pool.has_room_for(sizes); });
+}
+
+bool Heap::has_shared_room_for(const std::vector<size_t>& sizes) {
+  HeapLock lock(mutex_);
+  if (shared_->has_room_for(sizes)) return true;
+  const auto late = std::find_if(shared_->pools.begin(), shared_->pools.end(),
+                                 [](const Pool* pool) { return pool->may_release_late; });
+  return late != shared_->pools.end() && await_late_releases(**late, kBeforeGrowing, true, lock) &&
+         shared_->has_room_for(sizes);
 }
 
 }  // namespace holopool

@@ -15,8 +15,10 @@ bool passed_on(const Hold& earlier, const Hold& later) {
 }  // namespace
 
 void Holders::note_rise(HolderCounts& counts) {
-  if (ticking && std::exchange(counts.last_rise, ticking->ticks()) != ticking->ticks())
-    ++counts.rising_ticks;
+  Rises& rises = counts.rises;
+  if (!ticking || rises.latest.back() == ticking->ticks()) return;
+  std::rotate(rises.latest.begin(), rises.latest.begin() + 1, rises.latest.end());
+  rises.latest.back() = ticking->ticks(), rises.by = ticking->traits.label, ++rises.count;
 }
 
 void Holders::count(Block& block) {
@@ -55,8 +57,8 @@ void Holders::operator+=(const Holders& other) {
     const HolderCounts& more = other.by_label[label];
     HolderCounts& sum = of(label);
     sum.in_use += more.in_use, sum.blocks += more.blocks, sum.allocations += more.allocations;
-    sum.waits += more.waits, sum.rising_ticks += more.rising_ticks;
-    sum.last_rise = std::max(sum.last_rise, more.last_rise);
+    sum.waits += more.waits;
+    if (more.rises.latest[0] >= sum.rises.latest[0]) sum.rises = more.rises;
     sum.unknown += more.unknown, sum.unseen += more.unseen, sum.device_waits += more.device_waits;
   }
 }

@@ -2,6 +2,7 @@
 // it, or else under whoever asked for it. The heap's lock guards it.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "block.h"
@@ -18,10 +19,17 @@ struct Gauge {
   void operator+=(const Gauge& other) { now += other.now, peak += other.peak; }
 };
 
+// The ticks in which a holder's peak rose.
+struct Rises {
+  uint64_t count = 0;
+  uint32_t by = 0;                   // the label of the operator whose ticks they were
+  std::array<uint64_t, 6> latest{};  // their numbers, the last one last
+};
+
 struct HolderCounts {
   Gauge in_use;
   size_t blocks = 0, allocations = 0, waits = 0;
-  uint64_t rising_ticks = 0, last_rise = 0;  // in how many its peak rose, and the latest's number
+  Rises rises;
   // The frees that needed a fence, as it is not known or not seen, or that needed a device wait.
   size_t unknown = 0, unseen = 0, device_waits = 0;
 };

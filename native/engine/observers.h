@@ -43,11 +43,20 @@ class Tracer {
 
   void request(trace::Event event, const Pool& pool, size_t size, uint32_t holder,
                int64_t waited = 0) {
-    if (number) add(event, pool, size, now(), holder, 0, waited);
+    if (number) add(event, pool, size, now(), holder, 0, waited / 1000);
   }
   void block(trace::Event event, const Block& block, uint32_t holder, int64_t time,
              int64_t age = 0) {
-    if (number) add(event, *block.pool, block.requested, time, holder, block.serial, age);
+    if (number) add(event, *block.pool, block.requested, time, holder, block.serial, age / 1000);
+  }
+  // With how much else of the pool was out of this request's reach, for sizing by replay.
+  void allocated(const PoolSet& pools, const Block& block, int64_t time, bool could_take_pending) {
+    if (!number) return;
+    const Pool& pool = *block.pool;
+    const size_t withheld = pool.counts.set_aside + (could_take_pending ? 0 : pool.cache.lagging());
+    reserved(pools);
+    add(trace::Event::allocate, pool, block.requested, time, block.holder, block.serial,
+        withheld / kAlignment);
   }
   void reserved(const PoolSet& pools) {
     if (!number) return;
@@ -62,10 +71,10 @@ class Tracer {
 
  private:
   [[gnu::noinline]] void add(trace::Event event, const Pool& pool, size_t size, int64_t time,
-                             uint32_t holder, uint32_t serial, int64_t duration) {
-    const auto micros = uint32_t(std::clamp<int64_t>(duration / 1000, 0, UINT32_MAX));
+                             uint32_t holder, uint32_t serial, int64_t detail) {
+    const auto clamped = uint32_t(std::clamp<int64_t>(detail, 0, UINT32_MAX));
     trace::add(
-        {uint64_t(time), size, serial, micros, holder, number, uint8_t(pool.config.kind), event});
+        {uint64_t(time), size, serial, clamped, holder, number, uint8_t(pool.config.kind), event});
   }
 
   std::array<size_t, kKinds> reserved_{};

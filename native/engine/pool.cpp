@@ -52,6 +52,8 @@ Block* Pool::find_or_grow(const Need& need, HeapLock& lock, Shortage& shortage) 
   }
   const bool hesitates = need.hesitates != Need::Hesitates::never;
   if (has_room && hesitates) return shortage = Shortage::hesitant, nullptr;
+  if (need.stream && is_crowded())
+    if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;
   if (Block* block = grow(need, budget.room(), lock, shortage)) return block;
   if (need.stream && !cache.oldest_pending(size, need)) ordering.end_ticks_early();
   if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;
@@ -83,13 +85,17 @@ Block* Pool::take_similar(const Need& need) {
 Block* Pool::take_by_evicting(const Need& need, HeapLock& lock, Shortage& shortage) {
   coalesce();
   const size_t size = block_size_for(need.size);
+  if (budget.shared && budget.shared->make_room(*this, need, SharedCap::Take::surplus, lock)) {
+    Block* block = need.direct ? nullptr : carve_best(need.size, largest_slab_for(size));
+    if (block || (block = grow(need, budget.room(), lock, shortage))) return block;
+  }
   const size_t under_limit = config.limits_blocks ? config.limit - counts.held.now : 0;
   // A small block would pin a large slab, and the frame that it was for would overdraw far more.
   if (size <= std::min(kSmallRequest, under_limit) && !need.direct)
     if (Block* block = grow(need, under_limit, lock, shortage)) return block;
 
   // Reshaping is cheap for a source that remaps. For the others it stalls the device.
-  const bool any_slab = config.fixed || !remaps(config.source.type);
+  const bool any_slab = config.fixed || (!remaps(config.source.type) && !budget.shared);
   if (!need.direct)
     if (Block* block = carve_best(need.size, any_slab ? kUnlimited : largest_slab_for(size)))
       return block;
@@ -117,15 +123,23 @@ Block* Pool::take_by_evicting(const Need& need, HeapLock& lock, Shortage& shorta
   return carve(budget.arena.any_fit(need.size), need.size);
 }
 
+// What it would take to spare its stream a wait, another pool may need in order to run at all.
+bool Pool::is_crowded() const {
+  return budget.shared && budget.shared_room() < budget.shared->totals.limit / 2;
+}
+
 // Waste inside a slab is lost to later requests, so there may be little of it near the cap.
 size_t Pool::tolerable_waste(size_t size) const {
-  return (config.limit - std::min(config.limit, counts.held.now + size)) / 32;
+  const size_t reach = std::min(config.limit, counts.reserved.now + budget.shared_room());
+  return (reach - std::min(reach, counts.held.now + size)) / 32;
 }
 
 size_t Pool::largest_slab_for(size_t size) const {
-  if (config.splits_any_slab && size > kSmallRequest) return kUnlimited;
+  const SourceType type = config.source.type;
+  const bool pins = budget.shared && !shrinks(type);  // the rest of the slab, against the others
+  if (config.splits_any_slab && size > kSmallRequest && !pins) return kUnlimited;
   const size_t loosest = std::min(size, kUnlimited / kLoosestFit) * kLoosestFit;
-  return remaps(config.source.type) ? std::min(loosest, size + tolerable_waste(size)) : loosest;
+  return remaps(type) || pins ? std::min(loosest, size + tolerable_waste(size)) : loosest;
 }
 
 Block* Pool::carve(Block* free, size_t size) {
@@ -150,8 +164,10 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
 
   size_t step = size;
   if (shared) {
-    step = std::max(size, round_up(std::min(kSmallSlab, config.limit / 16), kAlignment));
-  } else if (!need.direct && !config.keeps_slabs) {
+    const size_t most = budget.shared ? budget.shared->totals.limit / 128 : kUnlimited;
+    step = std::max(size, round_up(std::min({kSmallSlab, config.limit / 16, most}), kAlignment));
+    if (config.block_size) step -= step % size;
+  } else if (!need.direct && !config.keeps_slabs && !config.block_size) {
     // Sizes vary, so leave room for a larger one: for the largest so far, if that is near.
     if (budget.arena.has_fitted_free_between(size / 2, size) ||
         cache.has_size_between(size / 2, size)) {

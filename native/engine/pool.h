@@ -17,11 +17,11 @@ enum class Shortage {
 
 class Pool {
  public:
-  Pool(const PoolConfig& config, int device, Totals& totals, Ordering& ordering)
+  Pool(const PoolConfig& config, int device, Totals& totals, SharedCap* shared, Ordering& ordering)
       : config(config),
         device(device),
         ordering(ordering),
-        budget(this->config, device, counts, totals),
+        budget(this->config, device, counts, totals, shared),
         cache(config.kind, std::min(config.limit, totals.limit) < kUnlimited, counts, ordering) {}
 
   // A block in no list, or null with the reason in `shortage`.
@@ -56,7 +56,7 @@ class Pool {
   bool has_room_for(std::vector<size_t> sizes);
   void validate();
 
-  const PoolConfig config;
+  PoolConfig config;  // only its sizes change
   const int device;
   Ordering& ordering;
   Counts counts;
@@ -85,6 +85,7 @@ class Pool {
   Block& adopt(Block& free, size_t size);
   Block* grow(const Need& need, size_t room, HeapLock& lock, Shortage& shortage);
   void shed_outgrown_slabs(size_t size, HeapLock& lock);
+  bool is_crowded() const;
   size_t tolerable_waste(size_t size) const;
   size_t largest_slab_for(size_t size) const;
 

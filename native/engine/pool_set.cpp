@@ -9,9 +9,17 @@ PoolSet::~PoolSet() {
       if (pool && pool->counts.held.now) static_cast<void>(pool.release());
 }
 
+void PoolSet::leave_shared_cap() {
+  for (Pool* pool : all_)
+    if (SharedCap* shared = pool->budget.shared)
+      shared->pools.erase(std::find(shared->pools.begin(), shared->pools.end(), pool));
+}
+
 void PoolSet::rebuild() {
+  leave_shared_cap();
   all_.clear(), devices_.clear();
   totals = {{}, {}, config_.limit};
+  if (config_.shared) totals.releasing = config_.shared->totals.releasing;
   on_device(device(), 0);
 }
 
@@ -30,7 +38,10 @@ PoolSet::Device& PoolSet::on_device(int number, uint64_t arena) {
   Device& made = *devices_.emplace_back(std::make_unique<Device>(number, arena));
   for (const PoolConfig& config : config_.pools) {
     auto& pool = made.by_kind[size_t(config.kind)];
-    pool = std::make_unique<Pool>(config, number, totals, made.ordering);
+    SharedCap* shared = config_.shared.get();
+    if (shared && !shared->counts(config.kind)) shared = nullptr;
+    pool = std::make_unique<Pool>(config, number, totals, shared, made.ordering);
+    if (shared) shared->pools.push_back(pool.get());
     all_.push_back(pool.get());
   }
   return made;
@@ -52,8 +63,19 @@ Block* PoolSet::live_block_around(uintptr_t address) const {
   return nullptr;
 }
 
+const std::vector<Pool*>& PoolSet::rivals_of(const Pool& pool) const {
+  const SlabBudget& budget = pool.budget;
+  return budget.shared && budget.shared_room() <= budget.heap_room() ? budget.shared->pools : all_;
+}
+
 Block* PoolSet::take_from_others(Pool& pool, const Need& need, HeapLock& lock, Shortage& shortage) {
   if (pool.budget.total_room() >= pool.budget.own_room()) return nullptr;
+  if (&rivals_of(pool) != &all_) {
+    // Its own will soon be back, and theirs would have to be taken back.
+    if (pool.counts.pending && pool.survey().largest_run >= need.size) return nullptr;
+    const bool made = pool.budget.shared->make_room(pool, need, SharedCap::Take::anything, lock);
+    return made ? pool.take(need, lock, shortage) : nullptr;
+  }
   for (Pool* other : all_) {
     if (other == &pool || other->config.fixed) continue;
     other->trim(0, 0, INT64_MAX, lock);
@@ -67,7 +89,8 @@ Block* PoolSet::take_from_others(Pool& pool, const Need& need, HeapLock& lock, S
 bool PoolSet::pending_work_would_serve(Pool& pool, const Need& need, Shortage shortage) const {
   if (shortage == Shortage::releasing) return true;
   const bool shared_cap = pool.budget.total_room() < pool.budget.own_room();
-  const bool pending = std::any_of(begin(), end(), [&](const Pool* each) {
+  const std::vector<Pool*>& rivals = rivals_of(pool);
+  const bool pending = std::any_of(rivals.begin(), rivals.end(), [&](const Pool* each) {
     return each->counts.pending && (each == &pool || (shared_cap && !each->config.fixed));
   });
   return pending &&
@@ -76,7 +99,7 @@ bool PoolSet::pending_work_would_serve(Pool& pool, const Need& need, Shortage sh
 
 size_t PoolSet::largest_possible(Pool& pool, bool direct) const {
   size_t elsewhere = 0;
-  for (Pool* other : all_)
+  for (Pool* other : rivals_of(pool))
     if (other != &pool && !other->config.fixed) elsewhere += other->survey().releasable;
   return std::min(pool.largest_possible(elsewhere, direct), pool.largest_request());
 }
@@ -114,7 +137,42 @@ Exhausted PoolSet::exhausted(Pool& pool, size_t size, Shortage shortage, double 
   error.hopeless = size > std::min(pool.largest_request(), totals.limit) ||
                    (shortage == Shortage::source && pool.exceeds_source(size));
   error.snapshot = snapshot(false);
+  const SharedCap* shared = pool.budget.shared;
+  if (shared && shortage == Shortage::room) {
+    const bool keeps_own = pool.config.limit < shared->totals.limit || totals.limit < kUnlimited;
+    const bool over_own = taken + pool.block_size_for(size) > pool.config.limit ||
+                          all_taken + size > totals.limit || error.cause == Cause::block_size;
+    if (!(keeps_own && over_own)) error.shared = shared->snapshot();
+  }
   return error;
+}
+
+bool PoolSet::hasten(Pool& pool) {
+  bool can_finish = pool.ordering.hasten();
+  for (Pool* other : rivals_of(pool))
+    if (other->counts.pending && &other->ordering != &pool.ordering)
+      can_finish &= other->ordering.hasten() || pool.counts.pending;
+  return can_finish;
+}
+
+// By a quarter at least, since each lift may come after a wait.
+bool PoolSet::lift(Pool& pool, size_t size) {
+  if (!config_.lifts_caps) return false;
+  PoolConfig& config = pool.config;
+  const size_t step = pool.block_size_for(size);
+  const auto raise = [](size_t& limit, size_t by) {
+    return limit < kUnlimited && (limit = std::min(kUnlimited, limit + by));
+  };
+  ++pool.counts.lifts;
+  if (config.block_size && size > config.block_size) {
+    const size_t count = config.limit / step, larger = round_up(size, kAlignment);
+    config.block_size = size, config.limit = std::min(count, kUnlimited / larger) * larger;
+    config.limit = std::max(config.limit, pool.counts.reserved.now);
+    return true;
+  }
+  if (pool.budget.heap_room() < pool.budget.own_room())
+    return raise(totals.limit, std::max(step, totals.limit / 4));
+  return raise(config.limit, std::max(step, config.limit / 4 / step * step));
 }
 
 void PoolSet::finish_releases(HeapLock& lock) {

@@ -12,6 +12,7 @@ class PoolSet {
   explicit PoolSet(const HeapConfig& config) : config_(config) {}
   ~PoolSet();
   void rebuild();  // from the config, once no memory is out
+  void leave_shared_cap();
 
   int device() const { return config_.device ? *config_.device : cuda::current_device(); }
   Pool& for_kind(std::optional<Kind> kind, uint64_t arena = 0);
@@ -20,12 +21,19 @@ class PoolSet {
   Block* block_at(uintptr_t address) const;
   Block* live_block_around(uintptr_t address) const;
 
-  // Takes room under the shared cap from the other kinds of memory.
+  // Those whose memory counts against the cap that leaves it the least room, itself too.
+  const std::vector<Pool*>& rivals_of(const Pool& pool) const;
+  // Takes room under that cap from them.
   Block* take_from_others(Pool& pool, const Need& need, HeapLock& lock, Shortage& shortage);
   bool pending_work_would_serve(Pool& pool, const Need& need, Shortage shortage) const;
   size_t largest_possible(Pool& pool, bool direct = false) const;
   bool is_available(Pool& pool, size_t size, bool in_several_blocks) const;
   [[gnu::noinline]] Exhausted exhausted(Pool& pool, size_t size, Shortage shortage, double waited);
+
+  // Starts what the pending blocks that could serve it need. False if a capture forbids that.
+  bool hasten(Pool& pool);
+  // Raises the cap that is in that request's way, if the config allows it.
+  [[gnu::noinline]] bool lift(Pool& pool, size_t size);
 
   [[gnu::noinline]] void finish_releases(HeapLock& lock);
   void finish_releases_in_background();

@@ -6,17 +6,19 @@
 
 namespace holopool {
 
-void Replay::feed(const trace::Record* records, size_t count, uint16_t heap_id) {
+bool Replay::feed(const trace::Record* records, size_t count, bool stops_at_failure) {
   using trace::Event;
   for (const trace::Record* record = records; record != records + count; ++record) {
-    if (record->event == Event::note || record->heap != heap_id) continue;
-    const auto known = addresses_.find(record->serial);
+    const auto found = heaps.find(record->heap);
+    if (record->event == Event::note || found == heaps.end()) continue;
+    auto& [heap, addresses, failures, first_failure_time, first_failure] = found->second;
+    const auto known = addresses.find(record->serial);
 
-    if (record->event == Event::free && known != addresses_.end()) {
-      heap_->free(known->second, {}, Lease::pointer);
-      addresses_.erase(known);
-    } else if (record->event == Event::take && known != addresses_.end()) {
-      LiveBlock(*heap_, known->second).count_under(record->holder);
+    if (record->event == Event::free && known != addresses.end()) {
+      heap->free(known->second, {}, Lease::pointer);
+      addresses.erase(known);
+    } else if (record->event == Event::take && known != addresses.end()) {
+      LiveBlock(*heap, known->second).count_under(record->holder);
     } else if (record->event == Event::allocate || record->event == Event::failure) {
       Request request;
       request.kind = Kind(record->kind % kKinds);
@@ -24,17 +26,23 @@ void Replay::feed(const trace::Record* records, size_t count, uint16_t heap_id) 
       request.share = record->holder;
       request.wait_policy = WaitPolicy::pending_only;
       try {
-        const uintptr_t address = heap_->allocate(request).address;
+        const uintptr_t address = heap->allocate(request).address;
         // A request that failed in the run has no lifetime to replay.
         if (record->event == Event::failure)
-          heap_->free(address, {}, Lease::pointer);
+          heap->free(address, {}, Lease::pointer);
         else
-          addresses_[record->serial] = address;
+          addresses[record->serial] = address;
       } catch (const Exhausted& error) {
         if (!failures++) first_failure = error, first_failure_time = record->time;
+        if (stops_at_failure) return false;
       }
     }
   }
+  return true;
+}
+
+Replay::~Replay() {
+  for (auto& [number, replayed] : heaps) replayed.heap->reset();
 }
 
 }  // namespace holopool

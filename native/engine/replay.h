@@ -1,4 +1,4 @@
-// Runs a trace's requests through a heap, in their order.
+// Runs a trace's requests through heaps, in their order.
 #pragma once
 
 #include <unordered_map>
@@ -9,18 +9,19 @@ namespace holopool {
 
 class Replay {
  public:
-  explicit Replay(std::shared_ptr<Heap> heap) : heap_(std::move(heap)) {}
+  struct Replayed {
+    std::shared_ptr<Heap> heap;
+    std::unordered_map<uint32_t, uintptr_t> addresses{};  // by serial
+    size_t failures = 0;
+    uint64_t first_failure_time = 0;
+    std::optional<Exhausted> first_failure{};
+  };
+  ~Replay();
 
-  // Feeds the records of one traced heap. A request that fails is counted and left out.
-  void feed(const trace::Record* records, size_t count, uint16_t heap_id);
+  // A request that fails is counted and left out. False if `stops_at_failure` has ended it.
+  bool feed(const trace::Record* records, size_t count, bool stops_at_failure);
 
-  size_t failures = 0;
-  uint64_t first_failure_time = 0;
-  std::optional<Exhausted> first_failure;
-
- private:
-  std::shared_ptr<Heap> heap_;
-  std::unordered_map<uint32_t, uintptr_t> addresses_;  // by serial
+  std::map<uint16_t, Replayed> heaps;  // by their numbers in the trace. The rest are passed over
 };
 
 }  // namespace holopool

@@ -19,6 +19,8 @@ struct HeapConfig {
   UnknownReaders unknown_readers = UnknownReaders::fence;
   double release_delay = 10, wait_timeout = 1;
   bool wait_when_exhausted = false;
+  bool lifts_caps = false;  // a little, wherever a request would fail for one. No pool is fixed
+  std::shared_ptr<SharedCap> shared;  // a heap keeps the one that it was made with
 };
 
 // A caller's stream, and the object that keeps its handle valid. The callee takes that over.
@@ -64,6 +66,7 @@ struct Exhausted : std::exception {
   cuda::MemoryInfo memory;  // if the device or the system has run out
   bool hopeless;            // no wait would help
   Snapshot snapshot;
+  std::optional<Snapshot> shared;  // if it is a shared cap that is in the way
 };
 
 struct KindNotServed : std::exception {

@@ -7,11 +7,13 @@ void SlabBudget::reserve(size_t size) {
     counts_.allocations_at_peak = counts_.allocations;
   counts_.reserved.add(size);
   totals_.reserved.add(size);
+  if (shared) shared->totals.reserved.add(size);
 }
 
 void SlabBudget::unreserve(size_t size) {
   counts_.reserved.now -= size;
   totals_.reserved.now -= size;
+  if (shared) shared->totals.reserved.now -= size;
 }
 
 size_t SlabBudget::driver_reserved() const {
@@ -24,7 +26,7 @@ size_t SlabBudget::room_at_once() const {
          std::min(less(own_room(), releaser->under_way()), less(total_room(), *totals_.releasing));
 }
 
-Block* SlabBudget::add_slab(size_t size, bool shared, HeapLock& lock) {
+Block* SlabBudget::add_slab(size_t size, bool for_any_size, HeapLock& lock) {
   lock.will_block();
   const uintptr_t address = source->acquire(size);
   if (!address) return nullptr;
@@ -34,7 +36,7 @@ Block* SlabBudget::add_slab(size_t size, bool shared, HeapLock& lock) {
   spare_ -= from_spare;
   reserve(counted - from_spare);
   spare_since = read_clock(CLOCK_MONOTONIC_COARSE);
-  return &arena.add(address, size, shared, spare_since);
+  return &arena.add(address, size, for_any_size, spare_since);
 }
 
 bool SlabBudget::top_up(HeapLock& lock) {
@@ -86,6 +88,14 @@ size_t SlabBudget::release(Block& free, size_t wanted, HeapLock& lock) {
   else
     unreserve(size - repaid);
   return size;
+}
+
+void SlabBudget::pass_slab(Block& free, SlabBudget& to) {
+  const uintptr_t address = free.address;
+  const size_t size = free.size;
+  const int64_t since = free.since;
+  arena.remove(free, address, size), unreserve(size), to.reserve(size);
+  to.arena.add(address, size, shrinks(config_.source.type), since).slab->used_until = UINTPTR_MAX;
 }
 
 void SlabBudget::drop_spare(size_t size, HeapLock& lock) {

@@ -5,6 +5,7 @@
 #include "counts.h"
 #include "gil.h"
 #include "releaser.h"
+#include "shared_cap.h"
 
 namespace holopool {
 
@@ -18,15 +19,17 @@ struct PoolConfig {
   // The limit is on blocks. Where live ones split the slabs, the slabs may add up to more.
   bool limits_blocks = false;
   // As the libraries' own allocators do: a large request may take a part of any slab, and (CuPy) no
-  // slab is traded for a larger one.
+  // slab is traded for a larger one, or leaves but by a real free.
   bool splits_any_slab = false, keeps_slabs = false;
   size_t alignment = kAlignment;
 };
 
 class SlabBudget {
  public:
-  SlabBudget(const PoolConfig& config, int device, Counts& counts, Totals& totals)
-      : arena(config.alignment),
+  SlabBudget(const PoolConfig& config, int device, Counts& counts, Totals& totals,
+             SharedCap* shared)
+      : shared(shared),
+        arena(config.alignment),
         source(make_source(config.source, device)),
         releaser(std::make_shared<Releaser>(source, totals.releasing)),
         config_(config),
@@ -38,14 +41,18 @@ class SlabBudget {
   // The same, while the slabs that are on their way back still count.
   size_t room_at_once() const;
   size_t own_room() const { return config_.limit - counts_.reserved.now; }
-  size_t total_room() const { return totals_.limit - totals_.reserved.now; }
+  size_t heap_room() const { return totals_.limit - totals_.reserved.now; }
+  size_t shared_room() const {
+    return shared ? shared->totals.limit - shared->totals.reserved.now : kUnlimited;
+  }
+  size_t total_room() const { return std::min(heap_room(), shared_room()); }
   size_t spare() const { return spare_; }
   size_t overdraft() const { return overdraft_; }
   size_t in_slabs() const { return counts_.reserved.now - spare_ + overdraft_; }
   size_t driver_reserved() const;
 
   // A new free block, or null if the source has no memory. What passes `room` is overdraft.
-  Block* add_slab(size_t size, bool shared, HeapLock& lock);
+  Block* add_slab(size_t size, bool for_any_size, HeapLock& lock);
   // Brings reserved memory up to the initial size. False if the source has no memory.
   bool top_up(HeapLock& lock);
 
@@ -56,6 +63,10 @@ class SlabBudget {
   size_t releasable(uintptr_t address, size_t size, const Slab& slab) const;
   void drop_spare(size_t size, HeapLock& lock);
 
+  // Hands a whole free slab to another pool under the same shared cap.
+  void pass_slab(Block& free, SlabBudget& to);
+
+  SharedCap* const shared;  // null if no such cap counts this memory
   Arena arena;
   const std::shared_ptr<Source> source;
   const std::shared_ptr<Releaser> releaser;

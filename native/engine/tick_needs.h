@@ -56,7 +56,8 @@ class TickNeeds {
   [[gnu::noinline]] void allocated(const Block& block) {
     if (!block.maker->computing()) return;
     Entry& entry = entry_of(block);
-    if (!entry.first.tick) entry.first.tick = block.born, entry.maker = block.maker;
+    if (!entry.first.tick || entry.maker.lock() != block.maker)  // of another run
+      entry = {block.maker, {block.born, {}, {}}, {}};
     Tick& tick = entry.first.tick == block.born ? entry.first : entry.later;
     if (std::exchange(tick.tick, block.born) != block.born) tick.live.clear();
     tick.live.add(block.requested), tick.most.cover(tick.live);
@@ -80,7 +81,6 @@ class TickNeeds {
     }
     return all;
   }
-  void start() { wanted = true, entries_.clear(); }
 
   bool wanted = false;
 

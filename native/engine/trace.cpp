@@ -1,124 +1,99 @@
 #include "trace.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <array>
-#include <cerrno>
-#include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "gil.h"
+#include "trace_ring.h"
 
 namespace holopool::trace {
 namespace {
 
 constexpr std::chrono::milliseconds kFlushEvery{100};  // what a crash may lose
-constexpr size_t kNoteBytes = 31;
 
 Lock lock;
 std::array<Record, 2048> buffer;
 size_t buffered = 0;
 bool tracing = false;
-int file = -1, write_error = 0;
 uint64_t room = 0, dropped = 0, started = 0;
 
-std::string& path = *new std::string;
-struct stat identity;
+// Leaked, since buffers may be freed while static objects are destroyed.
+std::unique_ptr<File>& file = *new std::unique_ptr<File>;
+std::unique_ptr<Ring>& ring = *new std::unique_ptr<Ring>;
 
-// The app may close every descriptor, and open files of its own. So ours has a number that theirs
-// are unlikely to get, and is checked before each write.
-void open_file() {
-  constexpr int kHigh = 900;
-  const int low = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (low < 0) return void(write_error = errno);
-  file = fcntl(low, F_DUPFD_CLOEXEC, kHigh);
-  file < 0 ? void(file = low) : void(close(low));
-  fstat(file, &identity);
+void write_out(const Record* records, size_t count) {
+  ring ? ring->append(file, records, count) : file->append(records, count);
 }
 
-bool is_still_open() {
-  struct stat now;
-  return !fstat(file, &now) && now.st_dev == identity.st_dev && now.st_ino == identity.st_ino;
-}
-
-void flush() {
-  if (buffered && !write_error && !is_still_open()) open_file();
-  const char* bytes = reinterpret_cast<const char*>(buffer.data());
-  for (size_t left = buffered * sizeof(Record); left && !write_error;) {
-    const ssize_t written = write(file, bytes, left);
-    if (written < 0 && errno != EINTR) write_error = errno;
-    if (written > 0) bytes += written, left -= written;
-  }
-  buffered = 0;
-}
-
-Record* next_record() {
-  if (!tracing) return nullptr;
-  if (!room) return ++dropped, nullptr;
-  --room;
-  if (buffered == buffer.size()) flush();
-  return &buffer[buffered++];
-}
+void flush() { write_out(buffer.data(), std::exchange(buffered, 0)); }
 
 // On a thread, since an app that stalls before it crashes adds no event to flush at.
 void keep_flushing() {
   for (;;) {
     std::this_thread::sleep_for(kFlushEvery);
+    std::vector<std::unique_ptr<File>> retired;  // closed once the lock is released
     std::lock_guard guard(lock);
     if (!tracing) return;
     flush();
+    if (ring) retired.swap(ring->retired);
   }
 }
 
 }  // namespace
 
-void start(const std::string& to, uint64_t limit) {
+void start(const std::string& path, uint64_t limit, bool keeps_latest) {
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] {
     tracing = false;
+    static_cast<void>(ring.release());  // another thread may have been changing it
+    static_cast<void>(file.release());
     lock.unlock();
   });
   std::lock_guard guard(lock);
-  path = to, tracing = true;
-  room = limit;
+  Record header{};
+  if (keeps_latest)
+    std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof header);
+  file = std::make_unique<File>(path);
+  ring = keeps_latest ? std::make_unique<Ring>(header, limit) : nullptr;
+  tracing = true, room = keeps_latest ? UINT64_MAX : limit;
   started = read_clock();
-  buffered = dropped = write_error = 0;
-  open_file();
+  buffered = dropped = 0;
   std::thread(keep_flushing).detach();
 }
 
 void add(const Record& record) {
   std::lock_guard guard(lock);
-  Record* slot = next_record();
-  if (!slot) return;
-  *slot = record;
-  slot->time = record.time > started ? record.time - started : 0;
+  if (!tracing) return;
+  if (!room) return void(++dropped);
+  --room;
+  if (buffered == buffer.size()) flush();
+  Record& slot = buffer[buffered++] = record;
+  slot.time = record.time > started ? record.time - started : 0;
   // An operator whose allocation fails may exit the process at once.
   if (record.event == Event::failure) flush();
 }
 
-void note(const std::string& line) {
+void note(const std::string& subject, const std::string& line) {
   std::lock_guard guard(lock);
-  for (size_t at = 0; at < line.size(); at += kNoteBytes) {
-    Record* slot = next_record();
-    if (!slot) return;
-    *slot = {};
-    std::memcpy(slot, line.data() + at, std::min(kNoteBytes, line.size() - at));
-    slot->event = Event::note;
-  }
+  if (!tracing) return;
+  const std::vector<Record> records = records_of_note(line);
+  const size_t count = std::min<uint64_t>(records.size(), room);
+  room -= count, dropped += records.size() - count;
   flush();
+  write_out(records.data(), count);
+  if (ring) ring->note(subject, line);
 }
 
 int finish() {
   std::lock_guard guard(lock);
-  if (!tracing) return 0;
-  room = 1;
-  *next_record() = {read_clock() - started, dropped, 0, 0, 0, 0, 0, Event::end};
+  if (!std::exchange(tracing, false)) return 0;
   flush();
-  if (is_still_open()) close(file);
-  tracing = false;
-  return write_error;
+  const Record end{read_clock() - started, dropped, 0, 0, 0, 0, 0, Event::end};
+  file->append(&end, 1);
+  if (ring) ring->finish();
+  const int error = file->error;
+  file.reset(), ring.reset();
+  return error;
 }
 
 }  // namespace holopool::trace

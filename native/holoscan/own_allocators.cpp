@@ -4,7 +4,7 @@
 
 #include "engine/live_block.h"
 #include "engine/pipeline.h"
-#include "python/interpreter.h"
+#include "python/hooks.h"
 #include "tables.h"
 
 namespace holopool::gxf {
@@ -16,6 +16,7 @@ Result (*stock_free)(void* self, void* memory);
 // The newest serves. There is more than one only after a fork. Never freed.
 struct Server {
   std::shared_ptr<python::Owner> owner;
+  nanobind::handle explainer;
   const Server* earlier;
 };
 std::atomic<const Server*> servers{nullptr};
@@ -27,6 +28,8 @@ Result allocate_for_operator(void* self, uint64_t size, int32_t storage, void** 
       *out = reinterpret_cast<void*>(servers.load()->owner->heap->allocate(request).address);
       return kSuccess;
     } catch (const std::exception&) {  // the stock code succeeds, or reports it as it always has
+      if (python::is_over_the_shared_cap())
+        return python::log_current_exception(servers.load()->explainer), kFailure;
     }
   }
   return stock_allocate(self, size, storage, out);
@@ -50,10 +53,10 @@ void serve_own_allocators(const std::string& path, const python::Handle& handle)
   const std::string type = "N6nvidia3gxf18UnboundedAllocator", table = "_ZTV" + type + "E";
   const std::string allocate = "_Z" + type + "12allocate_abiEmiPPv",
                     free = "_Z" + type + "8free_abiEPv";
-  if (servers) return void(servers = new Server{handle.owner, servers});
+  if (servers) return void(servers = new Server{handle.owner, handle.explainer.inc_ref(), servers});
   void **allocate_slot = standard.slot(table, allocate), **free_slot = standard.slot(table, free);
   standard.find(stock_allocate, allocate), standard.find(stock_free, free);
-  servers = new Server{handle.owner, nullptr};
+  servers = new Server{handle.owner, handle.explainer.inc_ref(), nullptr};
   replace_slot(free_slot, erased(free_for_operator));
   replace_slot(allocate_slot, erased(allocate_for_operator));
 }

@@ -17,6 +17,11 @@ T field(nb::handle object, const char* name) {
   return nb::cast<T>(object.attr(name));
 }
 
+// Heaps drop their shares on threads with no GIL, so the Python object only has another.
+struct SharedCapHandle {
+  std::shared_ptr<SharedCap> cap;
+};
+
 size_t limit_of(nb::handle object) {
   return field<std::optional<size_t>>(object, "limit").value_or(kUnlimited);
 }
@@ -33,6 +38,9 @@ HeapConfig read_config(nb::handle described) {
   config.release_delay = field<double>(described, "release_delay");
   config.wait_timeout = field<double>(described, "wait_timeout");
   config.wait_when_exhausted = field<bool>(described, "wait_when_exhausted");
+  config.lifts_caps = field<bool>(described, "lifts_caps");
+  if (const nb::object shared = described.attr("shared"); !shared.is_none())
+    config.shared = nb::cast<SharedCapHandle&>(shared).cap;
   for (nb::handle each : described.attr("pools")) {
     PoolConfig& pool = config.pools.emplace_back();
     pool.kind = field<Kind>(each, "kind");
@@ -164,7 +172,7 @@ auto locked(Result (*function)(Heap::Parts&, Arguments...)) {
 
 using Parts = Heap::Parts;
 
-void note_tick_needs(Parts& parts) { parts.tick_needs.start(); }
+void note_tick_needs(Parts& parts) { parts.tick_needs.wanted = true; }
 auto tick_needs(Parts& parts, Kind kind) { return parts.tick_needs.seen(kind); }
 size_t largest_possible(Parts& parts, Kind kind) {
   return parts.pools.largest_possible(parts.pools.for_kind(kind));
@@ -184,6 +192,9 @@ void count_failure(Parts& parts, Kind kind, size_t size) {  // for a poller that
   ++pool.counts.failures;
   parts.tracer.request(trace::Event::failure, pool, size, 0);
 }
+bool lift(Parts& parts, Kind kind, size_t size) {  // for one that would
+  return parts.pools.lift(parts.pools.for_kind(kind), size);
+}
 void validate(Parts& parts) {
   for (Pool* pool : parts.pools) pool->validate();
 }
@@ -198,6 +209,21 @@ void bind_heap(nb::module_& module) {
       return allocate_buffer(self, shape, dtype, stream, memory, alignment, label, wait_policy);
     };
   };
+  nb::class_<SharedCapHandle>(module, "SharedCap")
+      .def("__init__",
+           [](SharedCapHandle* self, size_t limit, bool counts_host_memory) {
+             new (self) SharedCapHandle{std::make_shared<SharedCap>(limit, counts_host_memory)};
+           })
+      .def_prop_ro("limit", [](const SharedCapHandle& self) { return self.cap->totals.limit; })
+      .def("counts", [](const SharedCapHandle& self, Kind kind) { return self.cap->counts(kind); })
+      .def("snapshot", [](const SharedCapHandle& self) {
+        const auto locked_snapshot = [&] {
+          const HeapLock lock(self.cap->lock);
+          return self.cap->snapshot();
+        };
+        return describe(locked_snapshot());
+      });
+
   nb::class_<Handle> heap(module, "Heap");
   for (const auto& [name, wait_policy] : {std::pair{"empty", WaitPolicy::by_policy},
                                           {"empty_unless_full", WaitPolicy::pending_only},
@@ -225,6 +251,8 @@ void bind_heap(nb::module_& module) {
            })
       .def("configure", [](const Handle& self,
                            nb::handle described) { self.heap->configure(read_config(described)); })
+      .def("limit_as", [](const Handle& self,
+                          nb::handle described) { self.heap->limit_as(read_config(described)); })
       .def(
           "allocate",
           [](const Handle& self, nb::handle size, nb::handle type) {
@@ -249,6 +277,8 @@ void bind_heap(nb::module_& module) {
       .def("close", forward(&Heap::close))
       .def("is_available", forward(&Heap::is_available))
       .def("has_room_for", forward(&Heap::has_room_for))
+      .def("has_shared_room_for", forward(&Heap::has_shared_room_for))
+      .def("lift", locked(lift))
       .def("note_tick_needs", locked(note_tick_needs))
       .def("tick_needs", locked(tick_needs))
       .def("largest_possible", locked(largest_possible))

@@ -19,6 +19,17 @@ inline Allocation allocate_in_hook(Heap& heap, Request request) {
   return heap.allocate(request);
 }
 
+// Of the current exception. Such a request fails, where any other goes to the library's allocator.
+inline bool is_over_the_shared_cap() {
+  try {
+    throw;
+  } catch (const Exhausted& error) {
+    return error.shared.has_value();
+  } catch (...) {
+    return false;
+  }
+}
+
 // `explainer` must live until then.
 template <typename Pointer>
 void log_current_exception_later(Pointer explainer) {

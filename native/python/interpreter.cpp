@@ -95,8 +95,9 @@ nb::dict describe(const Snapshot& snapshot) {
       if (holder.in_use.peak || holder.allocations)
         holders[nb::int_(id)] = nb::make_tuple(holder.in_use.now, holder.in_use.peak, holder.blocks,
                                                holder.allocations);
-      if (holder.in_use.peak || holder.waits)
-        habits[nb::int_(id)] = nb::make_tuple(holder.waits, holder.rising_ticks, holder.last_rise);
+      if (const Rises& rises = holder.rises; holder.in_use.peak || holder.waits)
+        habits[nb::int_(id)] = nb::make_tuple(holder.waits, rises.count, rises.by,
+                                              rises.latest.front(), rises.latest.back());
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.unseen) unseen[nb::int_(id)] = holder.unseen;
       if (holder.device_waits) waited[nb::int_(id)] = holder.device_waits;
@@ -117,7 +118,7 @@ nb::dict describe(const Snapshot& snapshot) {
     COPY(limit), COPY(requested), COPY(pending), COPY(set_aside), COPY(driver_reserved);
     COPY(allocations), COPY(frees), COPY(failures), COPY(waits), COPY(system_calls);
     COPY(cache_hits), COPY(largest_request), COPY(largest_free), COPY(largest_idle);
-    COPY(allocations_at_peak), COPY(device_waits);
+    COPY(allocations_at_peak), COPY(device_waits), COPY(lifts);
 #undef COPY
     pools.append(fields);
   }
@@ -144,6 +145,7 @@ nb::dict describe(const Exhausted& error) {
   result["device_available"] = error.memory.available;
   result["device_total"] = error.memory.total;
   result["snapshot"] = describe(error.snapshot);
+  result["shared"] = error.shared ? nb::object(describe(*error.shared)) : nb::none();
   return result;
 }
 

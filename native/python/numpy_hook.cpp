@@ -26,7 +26,7 @@ struct Route {
   std::shared_ptr<Owner> owner;
   uint32_t holder = 0;
   size_t smallest = kSmallest;
-  // A route for ticks serves no other request, and hands on what does not fit.
+  // A route for ticks serves no other request, and hands on what it cannot serve.
   bool for_ticks = false;
   std::atomic<bool> ended{false};
   mutable std::atomic<size_t> last_large_free{0};
@@ -37,21 +37,23 @@ struct Route {
 
 Route& route_of(void* context) { return *static_cast<Route*>(context); }
 
-Allocation take(const Route& route, size_t size, WaitPolicy policy = WaitPolicy::by_policy) {
+// Nothing, if the next handler is to serve it. No address, if it fails.
+std::optional<Allocation> take(const Route& route, size_t size,
+                               WaitPolicy policy = WaitPolicy::by_policy) {
   try {
     return allocate_in_hook(*route.owner->heap, {Kind::system, size, {}, route.holder, {}, policy});
   } catch (...) {
-    if (!route.for_ticks && policy != WaitPolicy::none)
-      log_current_exception_later(route.explainer);
-    return {};
+    if (route.for_ticks && !is_over_the_shared_cap()) return {};
+    if (policy != WaitPolicy::none) log_current_exception_later(route.explainer);
+    return Allocation{};
   }
 }
 
 void* allocate_array(void* context, size_t size) noexcept {
   const Route& route = route_of(context);
   if (route.serves(size))
-    if (const uintptr_t address = take(route, size).address; address || !route.for_ticks)
-      return reinterpret_cast<void*>(address);
+    if (const auto allocation = take(route, size))
+      return reinterpret_cast<void*>(allocation->address);
   return route.next.malloc(route.next.ctx, size);
 }
 
@@ -82,9 +84,9 @@ void* allocate_zeros(void* context, size_t count, size_t item_size) noexcept {
   const Route& route = route_of(context);
   size_t size;
   if (!__builtin_mul_overflow(count, item_size, &size) && route.serves(size)) {
-    const Allocation allocation = take(route, size);
-    if (allocation.address) clear_bytes(allocation, size);
-    if (allocation.address || !route.for_ticks) return reinterpret_cast<void*>(allocation.address);
+    const std::optional<Allocation> allocation = take(route, size);
+    if (allocation && allocation->address) clear_bytes(*allocation, size);
+    if (allocation) return reinterpret_cast<void*>(allocation->address);
   }
   return route.next.calloc(route.next.ctx, count, item_size);
 }
@@ -123,7 +125,7 @@ void* resize_array(void* context, void* old, size_t size) noexcept {
 
   void* memory = nullptr;
   if (in_pool && old_size && size > old_size)
-    memory = reinterpret_cast<void*>(take(route, size + size / 4, WaitPolicy::none).address);
+    memory = reinterpret_cast<void*>(take(route, size + size / 4, WaitPolicy::none)->address);
   if (!memory)
     memory = in_pool ? allocate_array(context, size) : route.next.malloc(route.next.ctx, size);
   if (!memory || !old) return memory;

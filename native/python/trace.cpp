@@ -11,19 +11,23 @@ void bind_trace(nb::module_& module) {
   module.def("finish_trace", trace::finish);
 
   nb::class_<Replay>(module, "Replay")
+      .def(nb::init<>())
       .def(
-          "__init__",
-          [](Replay* self, const Handle& handle) { new (self) Replay(handle.owner->heap); },
-          nb::keep_alive<1, 2>())
+          "add",
+          [](Replay& self, uint16_t number, const Handle& handle) {
+            self.heaps[number] = {handle.owner->heap};
+          },
+          nb::keep_alive<1, 3>())
       .def("feed",
-           [](Replay& self, nb::bytes records, uint16_t heap_id) {
-             self.feed(static_cast<const trace::Record*>(records.data()),
-                       records.size() / sizeof(trace::Record), heap_id);
+           [](Replay& self, nb::bytes records, bool stops_at_failure) {
+             return self.feed(static_cast<const trace::Record*>(records.data()),
+                              records.size() / sizeof(trace::Record), stops_at_failure);
            })
-      .def_ro("failures", &Replay::failures)
-      .def_ro("first_failure_time", &Replay::first_failure_time)
-      .def_prop_ro("first_failure", [](const Replay& self) -> nb::object {
-        return self.first_failure ? nb::object(describe(*self.first_failure)) : nb::none();
+      .def("failures", [](const Replay& self, uint16_t number) {
+        const Replay::Replayed& of = self.heaps.at(number);
+        const nb::object first =
+            of.first_failure ? describe(*of.first_failure) : nb::object(nb::none());
+        return nb::make_tuple(of.failures, of.first_failure_time, first);
       });
 }
 

@@ -95,7 +95,7 @@ def test_a_traced_run_is_reported_and_replayed(app, tmp_path, command):
 
     report = command("report", "--json", trace)
     figures = [(pool["pool"], pool["allocations"], pool["peak_in_use"]) for pool in report["pools"]]
-    assert (figures, report["caveat"]) == ([("frames", 100, 4 * MB), ("blocks", 200, 5100)], None)
+    assert (figures, report["caveat"]) == ([("frames", 100, 4 * MB), ("blocks", 200, 16384)], None)
     page = Page(tmp_path / "run.trace.html")
     assert "svg" in page.tags
     assert "script" not in page.tags

@@ -5,15 +5,20 @@ import os
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from support.processes import SCRIPTS, python
 
-BATCH = 10
+# Each with its script, the graphs that a process runs, and one in how many of `--graphs` it gets.
+KINDS = {
+    "a pool": ("pipeline/random_graphs.py", 10, 1),
+    "a budget": ("sizes/random_graph.py", 1, 4),
+}
 
 
-def outcomes(first, share):
-    arguments = (SCRIPTS / "pipeline/random_graphs.py", "cuda", first, BATCH, share)
-    result = python(*arguments, runtime="simulated", code=None)
+def outcomes(script, batch, share, first):
+    arguments = (SCRIPTS / script, "cuda", first, batch, share)
+    result = python(*arguments, runtime="simulated", seed=first, code=None)
     if result.returncode or "[simulator]" in result.stderr:
         print(f"From seed {first}, with {share:.0%} of the room:\n{result.stderr[-3000:]}")
         return ["FAILED"]
@@ -23,14 +28,17 @@ def outcomes(first, share):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", type=int, default=500)
-    graphs, failed = parser.parse_args().graphs, False
-    for count, share in ((graphs, 1), (graphs // 5, 0.5)):
-        with ThreadPoolExecutor(2 * os.cpu_count()) as busy:
-            seeds = range(0, count, BATCH)
-            results = busy.map(outcomes, seeds, [share] * len(seeds))
-            counts = Counter(word for words in results for word in words)
-        print(f"With {share:.0%} of the guaranteed size: {dict(counts)}", flush=True)
-        failed |= "FAILED" in counts
+    parser.add_argument("--only", choices=KINDS)
+    options, failed = parser.parse_args(), False
+    for kind in [options.only] if options.only else KINDS:
+        script, batch, rarity = KINDS[kind]
+        for count, share in ((options.graphs, 1), (options.graphs // 5, 0.5)):
+            with ThreadPoolExecutor(2 * os.cpu_count()) as busy:
+                seeds = range(0, count // rarity, batch)
+                results = busy.map(partial(outcomes, script, batch, share), seeds)
+                counts = Counter(word for words in results for word in words)
+            print(f"With {kind} of {share:.0%} of the guaranteed size: {dict(counts)}", flush=True)
+            failed |= "FAILED" in counts
     return failed
 
 

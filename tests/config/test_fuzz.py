@@ -17,6 +17,7 @@ from holopool._config.sections import allocator_sections
 from holopool._config.sizes import spell_size
 from holopool._report.timeline import timelines
 from holopool._trace.reader import RECORD, Event, Trace, TraceError
+from holopool._trace.sizing import size_budget, size_pool
 from support.allocators import engine
 from support.processes import ROOT, TESTS
 
@@ -98,11 +99,11 @@ def test_the_trace_reader(path, content):
     events = np.concatenate([np.empty(0, RECORD), *trace.chunks()])
     assert trace.events == len(events)
     shown, _ = timelines(trace, 99)
-    allocations = sum(report._figures(trace, timeline)["allocations"] for timeline in shown)
+    allocations = sum(report._figures(trace, each, "")["allocations"] for each in shown)
     assert allocations == (events["event"] == Event.allocate).sum()
     for timeline in shown:
-        sizing = report._size(trace, timeline.heap)
-        assert sizing.peak_in_use <= sizing.peak_reserved
+        sizing = size_pool(trace, timeline.heap, 0.2, size_budget([trace], 0.2))
+        assert sizing.least is None or sizing.least <= sizing.suggested
     if trace.heaps:
         code, result = run_for_json(replay, trace=path, config=None)
         assert (

@@ -86,7 +86,7 @@ void the_tracer_writes_only_changes_and_only_once_it_has_a_number() {
   PoolSet pools(config);
   pools.rebuild();
   FILE* file = tmpfile();
-  trace::start("/proc/self/fd/" + std::to_string(fileno(file)), 100);
+  trace::start("/proc/self/fd/" + std::to_string(fileno(file)), 100, false);
   Tracer tracer;
   pools.for_kind({}).counts.reserved.now = 512;
   tracer.reserved(pools);

@@ -1,0 +1,85 @@
+"""The entries of a file that `--config` names, and which pool each is for."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from holopool._config.file import ConfigFile
+from holopool._config.identity import Identity
+from holopool._config.schemas import SCHEMAS
+from holopool._config.sections import Section, is_allocator, mappings, stray_parameters
+from holopool._errors import ConfigError
+
+SectionPath: TypeAlias = tuple[str, ...]
+
+
+class Candidate(NamedTuple):
+    identity: Identity
+    section: SectionPath | None  # of the app's own config
+
+
+@dataclass(frozen=True)
+class Entry:
+    section: Section
+    identity: Identity | None  # with none, it is for every pool of its section or name
+
+
+def read_entries(path: str | os.PathLike[str]) -> list[Entry]:
+    """Raises the first fault that `check` would list."""
+    file, entries = ConfigFile(path), []
+    for section in mappings(file):
+        faults = list(file.duplicate_faults(section.entry.node))
+        if section.path and is_allocator(section):
+            faults += section.read_as(section.likely_schema())[1]
+            entries.append(Entry(section, section.applies_to()))
+        else:
+            faults += stray_parameters(section)
+        if faults:
+            raise faults[0]
+    if file.root.entries and not entries:
+        raise ConfigError(f"{path} has no sizes in it; make it with `holopool tune --output FILE`")
+    return entries
+
+
+def match(entries: Sequence[Entry], pools: Sequence[Candidate]) -> list[list[Entry]]:
+    """For each pool the entries that are for it, the closest first.
+
+    The pools are those of one `compose`, so an entry with an identity goes to only one of them.
+    """
+    pairs = [
+        (likeness, -number, -place)
+        for number, entry in enumerate(entries)
+        for place, pool in enumerate(pools)
+        if entry.identity and (likeness := entry.identity.likeness(pool.identity))
+    ]
+    found: list[list[Entry]] = [[] for _ in pools]
+    taken = set()
+    for _, number, place in sorted(pairs, reverse=True):
+        if number not in taken and not found[-place]:
+            taken.add(number)
+            found[-place].append(entries[-number])
+    by_name = {entry.section.name: entry for entry in entries if not entry.identity}
+    for pool, own in zip(pools, found, strict=True):
+        schema = SCHEMAS[pool.identity.class_name]
+        named = (by_name[name] for name in _names_of(pool) if name in by_name)
+        own += [entry for entry in named if not entry.section.read_as(schema)[1]]
+    return found
+
+
+def _names_of(pool: Candidate) -> list[str]:
+    """Files of the first release add the class, where pools of two classes have one name."""
+    names = [".".join(pool.section)] if pool.section else []
+    names.append(pool.identity.name)
+    return [each for name in names for each in (f"{name} ({pool.identity.class_name})", name)]
+
+
+def unmatched_error(entries: Sequence[Entry], pools: Collection[Identity]) -> ConfigError:
+    lines = [
+        str(section.file.fault(section.entry.line, f"{section.name!r} matches no pool of the app"))
+        for section in (entry.section for entry in entries)
+    ]
+    lines.append("Its pools are:" if pools else "It has made no pool.")
+    lines += (f"  {pool}" for pool in dict.fromkeys(map(str, pools)))
+    lines.append("Delete that entry, or run `holopool tune` again.")
+    return ConfigError("\n".join(lines))

@@ -1,0 +1,85 @@
+"""One cap over all the pools of a process, in place of their own sizes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from holopool import _core
+from holopool._config import parameters
+from holopool._config.heap_config import HeapConfig, PoolConfig
+from holopool._config.sizes import shown
+from holopool._core import Kind
+from holopool._errors import ConfigError
+from holopool._memory.backend import count_devices
+
+_INTEGRATED = 18  # cudaDevAttrIntegrated
+
+
+def read_budget(value: object) -> int | float:
+    """Bytes, or as a float a share of the device."""
+    if not isinstance(value, str) or "%" not in value:
+        return int(parameters.read_parameter("budget", value, {"budget": _size}))
+    number = re.fullmatch(r"\s*(\d{1,3}(\.\d{1,6})?)\s*%\s*", value)
+    if not number or not 0 < float(number[1]) <= 100:
+        raise ConfigError(f"budget is {shown(value)}: write a share up to 100%, such as 80%")
+    count, reason = count_devices()
+    if not count:
+        raise ConfigError(
+            f'budget is {shown(value)}, a share of the GPU, but {reason}; write a size, as in "2GB"'
+        )
+    return float(number[1]) / 100
+
+
+def _size(value: object) -> int:
+    return parameters.max_size(value) if isinstance(value, str) else parameters.block_size(value)
+
+
+def make_cap(budget: int | float, device: int) -> _core.SharedCap:
+    if isinstance(budget, int):
+        return _core.SharedCap(budget, True)
+    _, total = _core.device_memory(device)
+    return _core.SharedCap(int(budget * total), bool(_core.device_attribute(_INTEGRATED, device)))
+
+
+def within(cap: _core.SharedCap, config: HeapConfig, keeps_limits: bool) -> HeapConfig:
+    """Memory of a kind that the cap does not count keeps its own sizes."""
+
+    def under_the_cap(pool: PoolConfig) -> PoolConfig:
+        pool = replace(pool, initial=0, fixed=False, limits_blocks=False)
+        if keeps_limits:
+            return pool
+        return replace(pool, limit=cap.limit, block_size=0, has_the_budget=True)
+
+    if not any(cap.counts(pool.kind) for pool in config.pools):
+        return config
+    pools = tuple(under_the_cap(pool) if cap.counts(pool.kind) else pool for pool in config.pools)
+    if keeps_limits:
+        return replace(config, pools=pools, shared=cap)
+    return replace(config, pools=pools, shared=cap, limit=None, wait_when_exhausted=True)
+
+
+class Budget:
+    """The heaps under one cap. To back-pressure they look like one pool."""
+
+    def __init__(self, cap: _core.SharedCap) -> None:
+        self.cap = cap
+        self.pauses: dict[str, int] = {}  # how many of each paced source's frames had to wait
+        self._heaps: dict[int, tuple[_core.Heap, list[Kind]]] = {}
+
+    def add(self, number: int, heap: _core.Heap, config: HeapConfig) -> None:
+        if config.shared:
+            heap.note_tick_needs()
+            kinds = [pool.kind for pool in config.pools if self.cap.counts(pool.kind)]
+            self._heaps = self._heaps | {number: (heap.observer(), kinds)}
+
+    def has_room_for(self, sizes: Sequence[int]) -> bool:
+        return not self._heaps or next(iter(self._heaps.values()))[0].has_shared_room_for(sizes)
+
+    def tick_needs(self) -> dict[int, list[int]]:
+        needs: dict[int, list[int]] = defaultdict(list)
+        for heap, kinds in self._heaps.values():
+            for kind in kinds:
+                for label, sizes in heap.tick_needs(kind).items():
+                    needs[label] += sizes
+        return needs

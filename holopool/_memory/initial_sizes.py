@@ -1,0 +1,56 @@
+"""Advice for pools whose initial sizes are more than the device has, alone or together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from holopool._config.heap_config import PoolConfig
+from holopool._config.sizes import format_size, quoted_size
+from holopool._core import Cause, Kind
+from holopool._memory.info import AllocatorInfo, allocators
+
+HEADROOM = 1.25
+
+
+def lowered_to(size: float, pool: PoolConfig) -> dict[str, object]:
+    if pool.block_size:
+        return {"num_blocks": max(1, int(size // pool.block_size))}
+    return {f"{pool.keys}_{'max' if pool.fixed else 'initial'}_size": quoted_size(size)}
+
+
+def explain_initial_sizes(
+    failed: AllocatorInfo, failure: Mapping[str, Any]
+) -> tuple[dict[str, object], list[str]] | None:
+    """If other pools share the blame: the change for this one, and lines that list them all."""
+    own = failed.heap_config.pool(failure["kind"])
+    if failure["cause"] != Cause.device or not own or failure["size"] != own.initial:
+        return None
+    pools, room = [], failure["device_available"]
+    for allocator in list(allocators.values()):
+        info = allocator._info
+        if info is not failed and (info.has_ended or allocator._heap.closed):
+            continue
+        for pool in info.heap_config.pools:
+            if pool.initial and _place_of(info, pool) == _place_of(failed, own):
+                pools.append((info, pool))
+                room += min(pool.initial, allocator.stats(pool.kind).reserved)
+    if len(pools) < 2:
+        return None
+
+    total = sum(pool.initial for _, pool in pools)
+    scale = min(1, room / total) / HEADROOM
+    lines = [
+        f"{len(pools)} pools start with {format_size(total)} in all, and there is room for "
+        f"{format_size(room)}. To fix it, let `holopool tune` size them, or lower each:"
+    ]
+    for info, pool in pools:
+        ((key, value),) = lowered_to(pool.initial * scale, pool).items()
+        lines.append(
+            f"  {info.full_title}, {format_size(pool.initial)}: "
+            f"write `{key}: {value}`{info.where_to_write(key)}."
+        )
+    return lowered_to(own.initial * scale, own), lines
+
+
+def _place_of(info: AllocatorInfo, pool: PoolConfig) -> int | None:
+    """A device, or None for the system."""
+    return info.heap_config.device or 0 if pool.kind in (Kind.device, Kind.managed) else None

@@ -1,0 +1,114 @@
+"""Pools' figures as Prometheus metrics, and a server for those of a running app."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from holopool._config.identity import Identity
+from holopool._config.sizes import shown
+from holopool._errors import ConfigError
+from holopool._memory.info import AllocatorInfo
+from holopool._report.results import pools_of, read_results
+from holopool._stats import Snapshot, stats_of
+
+_GAUGES = {
+    "in_use": "Memory that is handed out",
+    "peak_in_use": "The most that was handed out at once",
+    "pending": "Memory that is freed, with GPU work still queued on it",
+    "reserved": "Memory taken from CUDA or the OS",
+    "peak_reserved": "The most that was reserved at once",
+    "limit": "The cap on reserved memory",
+}
+_COUNTERS = {
+    "allocations": "Requests that were served",
+    "frees": "Buffers that were given back",
+    "failures": "Requests that did not fit",
+    "waits": "Requests that had to wait",
+    "system_calls": "Times that memory was taken from or given back to CUDA or the OS",
+}
+_ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]:|(?P<host>[\w.-]+):)?(?P<port>[0-9]{1,5})")
+
+
+def pool_metrics(pools: Iterable[tuple[str, Identity, AllocatorInfo, Snapshot]]) -> list[Metric]:
+    labels = ["pool", "memory"]
+    families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
+    for field, text in _GAUGES.items():
+        families[field] = GaugeMetricFamily(f"holopool_{field}_bytes", text, labels=labels)
+    for field, text in _COUNTERS.items():
+        families[field] = CounterMetricFamily(f"holopool_{field}", text, labels=labels)
+    held = GaugeMetricFamily(
+        "holopool_held_bytes", "Memory in use, by holder", labels=[*labels, "holder"]
+    )
+    about = GaugeMetricFamily(
+        "holopool_pool_info",
+        "Which pool a label stands for",
+        labels=["pool", "class", "name", "made_at", "operators"],
+    )
+
+    for label, identity, info, snapshot in pools:
+        names = identity.class_name, identity.name, identity.made_at, ", ".join(identity.operators)
+        about.add_metric([label, *names], 1)
+        for pool in info.heap_config.pools:
+            stats = stats_of(snapshot, pool.kind, info.name_of)
+            for field, family in families.items():
+                if (value := getattr(stats, field)) is not None:
+                    family.add_metric([label, pool.kind.name], value)
+            for holder, figures in stats.holders.items():
+                held.add_metric([label, pool.kind.name, holder], figures.in_use)
+    return [*families.values(), held, about]
+
+
+class _AppCollector(Collector):
+    """Reads what the app's processes have saved, so a scrape never touches their locks."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def collect(self) -> Iterator[Metric]:
+        results = read_results(self._folder)
+        # Labels that go by operators that drew on a pool would change as those first do.
+        pools = pools_of(results, by_askers=False)
+        yield from pool_metrics((it.label, it.identity, it.info, it.snapshot) for it in pools)
+        uses = [(str(result.pid), result.budget) for result in results if result.budget]
+        for field in ("limit", "in_use", "reserved") if uses else ():
+            text = f"{_GAUGES[field]}, over all the pools of a budget"
+            family = GaugeMetricFamily(f"holopool_budget_{field}_bytes", text, labels=["process"])
+            for pid, use in uses:
+                family.add_metric([pid], getattr(use.stats, field))
+            yield family
+        pauses = CounterMetricFamily(
+            "holopool_budget_pauses", "Frames that waited for room", labels=["process", "source"]
+        )
+        for pid, use in uses:
+            for source, count in use.pauses.items():
+                pauses.add_metric([pid, source], count)
+        yield from [pauses] if uses else []
+
+
+def serve_metrics(where: object, folder: Path) -> Callable[[], None]:
+    """`where` is a port, or ADDRESS:PORT. Returns a function that ends the server."""
+    parts = _ADDRESS.fullmatch(str(where).strip())
+    if not parts or not 0 < int(parts["port"]) < 2**16:
+        raise ConfigError(
+            f"metrics-port is {shown(where)}; write a port from 1 to 65535, such as 9400, or an "
+            "address and a port, such as 0.0.0.0:9400"
+        )
+    address, port = parts["v6"] or parts["host"] or "127.0.0.1", int(parts["port"])
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_AppCollector(folder))
+    try:
+        server, _ = start_http_server(port, address, registry)
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(
+            f"cannot serve metrics on {address}, port {port}: {error}; choose another"
+        ) from None
+
+    def stop() -> None:
+        server.shutdown()
+        server.server_close()
+
+    return stop

@@ -1,0 +1,44 @@
+"""Configured against needed, as `tune` and the report both show it."""
+
+from collections.abc import Sequence
+
+from holopool._config.sizes import format_size
+from holopool._trace.sizing import BudgetSizing, Sizing
+
+COLUMNS = ["Pool", "Class", "Made at", "Operators", "Configured", "Asked for", "Waits"]
+COLUMNS += ["Least", "Headroom", "Advised"]
+
+
+def row_of(sizing: Sizing) -> tuple[str, ...]:
+    identity, headroom = sizing.shown_as, sizing.headroom
+    advised = "" if sizing.suggested is None else format_size(sizing.suggested)
+    if "num_blocks" in sizing.parameters:
+        size, count = sizing.parameters["block_size"], sizing.parameters["num_blocks"]
+        advised += f" ({count} of {format_size(size)})"
+    return (
+        sizing.label,
+        "library" if sizing.library else identity.class_name,
+        identity.made_at,
+        identity.users,
+        format_size(sizing.configured),
+        format_size(sizing.peak_in_use),
+        f"{sizing.waits:,}",
+        "leaks" if sizing.leaks else "" if sizing.least is None else format_size(sizing.least),
+        "" if headroom is None else f"+ {format_size(headroom)}",
+        advised,
+    )
+
+
+def budget_sentence(sizings: Sequence[Sizing], budget: BudgetSizing | None, app: str) -> str:
+    if budget is None:
+        leaks = any(sizing.leaks for sizing in sizings)
+        return "No budget is enough while it leaks." if leaks else "Nothing was allocated."
+    needs_both = any(sizing.is_lifted and sizing.keeps_its_limit for sizing in sizings)
+    return (
+        f"Under one cap it needs {format_size(budget.least)}, and with headroom "
+        f"{format_size(budget.suggested)}: `holopool run {budget.option} {app}`"
+        + (
+            ", with `--config` too, since a pool that a condition names keeps its limit."
+            * needs_both
+        )
+    )

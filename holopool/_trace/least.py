@@ -1,0 +1,149 @@
+"""The least sizes at which a traced run goes as well, and those sizes with headroom."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from holopool import _core
+from holopool._config.heap_config import PoolConfig
+from holopool._config.schemas import Settings, aligned
+from holopool._config.sizes import round_up_size
+from holopool._trace.needs import Need, need_of
+from holopool._trace.reader import Trace, TracedHeap
+from holopool._trace.replay import Replay, least_that, under_a_budget
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """In bytes, over the kinds of memory that were used."""
+
+    least: int
+    advised: int
+    is_lifted: bool  # the cap that it had was too small
+    parameters: Settings
+
+
+def block_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Sizes:
+    size, count = heap.given["block_size"], heap.given["num_blocks"]
+    least_size = max([need.largest_request, *filter(None, heap.awaited)])
+    least_count = max(need.blocks, len(heap.awaited))
+    advised_size = round_up_size(least_size * scale) if need.sizes_vary else least_size
+    advised_count = math.ceil(round(least_count * scale, 6))
+    too_few = need.live_blocks > count or (_a_condition_lifted(trace, heap) and least_count > count)
+    if least_size <= size:
+        advised_size = min(advised_size, size)
+    if not too_few:
+        least_count, advised_count = min(least_count, count), min(advised_count, count)
+    return Sizes(
+        aligned(least_size) * least_count,
+        aligned(advised_size) * advised_count,
+        too_few or least_size > size,
+        {"block_size": advised_size, "num_blocks": advised_count},
+    )
+
+
+def capped_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Sizes:
+    """For the classes that have an initial and a max size for each kind of memory."""
+    info, used = trace.info(heap), trace.kinds_used[heap.number]
+    config, parameters, kinds = info.heap_config, {}, []
+    for prefix in heap.schema.sized:
+        if info.settings[f"{prefix}_initial_size"] and (config.cuda or prefix == "host_memory"):
+            parameters[f"{prefix}_initial_size"] = 0
+    for pool in (pool for pool in config.pools if pool.kind in used):
+        own = need if len(used) == 1 else need_of(trace, [heap.number], [pool.kind])
+        kinds.append(sizes := _kind_sizes(trace, heap, pool, own, scale))
+        parameters |= sizes.parameters
+    least, advised = sum(each.least for each in kinds), sum(each.advised for each in kinds)
+    is_lifted = any(each.is_lifted for each in kinds)
+    if config.limit is None:
+        return Sizes(least, advised, is_lifted, parameters)
+
+    def fits(limit: int, as_advised: bool = True) -> bool:
+        changes = {key: size for key, size in parameters.items() if key.endswith("max_size")}
+        given = heap.schema.overlay(heap.given, changes | {"max_memory": limit})
+        tried = trace.info(heap, given) if as_advised else info
+        return Replay(trace, {heap.number: tried}, stops_at_failure=True).fits
+
+    is_lifted = _a_condition_lifted(trace, heap) or not fits(config.limit, as_advised=False)
+    if advised > config.limit and not is_lifted:  # so the kinds take turns, or have no headroom
+        if least > config.limit:
+            least = min(config.limit, least_that(fits, need.bytes))
+        kept = {key: min(size, config.limit) for key, size in parameters.items() if len(used) == 1}
+        return Sizes(least, config.limit, False, kept | {"max_memory": config.limit})
+    return Sizes(least, advised, is_lifted, parameters | {"max_memory": advised})
+
+
+def _kind_sizes(
+    trace: Trace, heap: TracedHeap, pool: PoolConfig, need: Need, scale: float
+) -> Sizes:
+    info, cap = trace.info(heap), pool.limit or 0
+
+    def fits_in(tried: PoolConfig) -> bool:
+        others = (replace(it, initial=0, limit=None, fixed=False) for it in info.heap_config.pools)
+        pools = tuple(tried if each.kind == pool.kind else each for each in others)
+        alone = replace(info, heap_config=replace(info.heap_config, pools=pools, limit=None))
+        return Replay(trace, {heap.number: alone}, stops_at_failure=True).fits
+
+    def fits(size: int) -> bool:
+        return fits_in(replace(pool, initial=0 if pool.direct else size, limit=size))
+
+    awaited = [aligned(size) for size in heap.awaited if size]
+    unused = max(0, max(awaited, default=0) - aligned(need.largest_request))
+    least = least_that(fits, max(need.bytes + unused, sum(awaited), _core.ALIGNMENT))
+    advised = _with_headroom(least, scale, fits)
+    is_lifted = advised > cap and (_a_condition_lifted(trace, heap) or not fits_in(pool))
+    initial_key, max_key = f"{pool.keys}_initial_size", f"{pool.keys}_max_size"
+    initial = 0 if pool.direct else advised
+    # On the host back end, RMMAllocator's one pool has the sum of two keys for its cap.
+    most = advised if is_lifted else min(advised, info.settings[max_key])
+    if advised > cap and not is_lifted:
+        least, advised = min(least, cap), cap
+        initial = initial if fits(cap) else info.settings[initial_key]
+    return Sizes(least, advised, is_lifted, {initial_key: min(initial, most), max_key: most})
+
+
+def _with_headroom(least: int, scale: float, fits: Callable[[int], bool]) -> int:
+    """Blocks fall differently in a larger pool, so more is not always enough."""
+    size = round_up_size(least * scale)
+    for _ in range(32):
+        if size == least or fits(size):
+            break
+        size = round_up_size(size * 1.03)
+    return size
+
+
+def _a_condition_lifted(trace: Trace, heap: TracedHeap) -> bool:
+    """A replay cannot tell, since what a condition waits for is not among the requests."""
+    return bool(heap.awaited and heap.number in trace.figures and trace.figures[heap.number].lifts)
+
+
+def least_budget(trace: Trace) -> int:
+    """At which no request fails, and pools do not keep taking memory back from one another."""
+    cupy = [n for n, heap in trace.heaps.items() if heap.library == "CuPy" and n in trace.figures]
+    pools = {n: trace.info(trace.heaps[n]) for n in trace.kinds_used.keys() - cupy}
+
+    def replayed(limit: int) -> Replay:
+        cap = _core.SharedCap(limit, True)
+        return Replay(trace, under_a_budget(trace, pools, cap, False), stops_at_failure=True)
+
+    def is_enough(limit: int) -> bool:
+        replay = replayed(limit)
+        return replay.fits and replay.system_calls <= 2 * calls_with_room + 8
+
+    # A trace does not have CuPy's streams, which share no memory.
+    least = sum(trace.figures[number].peak_reserved for number in cupy)
+    if floor := need_of(trace, pools).bytes:
+        calls_with_room = replayed(2**56).system_calls
+        least += least_that(is_enough, floor)
+    return least + sum(_beyond_the_requests(trace, trace.heaps[number]) for number in pools)
+
+
+def _beyond_the_requests(trace: Trace, heap: TracedHeap) -> int:
+    """A pool that a condition names keeps its block size, and sets memory aside."""
+    if not heap.awaited:
+        return 0
+    need = need_of(trace, [heap.number])
+    whole_blocks = need.blocks * aligned(heap.given.get("block_size", 0))
+    if None in heap.awaited:
+        whole_blocks += max(heap.given.get("block_size", 0), need.largest_request)
+    return int(max(0, whole_blocks - need.bytes, sum(filter(None, heap.awaited)) - need.bytes))

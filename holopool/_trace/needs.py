@@ -1,0 +1,87 @@
+"""The most that some of a trace's pools had out at once. No size below that can be enough."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from holopool import _core
+from holopool._config.schemas import aligned
+from holopool._core import Kind
+from holopool._core import TraceEvent as Event
+from holopool._trace.reader import Records, Trace
+
+_FEW_SIZES = 8
+
+
+@dataclass
+class Need:
+    allocations: int = 0
+    allocations_at_peak: int = 0
+    largest_request: int = 0
+    live_bytes: int = 0
+    live_blocks: int = 0
+    # With what a request could not have had without a wait: set aside, or pending on other streams.
+    bytes: int = 0
+    blocks: int = 0
+    _sizes: set[int] = field(default_factory=set)
+    _bytes_now: int = 0
+    _blocks_now: int = 0
+
+    @property
+    def sizes_vary(self) -> bool:
+        return len(self._sizes) > _FEW_SIZES
+
+    def add(self, records: Records, block_sizes: Mapping[int, int]) -> None:
+        """`block_sizes` has those of the heaps whose blocks are all alike."""
+        event, requested = records["event"], records["size"].astype(np.int64)
+        sizes, asks = aligned(requested), event != Event.free
+        signs = (event == Event.allocate).astype(np.int64) - (event == Event.free)
+        levels = self._bytes_now + np.cumsum(signs * sizes), self._blocks_now + np.cumsum(signs)
+        self._bytes_now, self._blocks_now = int(levels[0][-1]), int(levels[1][-1])
+        if not asks.any():
+            return
+        failed = event == Event.failure  # it needed its room for a moment
+        live_bytes, live_blocks = (levels[0] + failed * sizes)[asks], (levels[1] + failed)[asks]
+        records, sizes = records[asks], sizes[asks]
+
+        withheld = records["detail"].astype(np.int64) * _core.ALIGNMENT * ~failed[asks]
+        withheld_blocks = np.zeros_like(withheld)
+        for heap, block_size in block_sizes.items():
+            own = records["heap"] == heap
+            largest = np.maximum.accumulate(sizes[own])
+            withheld_blocks[own] = -(-withheld[own] // np.maximum(largest, aligned(block_size)))
+            withheld[own] = withheld_blocks[own] * largest
+
+        if live_bytes.max() > self.live_bytes:
+            self.live_bytes = int(live_bytes.max())
+            self.allocations_at_peak = self.allocations + int(live_bytes.argmax())
+        self.live_blocks = max(self.live_blocks, int(live_blocks.max()))
+        self.bytes = max(self.bytes, int((live_bytes + withheld).max()))
+        self.blocks = max(self.blocks, int((live_blocks + withheld_blocks).max()))
+        self.largest_request = max(self.largest_request, int(requested[asks].max()))
+        self.allocations += len(records)
+        self._sizes.update(np.unique(sizes)[: _FEW_SIZES + 1].tolist())
+
+    def cover(self, in_use: int, blocks: int, largest_request: int) -> None:
+        """The engine's own figures, for a trace that lacks a part of the run."""
+        self.live_bytes = max(self.live_bytes, min(in_use, blocks * aligned(largest_request)))
+        self.live_blocks = max(self.live_blocks, blocks)
+        self.bytes, self.blocks = max(self.bytes, self.live_bytes), max(self.blocks, blocks)
+        self.largest_request = max(self.largest_request, largest_request)
+
+
+def need_of(trace: Trace, heaps: Collection[int], kinds: Collection[Kind] = tuple(Kind)) -> Need:
+    need = Need()
+    sizes = {number: trace.heaps[number].given.get("block_size") for number in heaps}
+    for records in trace.chunks():
+        wanted = np.isin(records["event"], (Event.allocate, Event.free, Event.failure))
+        wanted &= np.isin(records["heap"], list(heaps)) & np.isin(records["kind"], list(kinds))
+        wanted &= records["size"] < 2**48  # no size would serve a request past the address space
+        if wanted.any():
+            need.add(records[wanted], {number: size for number, size in sizes.items() if size})
+    for figures in (trace.figures.get(number) for number in heaps if not trace.is_whole):
+        for kind in kinds:
+            if figures and kind.name in figures.kinds:
+                need.cover(*figures.kinds[kind.name])
+    return need

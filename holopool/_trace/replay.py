@@ -1,0 +1,78 @@
+"""Runs a trace's requests through the engine, with no memory behind the addresses."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from holopool import _core
+from holopool._config.heap_config import HeapConfig
+from holopool._config.schemas import aligned
+from holopool._config.sizes import LARGEST_SIZE
+from holopool._memory.budget import within
+from holopool._memory.failures import FailureExplainer
+from holopool._memory.info import AllocatorInfo
+from holopool._stats import Snapshot
+from holopool._trace.reader import Trace
+
+_PRECISION = 128  # a search ends within one part in so many
+
+
+class Replay:
+    """Of some of a trace's heaps, by number, each as `pools` describes it."""
+
+    def __init__(
+        self, trace: Trace, pools: Mapping[int, AllocatorInfo], stops_at_failure: bool = False
+    ) -> None:
+        self._replay, self._heaps = _core.Replay(), {}
+        for number, info in pools.items():
+            for kind in trace.kinds_used.get(number, ()):
+                if info.heap_config.pool(kind) is None:
+                    raise FailureExplainer(info).not_served(kind)
+            config = replace(info.heap_config, cuda=False, addresses_only=True)
+            config = replace(config, release_delay=math.inf)
+            self._heaps[number] = _core.Heap(config, FailureExplainer(info))
+            self._replay.add(number, self._heaps[number])
+        for records in trace.chunks():
+            if not self._replay.feed(records.tobytes(), stops_at_failure):
+                break
+
+    @property
+    def fits(self) -> bool:
+        return not any(self.failures(number)[0] for number in self._heaps)
+
+    @property
+    def system_calls(self) -> int:
+        snapshots = map(self.snapshot, self._heaps)
+        return sum(pool["system_calls"] for each in snapshots for pool in each["pools"])
+
+    def failures(self, number: int) -> tuple[int, int, Mapping[str, Any] | None]:
+        """How many, and the time and state of the first."""
+        return self._replay.failures(number)
+
+    def snapshot(self, number: int) -> Snapshot:
+        return self._heaps[number].snapshot()
+
+
+def under_a_budget(
+    trace: Trace, pools: Mapping[int, AllocatorInfo], cap: _core.SharedCap, keeps_limits: bool
+) -> dict[int, AllocatorInfo]:
+    """`keeps_limits`: of the pools that a condition names."""
+
+    def config_of(number: int) -> HeapConfig:
+        keeps = keeps_limits and bool(trace.heaps[number].awaited)
+        return within(cap, pools[number].heap_config, keeps)
+
+    return {number: replace(info, heap_config=config_of(number)) for number, info in pools.items()}
+
+
+def least_that(is_enough: Callable[[int], bool], floor: int) -> int:
+    """The floor is usually the answer, so the search steps up from there."""
+    low = high = floor
+    step = aligned(floor // _PRECISION + 1)
+    while high < LARGEST_SIZE // 4 and not is_enough(high):
+        low, high, step = high, high + step, 4 * step
+    while high - low > aligned(high // _PRECISION + 1):
+        middle = aligned((low + high) // 2)
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return high

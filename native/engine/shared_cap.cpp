@@ -1,0 +1,89 @@
+#include "shared_cap.h"
+
+#include "pool.h"
+
+namespace holopool {
+namespace {
+
+size_t surplus_of(const Pool& pool) {
+  const size_t needed = pool.counts.in_use.peak + pool.counts.set_aside;
+  return pool.counts.reserved.now - std::min(pool.counts.reserved.now, needed);
+}
+
+// With no call to CUDA or the OS, and so no wait for the device.
+bool can_pass(const Pool& from, const Block& free, const Pool& to, size_t size) {
+  const SourceOptions &ours = to.config.source, &theirs = from.config.source;
+  const bool plain = ours.type != SourceType::managed && !remaps(ours.type) &&
+                     !ours.write_combined && !theirs.write_combined;
+  const bool alike =
+      ours.type == theirs.type && ours.portable == theirs.portable && to.device == from.device;
+  // A block in a far larger slab would keep the rest from those that need it.
+  const bool fits = free.size >= size && (shrinks(ours.type) || free.size <= size + size / 16);
+  return plain && alike && fits && !from.config.keeps_slabs && free.size == free.slab->size &&
+         free.size <= to.budget.own_room();
+}
+
+}  // namespace
+
+bool SharedCap::make_room(Pool& pool, const Need& need, Take take, HeapLock& lock) {
+  const size_t size = pool.block_size_for(need.size);
+  if (pool.budget.room() >= size || pool.budget.shared_room() >= pool.budget.own_room())
+    return false;
+
+  struct Offer {
+    Pool* from;
+    Block* free;
+    size_t bytes;  // that releasing it would give
+  };
+  std::vector<Offer> offers;
+  size_t reachable = pool.budget.room();
+  std::vector<Pool*> others = pools;
+  std::stable_sort(others.begin(), others.end(),
+                   [](Pool* a, Pool* b) { return surplus_of(*a) > surplus_of(*b); });
+  for (Pool* other : others) {
+    if (other == &pool || (take == Take::surplus && !surplus_of(*other))) continue;
+    other->coalesce();
+    size_t allowed = take == Take::surplus ? surplus_of(*other) : kUnlimited;
+    if (const size_t spare = std::min(allowed, other->budget.spare()))
+      offers.push_back({other, nullptr, spare}), allowed -= spare;
+    for (Block* free : other->budget.arena.free_blocks()) {
+      size_t bytes = other->budget.releasable(free->address, free->size, *free->slab);
+      if (bytes > allowed) bytes = shrinks(other->config.source.type) ? allowed : 0;
+      if (bytes) offers.push_back({other, free, bytes}), allowed -= bytes;
+    }
+  }
+
+  for (const auto& [from, free, bytes] : offers) {
+    if (free && bytes == free->size && !need.direct && can_pass(*from, *free, pool, size))
+      return from->budget.pass_slab(*free, pool.budget), true;
+    reachable += bytes;
+  }
+  if (take == Take::anything)  // it can then evict its own as well
+    for (Block* free : pool.budget.arena.free_blocks())
+      reachable += pool.budget.releasable(free->address, free->size, *free->slab);
+  if (reachable < size || offers.empty()) return false;
+
+  for (const auto& [from, free, bytes] : offers) {
+    if (pool.budget.room() >= size) break;
+    const size_t wanted = std::min(bytes, size - pool.budget.room());
+    from->budget.drop_spare(free ? from->budget.release(*free, wanted, lock) : wanted, lock);
+    from->budget.releaser->finish_in_background();
+  }
+  return true;
+}
+
+bool SharedCap::has_room_for(const std::vector<size_t>& sizes) const {
+  size_t total = 0, room = totals.limit - totals.reserved.now;
+  for (size_t size : sizes) total = std::min(kUnlimited, total + round_up(size, kTextureAlignment));
+  for (Pool* pool : pools)
+    if (room < total && total <= totals.limit) room += pool->survey().releasable;
+  return total <= room;
+}
+
+Snapshot SharedCap::snapshot() const {
+  PoolSnapshot sum{{}, Kind::device, totals.limit};
+  for (const Pool* pool : pools) sum += pool->counts;
+  return {totals, {sum}};
+}
+
+}  // namespace holopool

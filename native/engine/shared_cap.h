@@ -1,0 +1,41 @@
+// One cap over the pools of several heaps, and how memory passes from one of those to another.
+// The heaps share its lock, which guards it.
+#pragma once
+
+#include <vector>
+
+#include "counts.h"
+#include "gil.h"
+
+namespace holopool {
+
+class Pool;
+struct Need;
+
+class SharedCap {
+ public:
+  SharedCap(size_t limit, bool counts_host_memory) : counts_host_memory_(counts_host_memory) {
+    totals.limit = limit;
+  }
+  bool counts(Kind kind) const {
+    return counts_host_memory_ || kind == Kind::device || kind == Kind::managed;
+  }
+
+  // A surplus is what a pool has beyond the most that it has had in use. Taking only that settles:
+  // its owner will not have to take it back.
+  enum class Take { surplus, anything };
+  // Gives `pool` a slab, or the room for one, from the others. False if they cannot spare enough.
+  [[gnu::noinline]] bool make_room(Pool& pool, const Need& need, Take take, HeapLock& lock);
+  // Whether requests of these sizes would all succeed, once pending work has finished.
+  bool has_room_for(const std::vector<size_t>& sizes) const;
+  Snapshot snapshot() const;  // of all its pools, as one
+
+  Lock lock;
+  Totals totals;
+  std::vector<Pool*> pools;
+
+ private:
+  const bool counts_host_memory_;
+};
+
+}  // namespace holopool

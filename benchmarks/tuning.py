@@ -53,6 +53,10 @@ def waits_of(result):
     return sum(pool["waits"] for pool in result["pools"])
 
 
+def calls_of(result):
+    return sum(pool["system_calls"] for pool in result["pools"])
+
+
 def total(tuned, key):
     return sum(pool[key] or 0 for pool in tuned["pools"]) / MB
 
@@ -84,11 +88,19 @@ def least_blocks(app, stages, most_waits=None):
     return sum(-(-max(stages[name]["tensors"]) // 256) * 256 * n for name, n in counts.items()) / MB
 
 
-def least_budget(app, enough):
+def least_budget(app, enough, like=None):
+    """`like`: with no more waits than that run, and no memory traded between pools each frame."""
+
+    def works(budget):
+        result = app.run("--budget", f"{budget}B")
+        if not (result and like):
+            return result
+        return waits_of(result) <= waits_of(like) and calls_of(result) <= calls_of(like) + 8
+
     low, high = 0, enough
     while high - low > max(high // 50, KB):
         middle = (low + high) // 2
-        low, high = (low, middle) if app.run("--budget", f"{middle}B") else (middle, high)
+        low, high = (low, middle) if works(middle) else (middle, high)
     return high / MB
 
 
@@ -128,8 +140,10 @@ def unedited(name, folder):
     yield failed
     yield row(f"Tuned budget, {name}", "stock peak", "MB", budget["suggested"] / MB, peak / MB)
     yield row(f"Most waits, tuned, {name}", "no budget", "waits", waits, waits_of(uncapped))
-    least = least_budget(app, budget["suggested"])
-    yield row(f"Before headroom, {name}", "least that runs", "MB", budget["least"] / MB, least, 1.1)
+    measure, least, enough = f"Before headroom, {name}", budget["least"] / MB, budget["suggested"]
+    as_well = least_budget(app, enough, uncapped)
+    yield row(measure, "least with no more waits", "MB", least, as_well, 1.1)
+    yield row(measure, "least that runs", "MB", least, least_budget(app, enough))
     # An operator's peak is its buffers, what it keeps, and its messages.
     guaranteed = sum(use["peak_in_use"] for use in uncapped["operators"])
     yield from guaranteed_budget(app, guaranteed, peak, "stock peak")

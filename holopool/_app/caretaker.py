@@ -13,13 +13,13 @@ from typing import Any
 import wrapt
 
 from holopool import _core
-from holopool._app import libraries, pytorch
+from holopool._app import pytorch
 from holopool._app.options import Options
 from holopool._app.recorder import Recorder
 from holopool._app.tuned_sizes import TunedSizes
 from holopool._config.heap_config import HeapConfig
 from holopool._errors import ConfigError
-from holopool._memory import supervision
+from holopool._memory import libraries, supervision
 from holopool._memory.allocator import Allocator
 from holopool._memory.backend import count_devices
 from holopool._memory.budget import Budget, make_cap, within

@@ -134,10 +134,9 @@ def _print(
     for sizing in sizings:
         for note in sizing.notes:
             print(plain(f"{sizing.label}: {note}"))
-    app = shlex.join(arguments_of(options))
+    app, file = shlex.join(arguments_of(options)), shlex.quote(str(options.output or "tuned.yaml"))
     if any(sizing.parameters for sizing in sizings):
         print(f"\n{text}")
-        file = shlex.quote(str(options.output or "tuned.yaml"))
         first = "To apply the sizes," if options.output else f"Save that as {file}, and"
         print(plain(f"{first} use `holopool run --config {file} {app}`."))
-    print(plain(budget_sentence(sizings, budget, app)))
+    print(plain(budget_sentence(sizings, budget, app, file)))

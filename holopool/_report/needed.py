@@ -29,16 +29,20 @@ def row_of(sizing: Sizing) -> tuple[str, ...]:
     )
 
 
-def budget_sentence(sizings: Sequence[Sizing], budget: BudgetSizing | None, app: str) -> str:
+def budget_sentence(
+    sizings: Sequence[Sizing], budget: BudgetSizing | None, app: str, file: str = "tuned.yaml"
+) -> str:
     if budget is None:
         leaks = any(sizing.leaks for sizing in sizings)
         return "No budget is enough while it leaks." if leaks else "Nothing was allocated."
+    slower = (
+        f"It has {format_size(budget.peak_in_use)} in use at most, but would be slower in that. "
+    )
     needs_both = any(sizing.is_lifted and sizing.keeps_its_limit for sizing in sizings)
+    config = f"--config {file} " * needs_both  # a pool that a condition names keeps its limit
     return (
-        f"Under one cap it needs {format_size(budget.least)}, and with headroom "
-        f"{format_size(budget.suggested)}: `holopool run {budget.option} {app}`"
-        + (
-            ", with `--config` too, since a pool that a condition names keeps its limit."
-            * needs_both
-        )
+        slower
+        * (1.1 * budget.peak_in_use < budget.least)
+        + f"Under one cap it needs {format_size(budget.least)}, and with headroom "
+        f"{format_size(budget.suggested)}: `holopool run {config}{budget.option} {app}`"
     )

@@ -16,6 +16,7 @@ from holopool._config.sizes import read_size
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
 from holopool._memory.info import AllocatorInfo
+from holopool._memory.libraries import as_the_library_would
 from holopool._trace.figures import Figures
 from holopool._trace.writer import HEADER, MAGIC, RECORD_BYTES, VERSION
 
@@ -132,11 +133,12 @@ class Trace:
         """As it was configured, or as it would be with those settings and that class."""
         schema, given = schema or heap.schema, heap.given if given is None else given
         settings = schema.complete(given)
+        config = schema.heap_config(settings, cuda=heap.cuda, memory_pools=heap.memory_pools)
         return AllocatorInfo(
             replace(heap.identity, class_name=schema.name),
             given,
             settings,
-            schema.heap_config(settings, cuda=heap.cuda, memory_pools=heap.memory_pools),
+            as_the_library_would(heap.library, config),
             name_of=self.holders.__getitem__,
             library=heap.library,
         )

@@ -59,6 +59,7 @@ class Sizing:
 class BudgetSizing:
     least: int
     suggested: int
+    peak_in_use: int  # it runs in about this, if its pools trade memory and its requests wait
 
     @property
     def option(self) -> str:
@@ -70,7 +71,10 @@ def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None
     if any(figures.leaks for trace in traces for figures in trace.figures.values()):
         return None
     least = max(map(least_budget, traces), default=0)
-    return BudgetSizing(least, round_up_size(least * (1 + headroom))) if least else None
+    if not least:
+        return None
+    in_use = max(need_of(trace, trace.heaps).live_bytes for trace in traces)
+    return BudgetSizing(least, round_up_size(least * (1 + headroom)), in_use)
 
 
 def labelled(sizings: Sequence[Sizing]) -> list[Sizing]:

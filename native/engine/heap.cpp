@@ -81,8 +81,10 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
         const uint32_t owner = claim_reservation(pool, need.size, false, lock);
         if (!holder) holder = owner;
       }
-      Shortage shortage;
-      block = pool.take(need, lock, shortage);
+      // A pool that is being sized must not count what only waits for its deleter.
+      Shortage shortage = Shortage::hesitant;
+      if (need.hesitates != Need::Hesitates::to_take_more || !parts_.config.lifts_caps)
+        block = pool.take(need, lock, shortage);
       if (!block) {
         block = &take_or_wait(pool, need, request.wait_policy, lock, shortage);
         time = parts_.tracer.now();

@@ -19,22 +19,29 @@ def for_cpp(overrides: Mapping[str, object]) -> AllocatorInfo:
 
 def for_numpy() -> AllocatorInfo:
     settings = UNBOUNDED.complete({})
-    config = UNBOUNDED.heap_config(settings, cuda=False)
-    pools = tuple(replace(pool, splits_any_slab=True) for pool in config.pools)
-    return _make("NumPy", settings, replace(config, pools=pools))
+    return _make("NumPy", settings, UNBOUNDED.heap_config(settings, cuda=False))
 
 
 def for_cupy() -> AllocatorInfo:
-    """Its streams share no memory, so it needs no ordering. Like CuPy's, it keeps it all."""
+    """Its streams share no memory, so it needs no ordering."""
     settings = UNBOUNDED.complete({"unknown_readers": "trust"})
-    config = UNBOUNDED.heap_config(settings, cuda=True)
-    pools = [
-        replace(pool, release_threshold=_core.UNLIMITED, splits_any_slab=True, keeps_slabs=True)
-        for pool in config.pools
-        if pool.kind == Kind.device
-    ]
-    return _make("CuPy", settings, replace(config, pools=tuple(pools)))
+    return _make("CuPy", settings, UNBOUNDED.heap_config(settings, cuda=True))
+
+
+def as_the_library_would(library: str | None, config: HeapConfig) -> HeapConfig:
+    """Both split any slab for a request, and CuPy keeps all that it has taken."""
+    pools = config.pools
+    if library == "CuPy":
+        pools = tuple(
+            replace(pool, release_threshold=_core.UNLIMITED, keeps_slabs=True)
+            for pool in pools
+            if pool.kind == Kind.device
+        )
+    if library in ("CuPy", "NumPy"):
+        pools = tuple(replace(pool, splits_any_slab=True) for pool in pools)
+    return replace(config, pools=pools)
 
 
 def _make(library: str, settings: Settings, config: HeapConfig) -> AllocatorInfo:
+    config = as_the_library_would(library, config)
     return AllocatorInfo(Identity(UNBOUNDED.name, library), {}, settings, config, library=library)

@@ -9,6 +9,7 @@ from holopool._app.tuned_sizes import check_that_all_matched
 from holopool._cli.launcher import add_script_arguments, launch
 from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
+from holopool._report.budget import lost_frames_unseen
 from holopool._report.summary import caveats, print_summary, summary_as_json
 from holopool._trace.writer import TraceWriter
 
@@ -62,4 +63,7 @@ def main(options: argparse.Namespace) -> int:
         print_summary(outcome.results)
     if not outcome.status:
         check_that_all_matched(sizes["config"], outcome.results)
+        if lost_frames_unseen(outcome.results):
+            print("holopool: the budget refused a C++ operator, which went on", file=sys.stderr)
+            return 1
     return 2 if any(each.had_a_bad_config for each in outcome.results) else outcome.end_as_it_did()

@@ -40,6 +40,17 @@ def print_budget(results: Sequence[ProcessResult]) -> None:
         print(plain(f"Outside the budget: {'; '.join(_outside(results))}."), file=sys.stderr)
 
 
+def lost_frames_unseen(results: Sequence[ProcessResult]) -> bool:
+    """A C++ operator, such as the replayer, may log a refusal and go on without the frame."""
+    return any(
+        pool["failures"]
+        for result in results
+        for info, snapshot in result.pools
+        for pool in snapshot["pools"]
+        if result.budget and info.library == "C++"
+    )
+
+
 def _outside(results: Sequence[ProcessResult]) -> Iterator[str]:
     torch = sum(use.peak for result in results for use in result.torch.values())
     yield "PyTorch" + (f" (up to {format_size(torch)})" if torch else "")

@@ -47,7 +47,11 @@ def drawings(trace: Trace, timelines: Sequence[Timeline]) -> list[Drawing]:
 
 def _memory_by_holder(trace: Trace, timelines: Sequence[Timeline]) -> dict[str, Counter[str]]:
     memory: dict[str, Counter[str]] = defaultdict(Counter)
-    labels = trace.labels()
+    # A box has little room, so a default name gives way to what tells the pools apart.
+    labels = {
+        number: label.replace(trace.heaps[number].schema.default_name, "pool", 1)
+        for number, label in trace.labels().items()
+    }
     for number in trace.figures.keys() & labels.keys():
         for name, peak in trace.figures[number].holders.items():
             memory[name][labels[number]] += peak

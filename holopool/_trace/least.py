@@ -143,7 +143,12 @@ def _beyond_the_requests(trace: Trace, heap: TracedHeap) -> int:
     if not heap.awaited:
         return 0
     need = need_of(trace, [heap.number])
-    whole_blocks = need.blocks * aligned(heap.given.get("block_size", 0))
-    if None in heap.awaited:
-        whole_blocks += max(heap.given.get("block_size", 0), need.largest_request)
-    return int(max(0, whole_blocks - need.bytes, sum(filter(None, heap.awaited)) - need.bytes))
+    # A stock condition is taken to wait for one more request.
+    awaited = [aligned(size or need.largest_request) for size in heap.awaited]
+    whole = need.live_bytes + sum(awaited)
+    if heap.block_size:
+        count = max(need.blocks, need.live_blocks + len(awaited))
+        whole = count * aligned(max(heap.block_size, need.largest_request))
+    if not _a_condition_lifted(trace, heap):
+        whole = min(whole, trace.info(heap).heap_config.cap or whole)
+    return int(max(0, whole - need.bytes))

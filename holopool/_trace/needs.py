@@ -73,7 +73,7 @@ class Need:
 
 def need_of(trace: Trace, heaps: Collection[int], kinds: Collection[Kind] = tuple(Kind)) -> Need:
     need = Need()
-    sizes = {number: trace.heaps[number].given.get("block_size") for number in heaps}
+    sizes = {number: trace.heaps[number].block_size for number in heaps}
     for records in trace.chunks():
         wanted = np.isin(records["event"], (Event.allocate, Event.free, Event.failure))
         wanted &= np.isin(records["heap"], list(heaps)) & np.isin(records["kind"], list(kinds))

@@ -74,6 +74,12 @@ class TracedHeap:
     def schema(self) -> AllocatorSchema:
         return SCHEMAS[self.identity.class_name]
 
+    @property
+    def block_size(self) -> int:
+        """Of a BlockMemoryPool, lifted to what its conditions wait for. For the others, 0."""
+        size: int = self.given.get("block_size", 0)
+        return size and max([size, *filter(None, self.awaited)])
+
 
 class Trace:
     def __init__(self, path: Path) -> None:

@@ -26,6 +26,7 @@ def check(tmp_path, capsys):
 
 SAME_AS_CLEAN = {
     "directive": "%YAML 1.2\n# licence\n---\n" + CLEAN,
+    "directive with no document marker": "%YAML 1.2\n# licence\n" + CLEAN,
     "BOM": CLEAN.encode("utf-8-sig"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "UTF-16": CLEAN.encode("utf-16"),

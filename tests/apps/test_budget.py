@@ -1,0 +1,127 @@
+"""`run --budget`: one cap over all that is served."""
+
+import re
+
+import pytest
+
+from simulator import real_cupy
+from support.allocators import GB, KB, MB
+from support.processes import SCHEDULERS, SCRIPTS, holopool, python, script
+from support.sizing import PLAIN, blocks, follow, results, stages
+
+CUDA = {"runtime": "simulated"}
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_fast_source_pauses_and_the_apps_own_sizes_go(scheduler):
+    """Two pools and NumPy. Unpaced, the queues would take 48 MB."""
+    pools = blocks(KB, 1), "StreamOrderedAllocator(app, '1GB', '1GB')", "None"
+    options = {"sizes": [MB, 2 * MB, 3 * MB], "capacity": 8, "pause": 0.003, "scheduler": scheduler}
+    app = stages(*pools, **options)
+    run = results("run", "--budget", "12MB", *app)
+    assert 5 * MB <= run["budget"]["peak_in_use"] <= run["budget"]["peak_reserved"] <= 12 * MB
+    assert [(it["allocations"], it["failures"]) for it in run["pools"]] == [(40, 0)] * 3
+    assert run["budget"]["pauses"]["camera"] > 0 or scheduler == "greedy"
+
+
+def test_one_frame_is_in_flight_until_the_sizes_are_known():
+    options = {"sizes": [KB, 4 * MB], "capacity": 8, "pause": 0.02, "scheduler": "event_based"}
+    run = results("run", "--budget", "5MB", *stages("None", "None", frames=5, **options))
+    assert [(it["waits"], it["failures"]) for it in run["pools"]] == [(0, 0)]
+
+
+def test_memory_that_one_stage_has_finished_with_serves_the_next():
+    app = stages(*[blocks(MB, 2)] * 5, sizes=[MB] * 5)
+    run = results("run", "--budget", "2100KB", *app)
+    assert [pool["allocations"] for pool in run["pools"]] == [40] * 5
+    assert sum(pool["system_calls"] for pool in run["pools"]) <= 4
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(("seed", "share"), [(1, 1), (2, 1), (3, 1), (7, 1), (5, 0.3)])
+def test_a_random_graph_delivers_in_the_guaranteed_size(seed, share):
+    result = python(SCRIPTS / "sizes/random_graph.py", "cuda", seed, 1, share, seed=seed, **CUDA)
+    assert result.stdout.split() in (["delivered"], ["explained"] * (share < 1))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "MemoryAvailableCondition(app, pool, min_blocks=1)",
+        "BufferAvailableCondition(app, pool, KB)",
+    ],
+)
+def test_a_pool_that_a_condition_names_keeps_its_limit(condition):
+    options = {"capacity": 8, "pause": 0.003, "scheduler": "event_based", "condition": condition}
+    app = stages(blocks(4 * KB, 2), blocks(1, 1), sizes=[KB, KB], **options)
+    named, other = results("run", "--budget", "1MB", *app)["pools"]
+    assert (named["limit"], other["limit"]) == (8 * KB, MB)
+    assert (named["allocations"], named["failures"]) == (40, 0)
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("app", ["cupy_chain", "radar", "replayer", "plain"])
+def test_too_small_a_budget_fails_with_a_bound_and_advice_that_works(tmp_path, app):
+    """CuPy, NumPy, a C++ operator's own allocator and a pool: none may go round the budget."""
+    real_cupy.runtime_module()
+    command = (PLAIN, "", 2) if app == "plain" else (SCRIPTS / f"whole/{app}.py", tmp_path)
+    if app == "replayer":
+        python(SCRIPTS / "whole/record.py", tmp_path, **CUDA)
+    budget = {"cupy_chain": "6MB", "plain": "100KB"}.get(app, "500KB")
+    failed = holopool("run", "--budget", budget, *command, code=None, **CUDA)
+    assert failed.returncode
+    assert re.search(r"over the budget.\n.* It needs at least [\d.]+ [KM]B", failed.stderr)
+    advice = follow(failed.stderr, "tune", **CUDA).stdout
+    done = follow(advice.splitlines()[-1], "--budget", **CUDA)
+    assert done.stdout == holopool("run", *command, **CUDA).stdout != ""
+    assert "Outside the budget: PyTorch; TensorRT" in done.stderr
+
+
+SHARE = """
+import simulator
+simulator.load().configure(capacity=10 * 2**30, prefetch={discrete})
+from holopool.resources import MemoryManager
+memory = MemoryManager(system_memory_max_size="1MB")
+print(memory.stats("device").limit, memory.stats("system").limit)
+"""
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize(("discrete", "on_host"), [(True, MB), (False, 8 * GB)])
+def test_a_share_is_of_the_device_and_of_the_host_too_where_they_are_one(discrete, on_host):
+    run = holopool("run", "--budget", "80%", "-c", SHARE.format(discrete=discrete), **CUDA)
+    assert run.stdout.split() == [str(8 * GB), str(on_host)]
+    assert ("host memory" in run.stderr) == discrete
+
+
+@pytest.mark.parametrize(
+    ("budget", "words"),
+    [
+        ("80%", "no CUDA device was found"),
+        ("120%", "up to 100%"),
+        ("512", 'write "512MB" or "512B"'),
+        ("0MB", "nothing would fit"),
+        ("lots", "no number"),
+    ],
+)
+def test_a_wrong_budget_is_refused(budget, words):
+    assert words in holopool("run", "--budget", budget, "-c", "pass", code=2).stderr
+
+
+def test_install_takes_a_budget():
+    source = """
+        import holopool
+        holopool.install(budget="1MB")
+        from holopool.resources import MemoryManager
+        held = MemoryManager(max_memory="1KB").empty("600KB")
+        MemoryManager(wait_timeout=0).empty("600KB")
+    """
+    assert "It needs at least 1.172 MB" in script(source, code=1).stderr
+
+
+def test_a_run_under_a_budget_replays_under_it(tmp_path):
+    app, trace = stages(blocks(1, 1), blocks(1, 1)), tmp_path / "run.trace"
+    holopool("run", "--budget", "2MB", "--trace", trace, *app)
+    assert [it["limit"] for it in results("replay", trace)["pools"]] == [2 * MB] * 2
+    holopool("run", "--budget", "1MB", "--trace", trace, *app, code=1)
+    assert "over the budget" in holopool("replay", trace, code=1).stdout

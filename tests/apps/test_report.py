@@ -1,0 +1,46 @@
+"""The opening of the report: the graph, and then configured against needed."""
+
+import itertools
+
+from bs4 import BeautifulSoup
+from hypothesis import given
+from hypothesis import strategies as st
+
+from holopool._report.layout import lay_out
+from support.processes import SCRIPTS, TESTS, holopool
+
+
+def page_of(trace, output):
+    holopool("report", "--output", output, trace)
+    return BeautifulSoup(output.read_text(), "html.parser")
+
+
+def test_it_opens_with_the_graph_and_then_the_sizes(tmp_path):
+    holopool("run", "--trace", tmp_path / "t", SCRIPTS / "sizes/thirty.py")
+    page = page_of(tmp_path / "t", tmp_path / "page.html")
+    first, second, *_ = (heading.contents[0].strip() for heading in page.find_all("h2"))
+    assert (first, second) == ("Memory by operator", "Configured against needed")
+    boxes = {box.title.text.split("\n")[0]: box for box in page.select("svg.graph g")}
+    assert (len(boxes), len(page.select("svg.graph > path"))) == (30, 29)
+    assert (page.find("b"), "<b>display" in boxes) == (None, True)
+    assert boxes["recorder"].find_all("text")[1].text == "68 MB, leaks"  # its copies, and a block
+    rows = [[cell.text for cell in row.find_all("td")] for row in page.select("table tr")[1:]]
+    assert len(rows) == 9
+    assert rows[1][0].startswith("block_memory_pool (debayer_0)")
+    assert (rows[1][1], rows[1][-1]) == ("32 MB", "6 MB (2 of 3 MB)")
+
+
+def test_a_trace_of_the_first_release_has_its_holders_for_a_graph(tmp_path):
+    page = page_of(TESTS / "data/version1.trace", tmp_path / "page.html")
+    assert [box.title.text.split("\n")[0] for box in page.select("svg.graph g")] == ["<script>$x$"]
+
+
+@given(st.lists(st.lists(st.integers(0, 11), max_size=3, unique=True), min_size=12, max_size=12))
+def test_no_boxes_overlap_and_every_edge_is_drawn(following):
+    graph = {str(name): list(map(str, each)) for name, each in enumerate(following)}
+    layout = lay_out(graph)
+    for (rank, across), (other_rank, other) in itertools.combinations(layout.places.values(), 2):
+        assert rank != other_rank or abs(across - other) > 0.999
+    drawn = {(ends[-1], ends[0]) if back else (ends[0], ends[-1]) for ends, back in layout.edges}
+    edges = {(a, b) for a in graph for b in graph[a] if a != b}
+    assert drawn == {(layout.places[a], layout.places[b]) for a, b in edges}

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from holopool import _core
+from holopool._config.schemas import aligned
 from holopool.resources._routes import Routes, Situation
 
 _MOMENT = 50_000_000  # nanoseconds
@@ -98,6 +99,7 @@ class Admission:
             for gate in gates
             if gate.place not in below
         }
+        self.credit: dict[int, int] = {}  # frames that a source may have without asking
         self._misjudged: set[int] = set()  # stages that have looked ready, and not run
         self.reach = {*self._sources, *self._stages}
         self._frame = max(max(sizes, default=0) for sizes in self._declared.values())
@@ -174,6 +176,14 @@ class Admission:
         if self._allows(place, now, time, stalled):
             return True
         return stalled >= patience and self._overrules(place, now, time)
+
+    def has_room_ahead(self, frames: int, now: Situation) -> bool:
+        """For so many more frames from every source and all that they lead to, twice over."""
+        ended = {each for each in self._sources if now.has_ended(each)}
+        wanted = {each: frames * (each not in ended) for each in self._sources}
+        ticks, needs = now.ticks_with_partners(wanted, ended), self._needs(now)
+        demand = sum(aligned(size) * ticks.get(it, frames) for it in needs for size in needs[it])
+        return self._room.has_room_for([min(2 * demand, _ANYTHING)])
 
     def _overrules(self, place: int, now: Situation, time: int) -> bool:
         """Nothing has moved for long, so one source goes ahead. It will not wait so long again."""

@@ -9,6 +9,7 @@ from holopool.resources._refusals import SECOND, Refusals, Standstill
 from holoscan.core import Condition, Operator, SchedulingStatusType
 
 _NAME = "holopool_budget"
+_CREDIT = 32  # frames. Asking for each would cost a light pipeline more than its own work
 _PATIENCE = SECOND // 4  # with nothing moving. Then the frame goes ahead, and fits or fails
 
 
@@ -33,7 +34,7 @@ class BudgetCondition(Condition):
         pass
 
     def check(self, timestamp: int) -> tuple[Any, int | None]:
-        if admission := self._gate.admission:
+        if (admission := self._gate.admission) and not admission.credit.get(self._gate.place):
             self._pauses.setdefault(self._source, 0)
             with admission.lock:
                 is_admitted = self._seek(admission, timestamp)
@@ -46,12 +47,18 @@ class BudgetCondition(Condition):
 
     def on_execute(self, timestamp: int) -> None:
         self._stalled.time = 0
+        if (admission := self._gate.admission) and (left := admission.credit.get(self._gate.place)):
+            admission.credit[self._gate.place] = left - 1
 
     def _seek(self, admission: Admission, time: int) -> bool:
         now, place = admission.look(), self._gate.place
         self._stalled.note(now.progress(admission.reach))
         if now.figures[place].ticking or admission.needs_nothing(place, now):
             return True
+        if self._refusals.latest is None and admission.has_room_ahead(_CREDIT, now):
+            admission.credit[place] = _CREDIT
+            return True
+        admission.credit.clear()
         patience = max(_PATIENCE, 2 * admission.longest_period)
         if not admission.lets_go(place, now, time, self._stalled.time, patience):
             return False

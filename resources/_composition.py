@@ -1,16 +1,22 @@
 """Completes a pool's identity: its fragment, and the operators and conditions that are given it."""
 
 import functools
+import pkgutil
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any
 
+import wrapt
+
+from holopool._config.identity import Identity
 from holopool._memory import supervision
 from holopool._memory.allocator import Allocator
 
+from holoscan import operators as stock_operators
 from holoscan.core import Application, Condition, Fragment, Operator
 
 _ATTRIBUTE = "_holopool_composition"
@@ -59,10 +65,16 @@ def finish_composition(fragment: Any) -> list[Allocator]:
     for name, operator in operators.items():
         for pool in pools_of(operator):
             users[id(pool._info)].add(name)
+        for condition in operator.conditions.values():  # one in Python that asks a pool itself
+            for pool in _pools_among(getattr(condition, "__dict__", {}).values()):
+                note_awaited(pool, [] if pool._info.awaited else [None])
+    numbers: Counter[Identity] = Counter()
     for pool in pools:
         names = users[id(pool._info)] | (getattr(pool, _GIVEN_TO) & operators.keys())
         lasting = {_NUMBERED_BY_HOLOSCAN.sub(type(operators[n]).__name__, n) for n in names}
-        pool._info.identity = replace(pool._info.identity, operators=tuple(sorted(lasting)))
+        identity = replace(pool._info.identity, operators=tuple(sorted(lasting)))
+        numbers[alike := replace(identity, made_at="", number=1)] += 1
+        pool._info.identity = replace(identity, number=numbers[alike])
     return pools
 
 
@@ -77,11 +89,20 @@ def _pools_among(values: Iterable[object]) -> list[Allocator]:
 
 def _watch_constructors() -> None:
     """Of every operator and condition class that C++ has defined so far."""
+    _watch_later_imports()
     for base, note in ((Operator.__base__, _given_to), (Condition.__base__, _named_by)):
         for kind in _family_of(base):
             make = vars(kind).get("__init__")
             if make is not None and not isinstance(make, FunctionType):
                 kind.__init__ = _noting(kind.__init__, note)
+
+
+@functools.cache
+def _watch_later_imports() -> None:
+    """Holoscan loads each of its operators when it is first named."""
+    modules = pkgutil.iter_modules(stock_operators.__path__, "holoscan.operators.")
+    for name in {module.name for module in modules} - sys.modules.keys():
+        wrapt.register_post_import_hook(lambda _: _watch_constructors(), name)
 
 
 def _family_of(kind: Any) -> Iterator[Any]:

@@ -107,6 +107,7 @@ class Caretaker:
             self._runs += 1
             if self._options.libraries and "NumPy" not in self._heaps:
                 _core.serve_numpy_in_ticks(self._heap("NumPy", libraries.for_numpy))
+        self.recorder.save()  # an operator may end the process in its first tick
 
     def run_ends(self) -> None:
         self.recorder.save(in_a_run=True)
@@ -126,9 +127,9 @@ class Caretaker:
     def finish(self) -> None:
         if self._pid != os.getpid():  # forked with no word to Python
             return
-        trace, self._trace = self._trace, None
+        self._trace = None
         if self._is_the_app or self.recorder.has_figures:
-            self.recorder.finish(trace)
+            self.recorder.finish()
         self.at_the_end()
 
     def _heap(self, library: str, describe: Callable[[], AllocatorInfo]) -> _core.Heap:
@@ -147,7 +148,8 @@ class Caretaker:
         if options.trace and not self._trace:
             path = options.trace + ("" if self._is_the_app else f".{os.getpid()}")
             self._trace = TraceWriter(Path(path), options.trace_limit, options.trace_keeps_latest)
-            self.recorder.note_trace(path)
+            self._trace.add_command(options.arguments, options.config)
+            self.recorder.note_trace(path, self._trace)
         return self._trace
 
 

@@ -34,6 +34,8 @@ class Recorder:
         self._runs: list[tuple[Sequence[str], _core.Watch]] = []
         self._lock, self._has_thread = threading.RLock(), False
         self._numbers: dict[int, int] = {}
+        self._trace: TraceWriter | None = None
+        self._leaks: dict[int, tuple[str, ...]] = {}
         self.budget: Budget | None = None
         self.torch: defaultdict[str, TorchUse] = defaultdict(TorchUse)
 
@@ -53,13 +55,14 @@ class Recorder:
     def has_figures(self) -> bool:
         return bool(self._pools or self._runs)
 
-    def note_trace(self, path: str) -> None:
-        self._result.trace = path
+    def note_trace(self, path: str, trace: TraceWriter) -> None:
+        self._result.trace, self._trace = path, trace
 
     def note_bad_config(self) -> None:
         self._result.had_a_bad_config = True
 
-    def finish(self, trace: TraceWriter | None) -> None:
+    def finish(self) -> None:
+        trace, self._trace = self._trace, None
         if trace:
             self.save()
             for number, figures in self._result.figures().items():
@@ -81,11 +84,20 @@ class Recorder:
             if budget := self.budget:
                 stats = stats_of(budget.cap.snapshot(), None, name_of)
                 result.budget = BudgetUse(stats, budget.cap.counts(Kind.system), {**budget.pauses})
+            if trace := self._trace:
+                self._trace_new_leaks(trace)
             if in_a_run or any(watch.is_running for _, watch in self._runs):
                 self._measure_the_rest()
             if _core.write_file(str(self._path), pickle.dumps(result)):
                 with suppress(OSError):  # who asked has gone, and taken the folder
                     self._path.replace(self._path.with_suffix(SUFFIX))
+
+    def _trace_new_leaks(self, trace: TraceWriter) -> None:
+        """A leak may well end with the process being killed."""
+        for number, figures in self._result.figures().items():
+            if figures.leaks != self._leaks.get(number, ()):
+                self._leaks[number] = figures.leaks
+                trace.add_figures(number, figures)
 
     def _measure_the_rest(self) -> None:
         """Only on devices that are in use, since asking another would make a context there."""

@@ -22,7 +22,7 @@ class TunedSizes:
 
     def guess(self, pool: Allocator) -> None:
         if id(pool._info) not in self._settled:
-            _apply(pool, match(self._entries, [_candidate(pool._info)])[0])
+            _apply(pool, match(self._entries, [_candidate(pool._info)], knows_operators=False)[0])
 
     def settle(self, fragment: str, pools: Sequence[Allocator], is_first: bool) -> None:
         """`is_first`: it is the fragment's first `compose`, in the app's own process."""

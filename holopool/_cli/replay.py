@@ -39,7 +39,7 @@ def main(options: argparse.Namespace) -> int:
     pools: list[dict[str, Any]] = [
         {"name": heap.name}
         | trace.identity_of(heap).as_json(labels[number])
-        | _outcome(replay, number, infos[number])
+        | _outcome(replay, number, infos[number], trace.app)
         for number, heap in trace.heaps.items()
         if not heap.library or number in trace.kinds_used
     ]
@@ -52,8 +52,10 @@ def main(options: argparse.Namespace) -> int:
         print(
             "The run would have fitted."
             if fits
-            else "The run would not have fitted without waiting."
+            else "The run would not have fitted without waiting, if at all."
         )
+        if trace.config and not (fits or options.config):
+            print(plain(f"It had `--config {trace.config}`, so make the change there."))
         if trace.caveat:
             print(trace.caveat)
     return 0 if fits else 1
@@ -77,7 +79,7 @@ def _sections(trace: Trace, path: Path) -> dict[int, Section]:
             found[heap.number] = entries[0].section
         elif untagged:
             found[heap.number] = Section.named(file, ".".join(max(untagged)))
-    used = {section.path for section in found.values()}
+    used = {entry.section.path for _, entries in _matches(tuned, heaps) for entry in entries}
     if unmatched := [entry for entry in tuned if entry.section.path not in used]:
         raise unmatched_error(unmatched, [trace.identity_of(heap) for heap in heaps])
     if file.root.entries and not found:
@@ -118,7 +120,7 @@ def _info(trace: Trace, heap: TracedHeap, section: Section | None) -> AllocatorI
     return info
 
 
-def _outcome(replay: Replay, number: int, info: AllocatorInfo) -> dict[str, Any]:
+def _outcome(replay: Replay, number: int, info: AllocatorInfo, app: str) -> dict[str, Any]:
     stats = stats_of(replay.snapshot(number), None, info.name_of)
     failures, time, first = replay.failures(number)
     return {
@@ -128,7 +130,7 @@ def _outcome(replay: Replay, number: int, info: AllocatorInfo) -> dict[str, Any]
         else stats.limit,
         "peak_in_use": stats.peak_in_use,
         "failures": failures,
-        "first_failure": str(FailureExplainer(info).exhausted(first)) if first else None,
+        "first_failure": str(FailureExplainer(info, app).exhausted(first)) if first else None,
         "first_failure_seconds": time / 1e9 if first else None,
     }
 

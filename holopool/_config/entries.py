@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from holopool._config.file import ConfigFile
 from holopool._config.identity import Identity
-from holopool._config.schemas import SCHEMAS
+from holopool._config.schemas import APPLIES_TO, SCHEMAS
 from holopool._config.sections import Section, is_allocator, mappings, stray_parameters
 from holopool._errors import ConfigError
 
@@ -23,6 +23,18 @@ class Candidate(NamedTuple):
 class Entry:
     section: Section
     identity: Identity | None  # with none, it is for every pool of its section or name
+
+    @property
+    def is_a_filter(self) -> bool:
+        """`tune` always says where a pool was made. Without that, it is for all that fit."""
+        return self.identity is not None and not self.identity.made_at
+
+    def admits(self, pool: Identity) -> bool:
+        assert self.identity
+        wanted, found = vars(self.identity), vars(pool)
+        keys = {"class_name", *self.section.values()[APPLIES_TO]} - {"class", "operators"}
+        shares = not wanted["operators"] or set(wanted["operators"]) & set(pool.operators)
+        return bool(shares) and all(wanted[key] == found[key] for key in keys)
 
 
 def read_entries(path: str | os.PathLike[str]) -> list[Entry]:
@@ -42,7 +54,9 @@ def read_entries(path: str | os.PathLike[str]) -> list[Entry]:
     return entries
 
 
-def match(entries: Sequence[Entry], pools: Sequence[Candidate]) -> list[list[Entry]]:
+def match(
+    entries: Sequence[Entry], pools: Sequence[Candidate], knows_operators: bool = True
+) -> list[list[Entry]]:
     """For each pool the entries that are for it, the closest first.
 
     The pools are those of one `compose`, so an entry with an identity goes to only one of them.
@@ -51,7 +65,8 @@ def match(entries: Sequence[Entry], pools: Sequence[Candidate]) -> list[list[Ent
         (likeness, -number, -place)
         for number, entry in enumerate(entries)
         for place, pool in enumerate(pools)
-        if entry.identity and (likeness := entry.identity.likeness(pool.identity))
+        if entry.identity and not entry.is_a_filter
+        if (likeness := entry.identity.likeness(pool.identity, knows_operators))
     ]
     found: list[list[Entry]] = [[] for _ in pools]
     taken = set()
@@ -60,7 +75,10 @@ def match(entries: Sequence[Entry], pools: Sequence[Candidate]) -> list[list[Ent
             taken.add(number)
             found[-place].append(entries[-number])
     by_name = {entry.section.name: entry for entry in entries if not entry.identity}
+    filters = [entry for entry in entries if entry.is_a_filter]
+    filters.sort(key=lambda entry: -len(entry.section.values()[APPLIES_TO]))
     for pool, own in zip(pools, found, strict=True):
+        own += [entry for entry in filters if entry.admits(pool.identity)]
         schema = SCHEMAS[pool.identity.class_name]
         named = (by_name[name] for name in _names_of(pool) if name in by_name)
         own += [entry for entry in named if not entry.section.read_as(schema)[1]]

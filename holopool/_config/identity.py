@@ -20,7 +20,7 @@ class Identity:
     variable: str = ""  # or the keyword, that it is assigned to there
     operators: tuple[str, ...] = ()
     fragment: str = ""
-    number: int = 1  # among its fragment's pools of that class, name and variable
+    number: int = 1  # among its fragment's pools that are otherwise alike
     made_later: bool = False  # than the first `compose` of its fragment, in the app's own process
 
     @property
@@ -57,20 +57,19 @@ class Identity:
         schema = SCHEMAS[fields.pop("class")]
         return cls(schema.name, fields.pop("name", schema.default_name), **fields)
 
-    def likeness(self, pool: "Identity") -> tuple[float, ...] | None:
+    def likeness(self, pool: "Identity", knows_operators: bool) -> tuple[float, ...] | None:
         """How well this stored identity fits a pool, if at all. Lines move, so they count last."""
         if (self.class_name, self.fragment) != (pool.class_name, pool.fragment):
             return None
         ours, theirs = set(self.operators), set(pool.operators)
         same_name, same_variable = self.name == pool.name, self.variable == pool.variable
-        if not ours & theirs:
-            is_named = self.name != SCHEMAS[self.class_name].default_name
-            alike = same_name and self.number == pool.number and (same_variable or is_named)
-            if (ours and theirs) or not alike:
-                return None
-        shared = len(ours & theirs) / max(1, len(ours | theirs))
         same_number, same_line = self.number == pool.number, self.made_at == pool.made_at
-        return shared, same_variable, same_name, same_number, same_line
+        if ours and knows_operators:
+            shared = len(ours & theirs) / len(ours | theirs)
+            return (shared, same_variable, same_name, same_number, same_line) if shared else None
+        is_named = self.name != SCHEMAS[self.class_name].default_name
+        alike = same_name and (same_variable or is_named) and (same_number or ours)
+        return (0, same_variable, same_line, same_number) if alike else None
 
 
 def labels_of(pools: Sequence[Identity]) -> list[str]:

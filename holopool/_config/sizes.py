@@ -36,10 +36,11 @@ def parse_size(size: str | SupportsIndex) -> int:
         raise ConfigError(f"{shown(size)} is not a valid size: {error}") from None
 
 
-def read_size(size: object, *, allow_zero: bool = True) -> int:
+def read_size(size: object, *, allow_zero: bool = True, keeps_decimals: bool = False) -> int:
     """As `parse_size`, with an error that leaves it to the caller to say whose size it was."""
     if isinstance(size, str):
         used, written = _read_text(size)
+        used = written if keeps_decimals else used
     elif (number := whole_number(size)) is not None:
         used = written = number
     else:

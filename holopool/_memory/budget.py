@@ -8,7 +8,7 @@ from dataclasses import replace
 from holopool import _core
 from holopool._config import parameters
 from holopool._config.heap_config import HeapConfig, PoolConfig
-from holopool._config.sizes import shown
+from holopool._config.sizes import read_size, shown
 from holopool._core import Kind
 from holopool._errors import ConfigError
 from holopool._memory.backend import count_devices
@@ -32,7 +32,8 @@ def read_budget(value: object) -> int | float:
 
 
 def _size(value: object) -> int:
-    return parameters.max_size(value) if isinstance(value, str) else parameters.block_size(value)
+    """Holoscan never reads this one, so it can have its decimal part."""
+    return read_size(value, allow_zero=False, keeps_decimals=True)
 
 
 def make_cap(budget: int | float, device: int) -> _core.SharedCap:
@@ -51,10 +52,8 @@ def within(cap: _core.SharedCap, config: HeapConfig, keeps_limits: bool) -> Heap
             return pool
         return replace(pool, limit=cap.limit, block_size=0, has_the_budget=True)
 
-    if not any(cap.counts(pool.kind) for pool in config.pools):
-        return config
     pools = tuple(under_the_cap(pool) if cap.counts(pool.kind) else pool for pool in config.pools)
-    if keeps_limits:
+    if keeps_limits or not any(cap.counts(pool.kind) for pool in pools):
         return replace(config, pools=pools, shared=cap)
     return replace(config, pools=pools, shared=cap, limit=None, wait_when_exhausted=True)
 

@@ -19,8 +19,8 @@ _MOST_HOLDERS_SHOWN = 8
 class FailureExplainer:
     """The engine calls this, with its figures."""
 
-    def __init__(self, info: AllocatorInfo) -> None:
-        self._info = info
+    def __init__(self, info: AllocatorInfo, app: str = "app.py") -> None:
+        self._info, self._app = info, app
 
     def not_served(self, kind: int) -> ConfigError:
         served = ", ".join(pool.kind.name for pool in self._info.heap_config.pools)
@@ -85,7 +85,7 @@ class FailureExplainer:
         if together := explain_initial_sizes(info, failure):
             changes, lines = changes or together[0], lines + together[1]
         elif shared:
-            lines.append(_budget_advice())
+            lines.append(_budget_advice(self._app))
         elif changes:
             written = "` and `".join(f"{key}: {value}" for key, value in changes.items())
             lines.append(f"To fix it, write `{written}`{info.where_to_write(next(iter(changes)))}.")
@@ -178,8 +178,8 @@ class FailureExplainer:
         return reason, lowered_to(usable, pool)
 
 
-def _budget_advice() -> str:
-    arguments = supervision.current.arguments if supervision.current else "app.py"
+def _budget_advice(app: str) -> str:
+    arguments = supervision.current.arguments if supervision.current else app
     return f"To fix it, raise the budget. `holopool tune {arguments}` says what the app needs."
 
 

@@ -55,9 +55,10 @@ def _memory_by_holder(trace: Trace, timelines: Sequence[Timeline]) -> dict[str, 
     for number in trace.figures.keys() & labels.keys():
         for name, peak in trace.figures[number].holders.items():
             memory[name][labels[number]] += peak
-    for timeline in (each for each in timelines if each.heap.number not in trace.figures):
+    for timeline in timelines:  # for a trace that lacks its end
+        label = labels[timeline.heap.number]
         for holder, levels in zip(timeline.holders, timeline.levels()[0], strict=False):
-            memory[trace.holders[holder]][labels[timeline.heap.number]] += int(levels.max())
+            memory[trace.holders[holder]] |= Counter({label: int(levels.max())})
     return {name: +pools for name, pools in memory.items() if +pools}
 
 

@@ -35,12 +35,9 @@ def budget_sentence(
     if budget is None:
         leaks = any(sizing.leaks for sizing in sizings)
         return "No budget is enough while it leaks." if leaks else "Nothing was allocated."
-    slower = f"It has {format_size(budget.peak_in_use)} in use at most, and would be slower in so little. "
     needs_both = any(sizing.is_lifted and sizing.keeps_its_limit for sizing in sizings)
     config = f"--config {file} " * needs_both  # a pool that a condition names keeps its limit
     return (
-        slower
-        * (1.1 * budget.peak_in_use < budget.least)
-        + f"Under one cap it needs {format_size(budget.least)}, and with headroom "
-        f"{format_size(budget.suggested)}: `holopool run {config}{budget.option} {app}`"
+        f"Under one cap it needs {format_size(budget.least)} to run as it did. Less may do, with "
+        f"pauses and waits. With headroom: `holopool run {config}{budget.option} {app}`"
     )

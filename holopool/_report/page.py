@@ -31,7 +31,7 @@ def render(
         facts,
         drawings=graph.drawings(trace, [timeline for timeline, _ in pools]),
         yaml=as_yaml(sizings, budget),
-        budget=needed.budget_sentence(sizings, budget, "app.py"),
+        budget=needed.budget_sentence(sizings, budget, trace.app[:200]),
         charts=charts,
         graph=graph,
         needed=needed,

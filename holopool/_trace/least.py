@@ -143,8 +143,7 @@ def _beyond_the_requests(trace: Trace, heap: TracedHeap) -> int:
     if not heap.awaited:
         return 0
     need = need_of(trace, [heap.number])
-    # A stock condition is taken to wait for one more request.
-    awaited = [aligned(size or need.largest_request) for size in heap.awaited]
+    awaited = [aligned(size) for size in heap.awaited if size]
     whole = need.live_bytes + sum(awaited)
     if heap.block_size:
         count = max(need.blocks, need.live_blocks + len(awaited))

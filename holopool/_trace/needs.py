@@ -18,6 +18,7 @@ _FEW_SIZES = 8
 class Need:
     allocations: int = 0
     allocations_at_peak: int = 0
+    failures: int = 0
     largest_request: int = 0
     live_bytes: int = 0
     live_blocks: int = 0
@@ -61,6 +62,7 @@ class Need:
         self.blocks = max(self.blocks, int((live_blocks + withheld_blocks).max()))
         self.largest_request = max(self.largest_request, int(requested[asks].max()))
         self.allocations += len(records)
+        self.failures += int(failed.sum())
         self._sizes.update(np.unique(sizes)[: _FEW_SIZES + 1].tolist())
 
     def cover(self, in_use: int, blocks: int, largest_request: int) -> None:

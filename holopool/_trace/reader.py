@@ -92,6 +92,7 @@ class Trace:
         self.budget: tuple[int, bool] | None = None  # and whether it counts host memory
         self.events = self.duration = self.dropped = 0
         self.start = self.earlier = self.blocks_left_out = 0  # if it keeps only the latest events
+        self.app, self.config = "app.py", ""
         self.complete = False
         self._askers: dict[int, set[str]] = defaultdict(set)
         self._count = self._read_header()
@@ -252,6 +253,8 @@ class Trace:
                 self.graphs[str(note["fragment"])] = graph
             elif "budget" in note:
                 self.budget = read_size(note["budget"]), bool(note["counts_host_memory"])
+            elif "app" in note:
+                self.app, self.config = str(note["app"]), str(note["config"] or "")
             elif "window" in note:
                 keys = ("window", "earlier", "blocks_left_out")
                 self.start, self.earlier, self.blocks_left_out = (read_size(note[k]) for k in keys)

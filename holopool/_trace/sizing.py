@@ -132,6 +132,8 @@ def _notes(
             "no size is enough. Make it let go, or if it keeps a set number, run until it has them."
         )
         return
+    if need.failures:
+        yield "A request failed, so the run may not show all that it needs. `holopool tune` does."
     if heap.library:
         return
     if not need.allocations:

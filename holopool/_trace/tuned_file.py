@@ -40,8 +40,12 @@ def _entries(sizings: Sequence[Sizing]) -> Iterator[tuple[SectionPath, Settings]
         runs[replace(sizing.identity, made_later=False)].append(sizing)
     pools = [_largest(each) for each in runs.values()]
     readers: dict[SectionPath, list[Sizing]] = defaultdict(list)
+    left_alone = [pool for pool in pools if not pool.parameters]
+    spared = {
+        ".".join(name) for it in left_alone for name in (it.section or (), [it.identity.name])
+    }
     for pool in pools:
-        if pool.section and pool.parameters:
+        if pool.section and pool.parameters and ".".join(pool.section) not in spared:
             readers[pool.section].append(pool)
 
     covered = set()
@@ -50,7 +54,7 @@ def _entries(sizings: Sequence[Sizing]) -> Iterator[tuple[SectionPath, Settings]
         largest = _largest(alike)
         covered |= {each.identity for each in alike if each.parameters == largest.parameters}
         yield path, largest.values()
-    taken = {path[0] for path in readers}
+    taken = {pool.section[0] for pool in pools if pool.section}
     for pool, label in zip(pools, labels_of([each.shown_as for each in pools]), strict=True):
         if pool.parameters and pool.identity not in covered:
             while label in taken:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import struct
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,6 +51,12 @@ class TraceWriter:
         }
         _note(f"heap {number}", note)
         heap.trace_as(number)
+
+    def add_command(self, arguments: str, config: str | None) -> None:
+        """Only the app's name: its own arguments may be secret, and traces are passed round."""
+        words = shlex.split(arguments) or ["app.py"]
+        app = words[:2] if words[0] == "-m" else ["app.py"] if words[0][:1] == "-" else words[:1]
+        _note("app", {"app": shlex.join(app), "config": config and os.path.basename(config)})
 
     def add_budget(self, cap: _core.SharedCap) -> None:
         _note("budget", {"budget": cap.limit, "counts_host_memory": cap.counts(_core.Kind.system)})

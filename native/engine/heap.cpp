@@ -100,6 +100,9 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
     block->origin = need.origin;
     block->direct = need.direct;
     hand_out(*block, request, holder, time);
+    if (shared_ && std::exchange(shared_->has_moved_memory, false))
+      for (Heap* each : shared_->heaps)
+        if (each != this) each->parts_.tracer.reserved(each->parts_.pools);
     // A reservation is filled with finished memory, whoever then claims it.
     parts_.tracer.allocated(parts_.pools, *block, time,
                             pool.cache.stream_ordered(need) && parts_.reservations.empty());

@@ -38,6 +38,7 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
 
   std::shared_ptr<Heap> heap(new Heap(config.shared));
   heap->configure(config);
+  if (const Locked held = heap->locked(); config.shared) config.shared->heaps.push_back(heap.get());
   std::lock_guard guard(registry.mutex);
   auto& heaps = registry.heaps;
   heaps.erase(std::remove_if(heaps.begin(), heaps.end(), [](auto& weak) { return weak.expired(); }),
@@ -51,6 +52,8 @@ Heap::~Heap() {
   if (!shared_) return;
   HeapLock lock(mutex_);
   parts_.pools.leave_shared_cap();
+  auto& heaps = shared_->heaps;
+  heaps.erase(std::remove(heaps.begin(), heaps.end(), this), heaps.end());
 }
 
 std::vector<std::shared_ptr<Heap>> Heap::all() {
@@ -85,7 +88,8 @@ void Heap::limit_as(const HeapConfig& config) {
     for (const PoolConfig& wanted : config.pools)
       if (wanted.kind == pool->config.kind) {
         pool->config.limit = std::max(wanted.limit, pool->counts.reserved.now);
-        pool->config.block_size = wanted.block_size;
+        pool->config.block_size = wanted.block_size, pool->config.fixed = false;
+        pool->config.initial = std::min(pool->config.initial, pool->config.limit);
       }
 }
 

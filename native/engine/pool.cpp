@@ -160,10 +160,10 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
   shortage = Shortage::room;
   if (config.fixed || room < need.size) return nullptr;
   const size_t size = block_size_for(need.size);
-  const bool shared = !need.direct && size <= kSmallRequest && !remaps(config.source.type);
+  const bool is_small = !need.direct && size <= kSmallRequest && !remaps(config.source.type);
 
   size_t step = size;
-  if (shared) {
+  if (is_small) {
     const size_t most = budget.shared ? budget.shared->totals.limit / 128 : kUnlimited;
     step = std::max(size, round_up(std::min({kSmallSlab, config.limit / 16, most}), kAlignment));
     if (config.block_size) step -= step % size;
@@ -184,12 +184,12 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
     room = budget.room_at_once();
   } else if (releasing / kMostCapsReleasing > config.limit) {
     return shortage = Shortage::releasing, nullptr;
-  } else if (releasing > config.limit && !shared) {
+  } else if (releasing > config.limit && !is_small) {
     step = room;  // the device is not taking slabs back, so this one must serve any size
   }
   if (room < std::min(size, budget.room())) return shortage = Shortage::releasing, nullptr;
-  Block* free = budget.add_slab(std::min(step, room), shared, lock);
-  if (!free && step > size) free = budget.add_slab(std::min(size, room), shared, lock);
+  Block* free = budget.add_slab(std::min(step, room), is_small, lock);
+  if (!free && step > size) free = budget.add_slab(std::min(size, room), is_small, lock);
   if (free) return &adopt(*free, need.size);
   shortage = releasing && !exceeds_source(size) ? Shortage::releasing : Shortage::source;
   return nullptr;
@@ -199,10 +199,13 @@ Block* Pool::grow(const Need& need, size_t room, HeapLock& lock, Shortage& short
 // the most that was ever needed. Slabs only get larger this way, so the trading comes to an end.
 void Pool::shed_outgrown_slabs(size_t size, HeapLock& lock) {
   const size_t needed = std::max(counts.held.peak, counts.held.now + size);
-  const size_t allowed =
-      std::max(config.initial, needed + needed / (config.splits_any_slab ? 32 : 8));
+  // Parts of slabs can be traded for ever, so each few trades at one need double what is allowed.
+  if (needed > traded_at_ + traded_at_ / 8) traded_at_ = needed, trades_ = 0;
+  const size_t share = config.splits_any_slab ? size_t{32} >> std::min<size_t>(trades_ / 4, 5) : 8;
+  const size_t allowed = std::max(config.initial, needed + needed / share);
   const auto bloated = [&] { return budget.in_slabs() + size > allowed; };
   if (!bloated()) return;
+  ++trades_;
   for (Block* free : budget.arena.free_blocks()) {
     if (free->slab->shared || free->size >= size || !bloated()) break;
     if (free->size == free->slab->size || config.splits_any_slab)

@@ -96,6 +96,7 @@ class Pool {
   [[gnu::noinline]] void release_direct(Block& block, HeapLock& lock);
 
   FlatMap<Block> blocks_by_address_;
+  size_t trades_ = 0, traded_at_ = 0;  // of outgrown slabs, and the need at the first of those
 };
 
 }  // namespace holopool

@@ -64,13 +64,13 @@ Block* PoolSet::live_block_around(uintptr_t address) const {
 }
 
 const std::vector<Pool*>& PoolSet::rivals_of(const Pool& pool) const {
-  const SlabBudget& budget = pool.budget;
-  return budget.shared && budget.shared_room() <= budget.heap_room() ? budget.shared->pools : all_;
+  return pool.budget.shared && pool.budget.is_bound_by_shared_cap() ? pool.budget.shared->pools
+                                                                    : all_;
 }
 
 Block* PoolSet::take_from_others(Pool& pool, const Need& need, HeapLock& lock, Shortage& shortage) {
   if (pool.budget.total_room() >= pool.budget.own_room()) return nullptr;
-  if (&rivals_of(pool) != &all_) {
+  if (pool.budget.shared && pool.budget.is_bound_by_shared_cap()) {
     // Its own will soon be back, and theirs would have to be taken back.
     if (pool.counts.pending && pool.survey().largest_run >= need.size) return nullptr;
     const bool made = pool.budget.shared->make_room(pool, need, SharedCap::Take::anything, lock);
@@ -109,6 +109,11 @@ bool PoolSet::is_available(Pool& pool, size_t size, bool in_several_blocks) cons
     const size_t left = pool.config.limit - pool.counts.in_use.now - pool.counts.set_aside;
     const size_t blocks = left / pool.block_size_for(size);
     return size <= block_size * (in_several_blocks ? blocks : std::min<size_t>(blocks, 1));
+  }
+  // A stock condition that a shared cap turned down would stop the run with no word of why.
+  if (in_several_blocks && pool.budget.shared) {
+    const size_t taken = pool.counts.in_use.now + pool.counts.set_aside;
+    return size <= std::min(pool.config.limit - taken, totals.limit - totals.in_use.now);
   }
   return !size || pool.has_at_hand(size) || largest_possible(pool) >= size;
 }

@@ -20,15 +20,14 @@ bool can_pass(const Pool& from, const Block& free, const Pool& to, size_t size) 
   // A block in a far larger slab would keep the rest from those that need it.
   const bool fits = free.size >= size && (shrinks(ours.type) || free.size <= size + size / 16);
   return plain && alike && fits && !from.config.keeps_slabs && free.size == free.slab->size &&
-         free.size <= to.budget.own_room();
+         free.size <= to.budget.room_outside_shared_cap();
 }
 
 }  // namespace
 
 bool SharedCap::make_room(Pool& pool, const Need& need, Take take, HeapLock& lock) {
   const size_t size = pool.block_size_for(need.size);
-  if (pool.budget.room() >= size || pool.budget.shared_room() >= pool.budget.own_room())
-    return false;
+  if (pool.budget.room() >= size || !pool.budget.is_bound_by_shared_cap()) return false;
 
   struct Offer {
     Pool* from;
@@ -53,6 +52,7 @@ bool SharedCap::make_room(Pool& pool, const Need& need, Take take, HeapLock& loc
     }
   }
 
+  has_moved_memory |= !offers.empty();
   for (const auto& [from, free, bytes] : offers) {
     if (free && bytes == free->size && !need.direct && can_pass(*from, *free, pool, size))
       return from->budget.pass_slab(*free, pool.budget), true;

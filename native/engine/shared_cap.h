@@ -9,6 +9,7 @@
 
 namespace holopool {
 
+class Heap;
 class Pool;
 struct Need;
 
@@ -33,6 +34,8 @@ class SharedCap {
   Lock lock;
   Totals totals;
   std::vector<Pool*> pools;
+  std::vector<Heap*> heaps;
+  bool has_moved_memory = false;  // since their traces were last told
 
  private:
   const bool counts_host_memory_;

@@ -46,6 +46,8 @@ class SlabBudget {
     return shared ? shared->totals.limit - shared->totals.reserved.now : kUnlimited;
   }
   size_t total_room() const { return std::min(heap_room(), shared_room()); }
+  size_t room_outside_shared_cap() const { return std::min(own_room(), heap_room()); }
+  bool is_bound_by_shared_cap() const { return shared_room() < room_outside_shared_cap(); }
   size_t spare() const { return spare_; }
   size_t overdraft() const { return overdraft_; }
   size_t in_slabs() const { return counts_.reserved.now - spare_ + overdraft_; }

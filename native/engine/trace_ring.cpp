@@ -23,25 +23,32 @@ void Ring::note(const std::string& subject, const std::string& line) {
 }
 
 void Ring::append(std::unique_ptr<File>& file, const Record* records, size_t count) {
-  while (count && !file->error) {
+  const Record* const end = records + count;
+  while (records != end) {
     // Notes alone may be more than the limit, and there must still be room for some events.
-    const uint64_t limit = std::max(limit_, beginning_ + beginning_ / 8 + 8);
+    const uint64_t limit = std::max(limit_, beginning_ + beginning_ / 8 + 8), left = end - records;
     const uint64_t turn = next_ ? limit : beginning_ + (limit - beginning_) / 2;
     const bool is_note = records->event == Event::note;
-    if (file->written + (is_note && next_ ? count : 1) <= turn) {
-      const size_t some = is_note ? count : std::min<uint64_t>(count, turn - file->written);
+    if (!file->error && file->written + (is_note && next_ ? left : 1) <= turn) {
+      const size_t some = is_note ? left : std::min(left, turn - file->written);
       file->append(records, some);
       if (next_) next_->append(records, some);
-      for (const Record* end = records + some; records != end; --count) follow(*records++);
-    } else if (!next_) {
+      for (const Record* last = records + some; records != last;) follow(*records++);
+    } else if (!file->error && !next_) {
       begin_next(file->path + ".next");
-    } else if (next_->error || std::rename(next_->path.c_str(), file->path.c_str())) {
+    } else if (!replace(file) && (begin_next(file->path + ".next"), !replace(file))) {
+      // As on a full disk. The file is whole up to here, and the next call tries again.
       file->error = next_->error ? next_->error : errno;
-    } else {
-      next_->path = file->path;
-      retired.push_back(std::exchange(file, std::move(next_)));
+      finish(), next_.reset();
+      while (records != end) follow(*records++);
     }
   }
+}
+
+bool Ring::replace(std::unique_ptr<File>& file) {
+  if (!next_ || next_->error || std::rename(next_->path.c_str(), file->path.c_str())) return false;
+  next_->path = file->path;
+  return retired.push_back(std::exchange(file, std::move(next_))), true;
 }
 
 void Ring::finish() {

@@ -28,6 +28,7 @@ class Ring {
 
  private:
   void follow(const Record& record);
+  bool replace(std::unique_ptr<File>& file);
   void begin_next(const std::string& path);
 
   const Record header_;

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from holopool._core import TraceEvent
+from holopool._trace.reader import Trace
 from simulator import real_cupy
 from support.allocators import GB, KB, MB
 from support.processes import SCHEDULERS, SCRIPTS, holopool, python, script
@@ -81,6 +83,11 @@ SHARE = """
 import simulator
 simulator.load().configure(capacity=10 * 2**30, prefetch={discrete})
 from holopool.resources import MemoryManager
+from holopool.resources import BlockMemoryPool
+from holoscan.core import Application, py_object_to_arg
+moved = BlockMemoryPool(app := Application(["app"]), 2, 1, 1)
+moved.add_arg(py_object_to_arg(1, "storage_type"))
+assert moved.stats().limit == 8 * 2**30 and moved._heap.has_shared_room_for([1])
 memory = MemoryManager(system_memory_max_size="1MB")
 print(memory.stats("device").limit, memory.stats("system").limit)
 """
@@ -125,3 +132,39 @@ def test_a_run_under_a_budget_replays_under_it(tmp_path):
     assert [it["limit"] for it in results("replay", trace)["pools"]] == [2 * MB] * 2
     holopool("run", "--budget", "1MB", "--trace", trace, *app, code=1)
     assert "over the budget" in holopool("replay", trace, code=1).stdout
+
+
+def test_a_stock_condition_does_not_hide_a_budget_that_is_too_small():
+    condition = "MemoryAvailableCondition(app, pool, min_bytes=8 * MB)"
+    app = stages("StreamOrderedAllocator(app, '0B', '16MB')", sizes=[MB], condition=condition)
+    assert "over the budget" in holopool("run", "--budget", "0.5MB", *app, code=1).stderr
+    assert "40 frames" in follow(holopool("tune", *app).stdout, "--budget").stdout
+
+
+KEEPS_ITS_OWN_CAP = """
+import pytest
+from holopool.resources import *
+from holoscan.core import Application
+
+app = Application(["app"])
+other, named = MemoryManager(app), MemoryManager(app, max_memory="4MB", name="named")
+BufferAvailableCondition(app, named, 1)
+[other.empty("3MB", memory="pinned") for _ in range(3)], other.reset_peaks()
+held = named.empty("3MB", memory="system")
+with pytest.raises(MemoryError, match="over the cap"):
+    named.empty("3MB", memory="pinned")
+"""
+
+
+@pytest.mark.simulated
+def test_memory_from_another_pool_does_not_pass_a_named_pools_own_cap():
+    holopool("run", "--budget", "12500KB", "-c", KEEPS_ITS_OWN_CAP, **CUDA)
+
+
+def test_a_trace_shows_memory_leave_one_pool_before_it_reaches_another(tmp_path):
+    source = "from holopool.resources import *; a, b = MemoryManager(), MemoryManager()\n"
+    source += "a.empty('8MB'); b.empty('8MB')"
+    holopool("run", "--budget", "9MB", "--trace", tmp_path / "t", "-c", source)
+    (records,) = Trace(tmp_path / "t").chunks()
+    reserved = records[records["event"] == TraceEvent.reserved][["heap", "size"]].tolist()
+    assert reserved[:3] == [(1, 8 * MB), (1, 0), (2, 8 * MB)]

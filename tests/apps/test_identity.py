@@ -198,3 +198,66 @@ def test_later_apps_and_other_processes_find_their_entries(tmp_path):
     assert [(*it["operators"], it["limit"]) for it in pools] == [
         *(("first", 1024), ("second", 2048), ("child", 3072))
     ]
+
+
+def test_a_section_is_not_shrunk_for_a_pool_that_is_left_alone(tmp_path):
+    config, tuned = tmp_path / "app.yaml", tmp_path / "tuned.yaml"
+    config.write_text("frames: {storage_type: 2, block_size: 1048576, num_blocks: 4}")
+    pool = "BlockMemoryPool(app, **app.kwargs('frames'))"
+    condition = "MemoryAvailableCondition(app, pool, min_blocks=1)"
+    app = stages(pool, pool, config=config, sizes=[MB, KB], condition=condition)
+    holopool("tune", "--output", tuned, *app)
+    assert [it["limit"] for it in results("run", "--config", tuned, *app)["pools"]] == [
+        4 * MB,
+        2 * KB,
+    ]
+
+
+UNNAMED_OPERATORS = """
+import sys
+import holoscan
+from holoscan.conditions import CountCondition
+from holoscan.core import Operator
+from holoscan.resources import BlockMemoryPool
+
+class Stage(Operator):
+    def compute(self, *_):
+        [self.pool.empty(self.size) for _ in range(3)]
+
+def compose(app):
+    spares = [dict(pool=BlockMemoryPool(app, 2, 256, 1)) for _ in sys.argv[1:]]
+    for size in (1024, 4096):
+        pool = BlockMemoryPool(app, 2, 8192, 1)
+        pool.empty(1)
+        app.add_operator(stage := Stage(app, CountCondition(app, 3)))
+        stage.pool, stage.size = pool, size
+    late = BlockMemoryPool(app, 2, 8192, 2)
+    ping = holoscan.operators.PingTensorTxOp(app, CountCondition(app, 3), allocator=late, name="tx")
+    app.add_flow(ping, holoscan.operators.PingTensorRxOp(app))
+
+type("App", (holoscan.core.Application,), {"compose": compose})(["app"]).run()
+"""
+
+
+def test_pools_that_compose_uses_of_unnamed_and_lazily_loaded_operators(tmp_path):
+    app, tuned = tmp_path / "app.py", tmp_path / "tuned.yaml"
+    app.write_text(UNNAMED_OPERATORS)
+    holopool("tune", "--output", tuned, app)
+    entries = yaml.safe_load(tuned.read_text()).values()
+    assert [it["applies_to"]["operators"] for it in entries] == [["Stage"], ["Stage"], ["tx"]]
+    app.write_text("\n" + UNNAMED_OPERATORS)
+    pools = results("run", "--config", tuned, app, "a spare")["pools"]
+    assert [(it["limit"], it["failures"]) for it in pools[:3]] == [
+        (256, 0),
+        (4096, 0),
+        (4 * 4096, 0),
+    ]
+
+
+def test_an_entry_with_only_a_class_is_for_all_its_pools(tmp_path):
+    (tmp_path / "x.yaml").write_text(
+        "all: {applies_to: {class: BlockMemoryPool}, num_blocks: 3}\n"
+        "one: {applies_to: {class: BlockMemoryPool, operators: filter}, num_blocks: 2}"
+    )
+    pools = results("run", "--config", tmp_path / "x.yaml", *TWO_OF_ONE_NAME)["pools"]
+    assert [it["limit"] for it in pools] == [192 * KB, 2 * MB]

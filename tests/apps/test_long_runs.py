@@ -97,3 +97,11 @@ def test_the_latest_events_explain_a_late_failure(tmp_path, ending, code):
 def test_a_wrong_ring_is_refused(tmp_path, options, words):
     (tmp_path / "mine.next").write_text("mine")
     assert words in holopool("run", *options, "-c", "pass", code=2, cwd=tmp_path).stderr
+
+
+def test_the_ring_goes_on_after_its_spare_file_is_deleted(tmp_path):
+    loop = "for _ in range(50_000):\n"
+    deleting = loop + "    _ < 25_000 and Path('t.next').unlink(missing_ok=True)\n"
+    source = "from pathlib import Path" + DAY_NINE.replace(loop, deleting)
+    holopool("run", "--trace", "t", "--trace-last", "16KB", "-c", source, "", code=1, cwd=tmp_path)
+    assert results("replay", tmp_path / "t", code=1)["pools"][0]["failures"] == 1

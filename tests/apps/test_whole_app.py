@@ -178,3 +178,22 @@ def test_install_does_what_run_does(tmp_path, in_a_notebook):
 def test_install_refuses_a_bad_option():
     result = script("import holopool; holopool.install(unknown_readers='pipe')", code=1)
     assert "write one of: fence, pipeline, sync, trust" in result.stderr
+
+
+TWO_SIZES = """
+import numpy as np
+from support.apps import plain, run
+from holoscan.conditions import CountCondition
+
+frames = np.ones(500_000, "uint8"), np.ones(1_000_000, "uint8")
+def compute(*_):
+    for frame in frames:
+        result = frame.astype("f4") / 255
+run(lambda app: app.add_operator(plain(app, "op", "", compute, CountCondition(app, 300))))
+"""
+
+
+def test_numpys_pool_settles_on_arrays_of_two_sizes():
+    (pool,) = json.loads(holopool("run", "--json", "-c", TWO_SIZES).stdout)["pools"]
+    assert pool["system_calls"] < 100
+    assert pool["peak_reserved"] <= 1.5 * pool["peak_in_use"]

@@ -26,9 +26,11 @@ GROUPS = {
     "pipelines": ["host"],
     "frame_rate": ["cuda"],
     "tracing": ["host"],
+    "sanitizer": ["host"],
     "tuning": ["host", "simulated"],
 }
-SLOW, NEED_HOLOSCAN = {"tuning"}, {"gxf_pairs", "pipelines", "frame_rate", "tuning"}
+SLOW = {"tuning"}
+NEED_HOLOSCAN = {"gxf_pairs", "pipelines", "frame_rate", "sanitizer", "tuning"}
 RESULTS = build.BUILD / "benchmarks.json"
 
 

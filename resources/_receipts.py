@@ -4,6 +4,7 @@ import functools
 import itertools
 import sys
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ def watch_receipts() -> None:
     @functools.wraps(receive)
     def noting_receive(*arguments: Any, **options: Any) -> Any:
         message = receive(*arguments, **options)
-        _note_all_in(message, _MOST_DEPTH)
+        for item in items_in(message):
+            _note(item)
         return message
 
     @functools.wraps(export)
@@ -52,21 +54,26 @@ def watch_receipts() -> None:
     InputContext.receive, AnyTensor.__dlpack__ = noting_receive, noting_export
 
 
-def _note_all_in(message: Any, depth: int) -> None:
+def items_in(message: Any, depth: int = _MOST_DEPTH) -> Iterator[Any]:
+    if not isinstance(message, dict | list | tuple):
+        yield message
+    elif depth:
+        items = message.values() if isinstance(message, dict) else message
+        for item in list(itertools.islice(items, _MOST_ITEMS)):
+            yield from items_in(item, depth - 1)
+
+
+def _note(message: Any) -> None:
     if isinstance(message, AnyTensor):
         note_receipt(message)
-    elif isinstance(message, dict | list | tuple):
-        items = message.values() if isinstance(message, dict) else message
-        for item in list(itertools.islice(items, _MOST_ITEMS)) if depth else ():
-            _note_all_in(item, depth - 1)
-    elif (address := _address_of_array(message)) and (hold := _core.add_hold(address, False)):
+    elif (address := address_of_array(message)) and (hold := _core.add_hold(address, False)):
         # Every receiver gets this same object, so all count for as long as any has it.
         key, forget = id(message), _array_holds.pop
         reference = weakref.ref(message, lambda _: forget(key, None))
         _array_holds.setdefault(key, (reference, {}))[1][hold.label] = hold
 
 
-def _address_of_array(value: Any) -> int:
+def address_of_array(value: Any) -> int:
     if isinstance(value, np.ndarray):
         return int(value.ctypes.data)
     if isinstance(value, Buffer):

@@ -13,10 +13,11 @@ import numpy as np
 
 from holopool import ConfigError, _core
 from holopool._cudart import loaded_path
-from holopool._memory import supervision
+from holopool._memory import sanitizing, supervision
 from holopool.resources._admission import Admission, gates_of
 from holopool.resources._composition import name_of
 from holopool.resources._graph import read_nodes
+from holopool.resources._messages import show_to_the_sanitizer
 from holopool.resources._receipts import watch_receipts
 from holopool.resources._routes import Routes
 
@@ -34,6 +35,7 @@ _core.set_tensor_maker(Tensor.from_dlpack, np.asarray, SimpleNamespace, _MARKER.
 @dataclass
 class _Run:
     watch: _core.Watch
+    operators: Sequence[str]
     admissions: Sequence[Admission] = ()
 
 
@@ -47,6 +49,9 @@ def start_watch(fragment: Any) -> None:
     try:
         nodes, gates = read_nodes(fragment), gates_of(fragment.graph.get_nodes())
         routes = Routes(fragment, nodes) if gates else None
+        if _core.is_sanitizing():
+            with _once:
+                show_to_the_sanitizer(fragment)
     except (
         AttributeError,
         ConfigError,
@@ -54,7 +59,9 @@ def start_watch(fragment: Any) -> None:
         TypeError,
     ) as error:  # another version's graph
         return _say_once(f"its graph cannot be read ({error})")
-    run = vars(fragment)[_ATTRIBUTE] = _Run(_core.Watch(nodes, routes.traffic if routes else None))
+    run = vars(fragment)[_ATTRIBUTE] = _Run(
+        _core.Watch(nodes, routes.traffic if routes else None), [node.name for node in nodes]
+    )
     if supervision.current:
         graph = {node.name: [nodes[each].name for each in node.next] for node in nodes}
         supervision.current.watching(name_of(fragment), graph, run.watch)
@@ -71,6 +78,9 @@ def end_watch(fragment: Any) -> None:
         run.watch.end()
         for admission in run.admissions:
             admission.end()
+        if _core.is_sanitizing():
+            sanitizing.look_for_leaks([dict(zip(run.operators, run.watch.ticks(), strict=True))])
+            sanitizing.finish()
 
 
 def is_switched_on() -> bool:

@@ -34,6 +34,7 @@ SUITES = {  # the time limit, and pytest's arguments
     "demo": (70, "-n3 tests/gpu/test_demo.py"),
     "C++ operators": (90, "-n4 tests/apps/test_cpp_operators.py"),
     "whole apps": (90, "-n4 tests/apps/test_whole_app.py -m on_cuda"),
+    "sanitizer": (70, "-n6 tests/apps/test_sanitizer.py -m on_cuda"),
     "drop-in apps": (90, f"-n4 tests/apps/{_UNMODIFIED} -k cuda"),
     "InferenceOp and HolovizOp": (90, "-n3 tests/gpu/test_optional_operators.py"),
 }

@@ -54,6 +54,11 @@ class Simulator(Runtime):
     def fail(self, call, skipped=0, status=UNKNOWN_ERROR):
         self.library.simFail(call.encode(), ctypes.c_int64(skipped), status)
 
+    def after_each_launch(self, call):
+        """`call(source, target, target's size, stream)`, for the kernels of NPP."""
+        self._after_launch = ctypes.CFUNCTYPE(None, Pointer, Pointer, Size, Pointer)(call)
+        self.library.simAfterLaunch(self._after_launch)
+
     def flags(self, address):
         return self.library.simFlags(Pointer(address))
 

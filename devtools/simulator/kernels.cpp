@@ -74,8 +74,15 @@ void queue(void* handle, const Launch& launch) {
 
 }  // namespace
 
+// For planting a bug in a C++ operator: it is called on that operator's thread, after each launch.
+using AfterLaunch = void (*)(const void* from, void* to, size_t to_size, void* stream);
+static AfterLaunch after_launch = nullptr;
+SIM_API void simAfterLaunch(AfterLaunch call) { after_launch = call; }
+
 SIM_API int simLaunch(void* stream, const Launch& launch) {
-  return simulate(launch.name, [&] { queue(stream, launch); });
+  const int status = simulate(launch.name, [&] { queue(stream, launch); });
+  if (after_launch) after_launch(launch.from, launch.to, launch.to_size, stream);
+  return status;
 }
 
 SIM_API int cudaLaunchKernel(const void* kernel, Dimensions, Dimensions, void** arguments, size_t,

@@ -19,7 +19,7 @@ from holopool._app.recorder import Recorder
 from holopool._app.tuned_sizes import TunedSizes
 from holopool._config.heap_config import HeapConfig
 from holopool._errors import ConfigError
-from holopool._memory import libraries, supervision
+from holopool._memory import libraries, sanitizing, supervision
 from holopool._memory.allocator import Allocator
 from holopool._memory.backend import count_devices
 from holopool._memory.budget import Budget, make_cap, within
@@ -34,8 +34,10 @@ class Caretaker:
 
     def __init__(self, options: Options, is_the_app: bool) -> None:
         self._options, self._is_the_app = options, is_the_app
-        policy = options.unknown_readers
-        self.overrides: Mapping[str, object] = {"unknown_readers": policy} if policy else {}
+        keys = ("unknown_readers", "sanitize", "sanitize_silence")
+        self.overrides: Mapping[str, object] = {
+            key: value for key in keys if (value := getattr(options, key))
+        }
         self.arguments = options.arguments
         self.budget: Budget | None = None
         self.recorder = Recorder(options.folder, is_the_app)
@@ -95,7 +97,7 @@ class Caretaker:
             self._trace.add_graph(fragment, graph)
 
     def heap_for_cpp(self) -> _core.Heap:
-        return self._heap("C++", lambda: libraries.for_cpp(self.overrides))
+        return self._heap("C++", libraries.for_cpp)
 
     def heap_for_cupy(self, makes_it: bool) -> _core.Heap | None:
         if "CuPy" in self._heaps or (makes_it and count_devices()[0]):
@@ -128,17 +130,21 @@ class Caretaker:
         if self._pid != os.getpid():  # forked with no word to Python
             return
         self._trace = None
+        sanitizing.finish()
         if self._is_the_app or self.recorder.has_figures:
             self.recorder.finish()
         self.at_the_end()
 
-    def _heap(self, library: str, describe: Callable[[], AllocatorInfo]) -> _core.Heap:
+    def _heap(
+        self, library: str, describe: Callable[[Mapping[str, object]], AllocatorInfo]
+    ) -> _core.Heap:
         if library not in self._heaps:
             with self._lock:
                 if library not in self._heaps:
-                    info = describe()
+                    info = describe(self.overrides)
                     info.heap_config = self.adjust(info.heap_config, keeps_limits=False)
                     heap = _core.Heap(info.heap_config, FailureExplainer(info))
+                    sanitizing.enrol(info, heap)
                     self._record(info, heap)
                     self._heaps[library] = heap
         return self._heaps[library]

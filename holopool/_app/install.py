@@ -5,11 +5,12 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from holopool._app.options import Options
 from holopool._config import parameters
-from holopool._config.schemas import READER_POLICIES
+from holopool._config.schemas import READER_POLICIES, UNBOUNDED
 from holopool._errors import ConfigError
 from holopool._memory import supervision
 
@@ -20,6 +21,8 @@ def install(
     config: str | os.PathLike[str] | None = None,
     unknown_readers: str | None = None,
     libraries: bool = True,
+    sanitize: bool = False,
+    silence: str | Sequence[str] = (),
     trace: str | os.PathLike[str] | None = None,
     trace_limit: str | int = "512MB",
     trace_last: str | int | None = None,
@@ -41,6 +44,7 @@ def install(
         unknown_readers = parameters.read_parameter("unknown_readers", unknown_readers, readers)
     libraries = parameters.read_parameter("libraries", libraries, readers)
     checked = size_options(config, budget) | trace_options(trace, trace_limit, trace_last)
+    checked |= UNBOUNDED.read({"sanitize": sanitize, "sanitize_silence": silence})
     if supervision.current:
         return
 

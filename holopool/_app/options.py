@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,6 +15,8 @@ class Options:
     folder: str  # where each process leaves its results
     launcher: int | None = None  # the process whose child is the app itself
     unknown_readers: str | None = None
+    sanitize: bool = False
+    sanitize_silence: Sequence[str] = ()
     libraries: bool = True
     lifts_caps: bool = False
     trace: str | None = None

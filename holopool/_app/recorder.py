@@ -17,6 +17,7 @@ from holopool._app import pytorch
 from holopool._core import Kind
 from holopool._errors import CudaError
 from holopool._holders import holder_names
+from holopool._memory import sanitizing
 from holopool._memory.budget import Budget
 from holopool._memory.info import AllocatorInfo
 from holopool._report.results import SUFFIX, BudgetUse, ProcessResult, TorchUse
@@ -84,6 +85,8 @@ class Recorder:
             if budget := self.budget:
                 stats = stats_of(budget.cap.snapshot(), None, name_of)
                 result.budget = BudgetUse(stats, budget.cap.counts(Kind.system), {**budget.pauses})
+            if sanitizing.is_in_use():
+                result.findings = sanitizing.findings()
             if trace := self._trace:
                 self._trace_new_leaks(trace)
             if in_a_run or any(watch.is_running for _, watch in self._runs):

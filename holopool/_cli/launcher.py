@@ -22,7 +22,13 @@ from holopool._errors import ConfigError
 from holopool._report.results import ProcessResult, read_results
 
 _SHIELD = "\0"  # no real argument has one
-_FLAGS = ("-h", "--help", "--json", "--no-libraries")  # our options that take no value
+_FLAGS = (
+    "-h",
+    "--help",
+    "--json",
+    "--no-libraries",
+    "--sanitize",
+)  # our options that take no value
 _PASSED_ON = {
     getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
 }

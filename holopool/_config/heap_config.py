@@ -47,6 +47,7 @@ class HeapConfig:
     wait_when_exhausted: bool = False
     addresses_only: bool = False
     lifts_caps: bool = False  # by as much as a request needs that would otherwise fail
+    sanitize: bool = False
     shared: _core.SharedCap | None = None
 
     def growing_from_nothing(self) -> "HeapConfig":

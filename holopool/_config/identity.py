@@ -105,14 +105,10 @@ def _class_name(value: object) -> str:
     return value
 
 
-def _names(value: object) -> tuple[str, ...]:
-    return tuple(map(read.text, value if isinstance(value, list) else [value]))
-
-
 _READERS: dict[str, read.Reader] = {
     "class": _class_name,
     **dict.fromkeys(("name", "made_at", "variable", "fragment"), read.text),
-    "operators": _names,
+    "operators": lambda value: tuple(read.names(value)),
     "number": read.integer(1),
     "made_later": read.flag,
 }

@@ -100,6 +100,10 @@ def text(value: object) -> str:
     return value
 
 
+def names(value: object) -> list[str]:
+    return [text(each) for each in (value if isinstance(value, list | tuple) else [value])]
+
+
 def choice(*options: str) -> Reader:
     def read(value: object) -> str:
         word = value.strip().lower() if isinstance(value, str) else None

@@ -37,6 +37,8 @@ COMMON_KEYS: dict[str, tuple[Reader, Any]] = {
     "on_exhausted": (read.choice("raise", "wait"), "raise"),
     "wait_timeout": (read.seconds, 1.0),
     "unknown_readers": (_read_policy, "fence"),
+    "sanitize": (read.flag, None),
+    "sanitize_silence": (read.names, None),
 }
 
 
@@ -117,7 +119,9 @@ class AllocatorSchema:
             unknown_readers=self._policy(settings),
             release_delay=settings["release_delay"],
             wait_timeout=settings["wait_timeout"],
-            wait_when_exhausted=settings["on_exhausted"] == "wait",
+            # Slower ticks must not make a pool run dry that would have kept up.
+            wait_when_exhausted=settings["on_exhausted"] == "wait" or bool(settings["sanitize"]),
+            sanitize=bool(settings["sanitize"]),
         )
 
     def _policy(self, settings: Settings) -> UnknownReaders:

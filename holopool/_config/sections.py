@@ -24,6 +24,7 @@ from holopool._errors import ConfigError
 _ALL_KEYS = {key for schema in SCHEMAS.values() for key in schema.readers()}
 # Operators have keys such as `storage_type` and `dev_id` too, so these alone make no allocator.
 _WEAK_KEYS = {"dev_id", "backend", "strategy", "rdma", "wait_timeout", "max_memory", *BLOCK.keys}
+_WEAK_KEYS |= {"sanitize"}
 _NOT_SIZES = _WEAK_KEYS - {"max_memory", "block_size", "num_blocks"}
 _MISTYPED_PAIR = re.compile(rf"({'|'.join(_ALL_KEYS)})\s*[:=\uff1a]")
 

@@ -13,7 +13,7 @@ from holopool._config.schemas import AllocatorSchema, Settings, spelled
 from holopool._config.sizes import parse_size, shown, whole_number
 from holopool._core import Kind
 from holopool._errors import ClosedError, ConfigError, bad_parameter
-from holopool._memory import cupy_routes, routes, supervision, transfers
+from holopool._memory import cupy_routes, routes, sanitizing, supervision, transfers
 from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
 from holopool._memory.backend import config_for_this_machine
 from holopool._memory.buffer import Buffer
@@ -38,6 +38,7 @@ class Allocator:
         info = AllocatorInfo(identify(self, schema, name), given, settings, config, logger)
         self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
         allocators[id(info)] = self
+        sanitizing.enrol(info, self._heap)
 
     def _use(self, info: AllocatorInfo, heap: _core.Heap) -> None:
         self._info, self._heap = info, heap
@@ -57,6 +58,7 @@ class Allocator:
                 raise ConfigError(f"{info.title}: {error}") from None
             self._heap.limit_as(settled[2])
         info.given, info.settings, info.heap_config = settled
+        sanitizing.enrol(info, self._heap)
 
     def _announce(self) -> None:
         if supervision.current:

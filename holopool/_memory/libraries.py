@@ -17,14 +17,14 @@ def for_cpp(overrides: Mapping[str, object]) -> AllocatorInfo:
     return _make("C++", settings, UNBOUNDED.heap_config(settings, cuda=count_devices()[0] > 0))
 
 
-def for_numpy() -> AllocatorInfo:
-    settings = UNBOUNDED.complete({})
+def for_numpy(overrides: Mapping[str, object]) -> AllocatorInfo:
+    settings = UNBOUNDED.complete({**overrides, "unknown_readers": "sync"})
     return _make("NumPy", settings, UNBOUNDED.heap_config(settings, cuda=False))
 
 
-def for_cupy() -> AllocatorInfo:
+def for_cupy(overrides: Mapping[str, object]) -> AllocatorInfo:
     """Its streams share no memory, so it needs no ordering."""
-    settings = UNBOUNDED.complete({"unknown_readers": "trust"})
+    settings = UNBOUNDED.complete({**overrides, "unknown_readers": "trust"})
     return _make("CuPy", settings, UNBOUNDED.heap_config(settings, cuda=True))
 
 

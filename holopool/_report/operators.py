@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from holopool._memory.growth import Habit
 from holopool._report.results import PoolResult, ProcessResult, pools_of
-from holopool._trace.figures import Habit
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from holopool._config.identity import Identity, labels_of
+from holopool._memory.findings import Finding
 from holopool._memory.info import AllocatorInfo
 from holopool._stats import Snapshot, Stats
 from holopool._trace.figures import Figures
@@ -41,6 +42,7 @@ class ProcessResult:
     budget: BudgetUse | None = None
     trace: str | None = None  # its pools have their places in `pools` for numbers, from 1
     had_a_bad_config: bool = False
+    findings: list[Finding] | None = None  # None if nothing was sanitized
 
     def figures(self) -> dict[int, Figures]:
         return {n: Figures.of(*pool, self.ticks) for n, pool in enumerate(self.pools, 1)}

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from holopool._config.sizes import format_size
 from holopool._report.barriers import barriers_of
 from holopool._report.budget import budget_as_json, print_budget
+from holopool._report.findings import findings_of, print_findings
 from holopool._report.operators import Use, uses_of
 from holopool._report.results import PoolResult, ProcessResult, pools_of
 from holopool._report.tables import plain, print_table
@@ -18,13 +19,14 @@ _COLUMNS = ("Operator", "From", "Memory", "Peak", "Allocations a frame", "Waits"
 def summary_as_json(results: Sequence[ProcessResult]) -> dict[str, object]:
     if not results:
         return {"pools": []}
+    findings = findings_of(results)
     return {
         "complete": all(result.is_final for result in results),
         "pools": [_pool_as_json(each) for each in pools_of(results)],
         "operators": [asdict(use) for use in uses_of(results)],
         "other_device_memory": _not_ours(results),
         "budget": budget_as_json(results),
-    }
+    } | ({} if findings is None else {"findings": [asdict(each) for each in findings]})
 
 
 def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> None:
@@ -50,6 +52,7 @@ def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> N
         print("holopool: the app made no allocator, and no memory was served", file=sys.stderr)
     for note in (*_notes(uses, pools), *caveats(results, has_ended)):
         print(plain(note), file=sys.stderr)
+    print_findings(results)
 
 
 def caveats(results: Sequence[ProcessResult], has_ended: bool = True) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Replay:
                 if info.heap_config.pool(kind) is None:
                     raise FailureExplainer(info).not_served(kind)
             config = replace(info.heap_config, cuda=False, addresses_only=True)
-            config = replace(config, release_delay=math.inf)
+            config = replace(config, release_delay=math.inf, sanitize=False)
             self._heaps[number] = _core.Heap(config, FailureExplainer(info))
             self._replay.add(number, self._heaps[number])
         for records in trace.chunks():

@@ -94,7 +94,8 @@ struct Block {
   bool of_a_share = false;
   std::vector<Hold> holds;
   size_t requested = 0;
-  size_t named_at = 0;  // its place in StreamsInUse
+  uintptr_t placed = 0;  // where its memory is, if an inspector gave it that
+  size_t named_at = 0;   // its place in StreamsInUse
   std::vector<Use> uses;
 
   // What its next user has to wait for. These outlast a stream-ordered reuse.

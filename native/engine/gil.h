@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <string>
 
 #include "lock.h"
 
@@ -26,6 +27,8 @@ struct InterpreterHooks {
   std::unique_ptr<SignalWatch> (*watch_signals)() = [] { return std::unique_ptr<SignalWatch>(); };
   // Waits, for at most so many nanoseconds, for the frees that the framework has queued.
   void (*finish_late_releases)(int64_t timeout) = [](int64_t) {};
+  // The app's file and line, if this thread is running Python.
+  std::string (*current_line)() = [] { return std::string(); };
 };
 inline InterpreterHooks interpreter;
 

@@ -3,11 +3,16 @@
 
 #include <cinttypes>
 
+#include "memory_tools.h"
 #include "pipeline.h"
 #include "reuse.h"
 
 namespace holopool {
 namespace {
+
+bool is_plain_memory(const Pool& pool) {
+  return pool.config.kind == Kind::system && !pool.config.source.addresses_only;
+}
 
 constexpr double kMoment = 0.05;  // seconds
 // Origins that no stream's id can be.
@@ -50,6 +55,7 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
 
 [[gnu::flatten]] Allocation Heap::allocate(const Request& request) {
   Keepalive keepalive{request.stream.keepalive};
+  if (is_inspected()) parts_.config.inspector->expect_request();
   const bool on_stream = request.stream.given && uses_cuda();
   const Stream stream = on_stream ? Ordering::identify(request.stream.handle, device()) : Stream{};
   const uint32_t requester = request.share ? request.share : running_operator;
@@ -112,7 +118,10 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
     uintptr_t& used_until = block->slab->used_until;
     allocation.untouched = pool.config.kind == Kind::system && block->address >= used_until;
     used_until = std::max(used_until, block->address + block->size);
+    if (memory_tools::present && is_plain_memory(pool))
+      memory_tools::allow(block->address, request.size, allocation.untouched = false);
     on_pressure = parts_.pressure.after_allocation(parts_.pools);
+    if (is_inspected()) place(allocation, request.size, lock);
   }
   if (on_pressure) on_pressure();
   return allocation;
@@ -302,6 +311,9 @@ void Heap::retire(Block& block, HeapLock& lock) noexcept {
   parts_.foreign_blocks -= block.lease == Lease::foreign;
   if (cuda::lost_to_fork() && (pool.config.kind != Kind::system || !block.uses.empty())) return;
   order_reuse(block, parts_.config, parts_.streams, block.run == run_, lock);
+  if (block.placed) unplace(block, lock);
+  if (memory_tools::present && is_plain_memory(pool))
+    memory_tools::forbid(block.address, block.size);
   pool.may_release_late -= block.may_release_late;
   if (block.maker && parts_.tick_needs.wanted) parts_.tick_needs.freed(block);
 

@@ -1,6 +1,6 @@
 // All the memory of one allocator. It puts the engine's parts under one lock, and takes a block
 // through its life (heap.cpp) and itself through its own (heap_life.cpp). heap_releases.cpp has the
-// waits for blocks that the framework frees late.
+// waits for blocks that the framework frees late, and heap_inspected.cpp what an inspector adds.
 // Any thread may call it, with or without the GIL.
 #pragma once
 
@@ -45,6 +45,8 @@ class Heap {
   Locked locked() { return {HeapLock(mutex_), parts_}; }
 
   static std::shared_ptr<Heap> create(const HeapConfig& config);
+  // One that `all` does not list. Its owner must keep it idle across a fork.
+  static std::unique_ptr<Heap> create_hidden(const HeapConfig& config);
   static std::vector<std::shared_ptr<Heap>> all();
   ~Heap();
 
@@ -80,6 +82,7 @@ class Heap {
   uint64_t generation() const { return generation_; }
   bool closed() const { return phase_ == Phase::closed; }
   bool uses_cuda() const { return parts_.config.cuda; }
+  bool is_inspected() const { return parts_.config.inspector != nullptr; }
   int device() const { return parts_.pools.device(); }
 
  private:
@@ -101,6 +104,8 @@ class Heap {
   bool once_released(std::optional<Kind> kind, Question question);
   void hand_out(Block& block, const Request& request, uint32_t holder, int64_t time);
   void retire(Block& block, HeapLock& lock) noexcept;
+  [[gnu::noinline]] void place(Allocation& allocation, size_t size, HeapLock& lock);
+  [[gnu::noinline]] void unplace(Block& block, HeapLock& lock) noexcept;
 
   [[gnu::noinline]] void sweep(int64_t time, HeapLock& lock);
   [[gnu::noinline]] void trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock);

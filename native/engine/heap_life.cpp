@@ -47,6 +47,11 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
   return heap;
 }
 
+std::unique_ptr<Heap> Heap::create_hidden(const HeapConfig& config) {
+  std::unique_ptr<Heap> heap(new Heap(nullptr));
+  return heap->configure(config), std::move(heap);
+}
+
 Heap::~Heap() {
   abandon();
   if (!shared_) return;

@@ -8,15 +8,16 @@ namespace holopool {
 Extent LiveBlock::extent() const {
   const Pool& pool = *block_->pool;
   const Source& source = *pool.budget.source;
-  const bool is_hosts = address_ - block_->address < block_->size;
-  const uintptr_t address = is_hosts ? address_ : source.to_host(address_);
-  return {
-      address,
-      block_->requested - std::min(block_->requested, address - block_->address),
-      source.to_device(address),
-      block_->subdivided,
-      !block_->owners && block_->lease != Lease::buffer,
-      {block_, block_->address, pool.config.kind, pool.device, block_->serial, heap_.generation()}};
+  Placement at{block_->address, source.to_device(block_->address)};
+  if (block_->placed) at = parts_.parts.pools.placed_around(address_)->at;
+  const bool is_hosts = address_ - at.address < block_->size;
+  const size_t offset = address_ - (is_hosts ? at.address : at.device_address);
+  return {at.address + offset,
+          block_->requested - std::min(block_->requested, offset),
+          at.device_address + offset,
+          block_->subdivided,
+          !block_->owners && block_->lease != Lease::buffer,
+          {block_, at.address, pool.config.kind, pool.device, block_->serial, heap_.generation()}};
 }
 
 void LiveBlock::name_stream(StreamArgument stream) {

@@ -53,6 +53,7 @@ bool Operator::sends_to(const Operator& other) const {
 
 void Operator::begin_tick(bool computing) {
   ticks_ += computing_ = computing;
+  if ((inspector_ = tick_inspector.load(std::memory_order_relaxed))) inspector_->begin_tick(*this);
   std::vector<std::shared_ptr<OperatorStream>> borrowed;
   if (traits.borrows_streams) {  // step: borrowed streams
     for (Operator* sender : senders_) {
@@ -97,6 +98,7 @@ void Operator::cover_legacy_stream(int device) {
 }
 
 void Operator::end_tick(bool succeeded) noexcept {
+  if (inspector_) inspector_->end_tick(*this);
   own_stream_.reset();
   if (!succeeded) doubted_ = true;  // it may have left before it joined its streams
   const std::lock_guard guard(mutex_);

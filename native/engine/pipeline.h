@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "inspector.h"
 #include "tick_end.h"
 
 namespace holopool {
@@ -82,6 +83,7 @@ class Operator {
   std::atomic<uint64_t> followed_{0}, covered_{0};  // devices: of its own blocks, and of any
   std::atomic<bool> doubted_{false}, lost_{false}, escapes_fences_{false};
   std::shared_ptr<OperatorStream> own_stream_;  // in this tick
+  Inspector* inspector_ = nullptr;              // likewise
   bool computing_ = false;
   std::atomic<uint64_t> ticks_{0};
 

@@ -47,13 +47,28 @@ PoolSet::Device& PoolSet::on_device(int number, uint64_t arena) {
   return made;
 }
 
+const PoolSet::Placed* PoolSet::placed_around(uintptr_t address) const {
+  const auto after = placed.upper_bound(address);
+  if (after == placed.begin()) return nullptr;
+  const auto& [start, found] = *std::prev(after);
+  return address - start < found.block->requested ? &found : nullptr;
+}
+
 Block* PoolSet::block_at(uintptr_t address) const {
+  if (config_.inspector) {
+    const Placed* found = placed_around(address);
+    return found && found->at.address == address ? found->block : nullptr;
+  }
   for (Pool* pool : all_)
     if (Block* block = pool->at(address)) return block;
   return nullptr;
 }
 
 Block* PoolSet::live_block_around(uintptr_t address) const {
+  if (config_.inspector) {
+    const Placed* found = placed_around(address);
+    return found && found->block->state == State::live ? found->block : nullptr;
+  }
   for (Pool* pool : all_) {
     Block* block = pool->budget.arena.containing(address);
     if (!block && pool->config.source.write_combined)

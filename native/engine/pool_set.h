@@ -2,6 +2,8 @@
 // share, and their figures. The heap's lock guards it.
 #pragma once
 
+#include <map>
+
 #include "pool.h"
 #include "request.h"
 
@@ -19,6 +21,13 @@ class PoolSet {
   auto begin() const { return all_.begin(); }
   auto end() const { return all_.end(); }
   Block* block_at(uintptr_t address) const;
+  // The live blocks that an inspector has placed, by each of their addresses.
+  struct Placed {
+    Block* block;
+    Placement at;
+  };
+  std::map<uintptr_t, Placed> placed;
+  [[gnu::noinline]] const Placed* placed_around(uintptr_t address) const;
   Block* live_block_around(uintptr_t address) const;
 
   // Those whose memory counts against the cap that leaves it the least room, itself too.

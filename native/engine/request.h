@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "inspector.h"
 #include "slab_budget.h"
 
 namespace holopool {
@@ -20,7 +21,8 @@ struct HeapConfig {
   double release_delay = 10, wait_timeout = 1;
   bool wait_when_exhausted = false;
   bool lifts_caps = false;  // a little, wherever a request would fail for one. No pool is fixed
-  std::shared_ptr<SharedCap> shared;  // a heap keeps the one that it was made with
+  std::shared_ptr<Inspector> inspector;  // then every source has addresses only
+  std::shared_ptr<SharedCap> shared;     // a heap keeps the one that it was made with
 };
 
 // A caller's stream, and the object that keeps its handle valid. The callee takes that over.

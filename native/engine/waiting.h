@@ -7,6 +7,7 @@
 
 #include "errors.h"
 #include "gil.h"
+#include "inspector.h"
 
 namespace holopool {
 
@@ -31,8 +32,11 @@ class Wait {
     const timespec longest{0, std::min(waited / 8, 5 * kMillisecond)};
     const uint32_t seen = sleepers_.calls;
     ++sleepers_.count;
+    const auto doze = [&] { sleepers_.calls.sleep_while(seen, &longest); };
     lock_.unlocked([&] {
-      waited < 50'000 ? std::this_thread::yield() : sleepers_.calls.sleep_while(seen, &longest);
+      if (waited < 50'000) return std::this_thread::yield();
+      Inspector* const inspector = tick_inspector;
+      inspector ? void(started_ += inspector->while_asleep(doze)) : doze();
     });
     --sleepers_.count;
   }
@@ -53,7 +57,7 @@ class Wait {
  private:
   Sleepers& sleepers_;
   HeapLock& lock_;
-  const int64_t started_ = read_clock();
+  int64_t started_ = read_clock();
   std::unique_ptr<SignalWatch> signals_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 #include "engine/live_block.h"
+#include "engine/sanitizer/sanitizer.h"
 
 namespace holopool::python {
 namespace {
@@ -35,6 +36,11 @@ nb::object make_view(const Buffer& whole, size_t offset, nb::object shape, nb::h
   view->kind = whole.kind;
   view->freed = false;
   return object;
+}
+
+[[gnu::noinline]] void describe_to_the_sanitizer(const Buffer& buffer) {
+  const std::string shape = nb::repr(buffer.shape).c_str();
+  sanitizer::Sanitizer::instance().describe({buffer.address, buffer.size}, shape);
 }
 
 struct HostView {
@@ -129,6 +135,7 @@ nb::object allocate_buffer(nb::handle self, nb::handle shape_argument, nb::handl
   buffer.kind = buffer.allocation.kind;
   buffer.address = (buffer.allocation.address + alignment - 1) & ~(alignment - 1);
   buffer.freed = false;
+  if (size && handle.heap->is_inspected()) describe_to_the_sanitizer(buffer);
   drop_references();
   return object;
 }

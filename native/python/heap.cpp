@@ -5,6 +5,7 @@
 
 #include "arguments.h"
 #include "buffer.h"
+#include "engine/sanitizer/sanitizer.h"
 #include "signals.h"
 
 namespace holopool::python {
@@ -39,6 +40,7 @@ HeapConfig read_config(nb::handle described) {
   config.wait_timeout = field<double>(described, "wait_timeout");
   config.wait_when_exhausted = field<bool>(described, "wait_when_exhausted");
   config.lifts_caps = field<bool>(described, "lifts_caps");
+  if (field<bool>(described, "sanitize")) config.inspector = sanitizer::Sanitizer::for_a_heap();
   if (const nb::object shared = described.attr("shared"); !shared.is_none())
     config.shared = nb::cast<SharedCapHandle&>(shared).cap;
   for (nb::handle each : described.attr("pools")) {
@@ -59,7 +61,7 @@ HeapConfig read_config(nb::handle described) {
                    field<bool>(each, "write_combined"),
                    field<bool>(each, "read_mostly"),
                    field<std::optional<int>>(each, "preferred_location"),
-                   field<bool>(described, "addresses_only")};
+                   config.inspector || field<bool>(described, "addresses_only")};
   }
   return config;
 }

@@ -96,6 +96,7 @@ void bind_cupy_hook(nb::module_& module);
 void bind_torch_hook(nb::module_& module);
 void bind_own_allocators(nb::module_& module);
 void bind_trace(nb::module_& module);
+void bind_sanitizer(nb::module_& module);
 void bind_holds(nb::module_& module);
 void bind_late_releases(nb::module_& module);
 void bind_pipeline(nb::module_& module);

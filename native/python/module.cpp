@@ -16,6 +16,7 @@ NB_MODULE(_core, module) {
   bind_cupy_hook(module);
   bind_torch_hook(module);
   bind_trace(module);
+  bind_sanitizer(module);
   bind_holds(module);
   bind_late_releases(module);
   bind_pipeline(module);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "engine/live_block.h"
+#include "engine/memory_tools.h"
 #include "engine/pipeline.h"
 #include "hooks.h"
 
@@ -75,6 +76,7 @@ bool give_back_pages(uintptr_t address, size_t size) {
 void clear_bytes(const Allocation& allocation, size_t size) {
   if (allocation.untouched) return;
   const bool lazy = allocation.kind == Kind::system && size >= kMayBeLazy &&
+                    !memory_tools::present &&
                     (size >= kAlwaysLazy || !is_resident(allocation.address + size / 2));
   if (!lazy || !give_back_pages(allocation.address, size))
     std::memset(reinterpret_cast<void*>(allocation.address), 0, size);

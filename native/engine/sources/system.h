@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include "engine/memory_tools.h"
 #include "source.h"
 
 namespace holopool {
@@ -15,9 +16,11 @@ class SystemSource : public Source {
     void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address == MAP_FAILED) return 0;
     if (size >= kHugePagesFrom) madvise(address, size, MADV_HUGEPAGE);
+    if (memory_tools::present) memory_tools::forbid(reinterpret_cast<uintptr_t>(address), size);
     return reinterpret_cast<uintptr_t>(address);
   }
   void release(uintptr_t address, size_t size) override {
+    if (memory_tools::present) memory_tools::allow(address, size, true);  // for its next owner
     munmap(reinterpret_cast<void*>(address), size);
   }
   cuda::MemoryInfo memory_info() override { return system_memory_info(); }
@@ -25,7 +28,7 @@ class SystemSource : public Source {
   bool make_resident(uintptr_t address, size_t size) override {
     // Touching more than there is would get the process killed, with no error to report.
     if (size > memory_info().available) return false;
-    for (size_t offset = 0; offset < size; offset += page_size())
+    for (size_t offset = 0; offset < size && !memory_tools::present; offset += page_size())
       *reinterpret_cast<volatile char*>(address + offset) = 0;
     return true;
   }

@@ -25,7 +25,9 @@ def compose(app, sizes=(64 * KB, MB), frames=40, keeps=0, condition=None, pause=
         def compute(op_input, op_output, context):
             received = place and op_input.receive("in")
             frame = pool.empty(sizes[place]) if pool else np.empty(sizes[place], "uint8")
-            op_output.emit({"": frame.array() if pool else frame}, "out")
+            frame = frame.array() if pool else frame
+            frame.fill(place)
+            op_output.emit({"": frame}, "out")
             del received
 
         return compute

@@ -1,0 +1,144 @@
+#include "backing.h"
+
+#include <cstring>
+#include <random>
+
+#include "engine/live_block.h"
+#include "engine/memory_tools.h"
+#include "engine/pipeline.h"
+
+namespace holopool::sanitizer {
+namespace {
+
+constexpr size_t kPeriod = 4096, kDeviceRun = 4 << 20;
+constexpr int kDirectionByAddress = 4;
+
+// A frame of one value is not taken for it, and it avoids the values that programs write most.
+std::vector<uint8_t> make_pattern(size_t run) {
+  std::minstd_rand dice;
+  std::vector<uint8_t> bytes(kPeriod + run);
+  for (size_t at = 0; at < bytes.size(); ++at)
+    bytes[at] = at < kPeriod ? 0x83 + dice() % 0x78 : bytes[at - kPeriod];
+  return bytes;
+}
+
+// What the sanitizer takes for itself is no operator's.
+struct OutsideTheTick {
+  ~OutsideTheTick() { ticking = outer; }
+  Operator* const outer = std::exchange(ticking, nullptr);
+};
+
+}  // namespace
+
+const uint8_t* pattern_at(uintptr_t address, uint32_t salt) {
+  static const uint8_t* const bytes = (new std::vector(make_pattern(kPatternRun)))->data();
+  return bytes + (address + salt) % kPeriod;
+}
+
+Backing::Backing(Kind kind, SourceOptions source, int device) : kind(kind), device(device) {
+  if (remaps(source.type)) source.type = SourceType::device_malloc;
+  HeapConfig config;
+  config.cuda = kind != Kind::system, config.device = device;
+  config.unknown_readers = UnknownReaders::trust;
+  PoolConfig& pool = config.pools.emplace_back();
+  pool.kind = kind, pool.source = source, pool.alignment = kTextureAlignment;
+  heap_ = Heap::create_hidden(config);
+  if (!needs_copies()) return;
+  SourceOptions staging;
+  staging.type = SourceType::pinned;
+  pinned_ = make_source(staging, device);
+  const cuda::Relaxed relaxed(device);
+  CUDA_CHECK(StreamCreateWithFlags, &stream_, cuda::kStreamNonBlocking);
+}
+
+Placement Backing::take(size_t size) {
+  const OutsideTheTick outside;
+  // Holoscan's late releases give nothing back to this heap, so it must not wait for them.
+  const auto allocate = [&](size_t bytes) {
+    const Allocation allocation = heap_->allocate({kind, bytes, {}});
+    const Heap::Locked parts = heap_->locked();
+    allocation.block->pool->may_release_late -=
+        std::exchange(allocation.block->may_release_late, false);
+    return Placement{allocation.address,
+                     allocation.block->pool->budget.source->to_device(allocation.address)};
+  };
+  try {
+    if (needs_copies() && !pattern_on_device_) {
+      const std::vector<uint8_t> pattern = make_pattern(kDeviceRun);
+      pattern_on_device_ = allocate(pattern.size()).address;
+      copy(pattern_on_device_, reinterpret_cast<uintptr_t>(pattern.data()), pattern.size());
+    }
+    return allocate(size);
+  } catch (const Exhausted&) {
+    return {};
+  }
+}
+
+void Backing::give_back(Span span) {
+  const OutsideTheTick outside;
+  heap_->free(span.address, {}, Lease::pointer);
+}
+
+void Backing::trim() { heap_->trim(true); }
+
+bool Backing::settle() const {
+  if (kind == Kind::system) return true;
+  if (cuda::lost_to_fork()) return false;
+  const cuda::OnDevice on_device(device);
+  return !cuda::capture_under_way() && Ordering::wait_for_device(device, DeviceWait::as_free);
+}
+
+void Backing::copy(uintptr_t to, uintptr_t from, size_t size) {
+  const cuda::Relaxed relaxed(device);
+  CUDA_CHECK(MemcpyAsync, reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size,
+             kDirectionByAddress, stream_);
+  CUDA_CHECK(StreamSynchronize, stream_);
+}
+
+void Backing::fill(Span span, uint32_t salt) {
+  if (memory_tools::present && kind == Kind::system)
+    memory_tools::allow(span.address, span.size, true);
+  const size_t run = needs_copies() ? kDeviceRun : kPatternRun;
+  for (uintptr_t at = span.address; at < span.end(); at += run) {
+    const size_t size = std::min(run, span.end() - at);
+    if (needs_copies())
+      copy(at, pattern_on_device_ + (at + salt) % kPeriod, size);
+    else
+      std::memcpy(reinterpret_cast<void*>(at), pattern_at(at, salt), size);
+  }
+}
+
+const uint8_t* Backing::view(Span span) {
+  if (!needs_copies()) return reinterpret_cast<const uint8_t*>(span.address);
+  if (staging_.size < span.size) {
+    const Span outgrown = std::exchange(staging_, {});
+    if (outgrown.size) pinned_->release(outgrown.address, outgrown.size);
+    const size_t size = round_up(span.size, kDeviceRun);
+    const uintptr_t address = pinned_->acquire(size);
+    if (!address)
+      throw Error(Fault::cuda, "there is no pinned memory for the sanitizer to read into");
+    staging_ = {address, size};
+  }
+  copy(staging_.address, span.address, span.size);
+  return reinterpret_cast<const uint8_t*>(staging_.address);
+}
+
+std::optional<uintptr_t> Backing::first_written(Span span, uint32_t salt) {
+  const bool is_forbidden = memory_tools::present && kind == Kind::system;
+  if (is_forbidden) memory_tools::allow(span.address, span.size, true);
+  std::optional<uintptr_t> found;
+  const uint8_t* const bytes = view(span);
+  for (size_t at = 0; at < span.size && !found; at += kPatternRun) {
+    const uint8_t *const run = bytes + at, *const pattern = pattern_at(span.address + at, salt);
+    const size_t size = std::min(kPatternRun, span.size - at);
+    if (std::memcmp(run, pattern, size))
+      found = span.address + (std::mismatch(run, run + size, pattern).first - bytes);
+  }
+  return forbid(span), found;
+}
+
+void Backing::forbid(Span span) const {
+  if (memory_tools::present && kind == Kind::system) memory_tools::forbid(span.address, span.size);
+}
+
+}  // namespace holopool::sanitizer

@@ -1,0 +1,53 @@
+// The sanitizer's own memory of one kind, and the way to fill and read it whatever that kind is.
+// Memory that nobody has written holds a pattern, whose phase is given by a `salt`.
+#pragma once
+
+#include <optional>
+
+#include "engine/heap.h"
+
+namespace holopool::sanitizer {
+
+struct Span {
+  uintptr_t address = 0;
+  size_t size = 0;
+  uintptr_t end() const { return address + size; }
+};
+
+// The pattern from that address on, for at least `kPatternRun` bytes.
+constexpr size_t kPatternRun = 16 << 10;
+const uint8_t* pattern_at(uintptr_t address, uint32_t salt);
+
+class Backing {
+ public:
+  Backing(Kind kind, SourceOptions source, int device);
+
+  Placement take(size_t size);  // no address, if there is no memory
+  void give_back(Span span);
+  void trim();
+
+  // Waits for the app's work on it. False if that cannot be done now, as during a graph capture.
+  bool settle() const;
+  void fill(Span span, uint32_t salt);
+  // The address of the first byte that is not the pattern's.
+  std::optional<uintptr_t> first_written(Span span, uint32_t salt);
+  // Its bytes: the memory itself if the CPU can read that, or else a copy that lasts until the
+  // next.
+  const uint8_t* view(Span span);
+  void forbid(Span span) const;  // to AddressSanitizer and Valgrind
+
+  const Kind kind;
+  const int device;
+
+ private:
+  bool needs_copies() const { return kind == Kind::device || kind == Kind::managed; }
+  void copy(uintptr_t to, uintptr_t from, size_t size);
+
+  std::unique_ptr<Heap> heap_;
+  void* stream_ = nullptr;  // non-blocking, so that it is no part of the app's ordering
+  uintptr_t pattern_on_device_ = 0;
+  std::unique_ptr<Source> pinned_;
+  Span staging_;
+};
+
+}  // namespace holopool::sanitizer

@@ -1,0 +1,60 @@
+// Finds a stretch of a buffer that still holds the pattern, and is not just the padding of its
+// rows.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "backing.h"
+
+namespace holopool::sanitizer {
+
+// How a tensor lies in memory.
+struct Layout {
+  Span span;
+  size_t row = 0;  // the stride of its first axis, if it has several
+  bool has_gaps = false;
+};
+
+namespace detail {
+
+constexpr size_t kProbe = 8, kFineStep = 32, kShortestStretch = 64, kCoarseProbes = 4096;
+
+// The two longest stretches that probes at that step come upon.
+inline std::pair<Span, Span> longest_two(const uint8_t* bytes, Span span, uint32_t salt,
+                                         size_t step) {
+  const auto is_unwritten = [&](size_t at, size_t size) {
+    return !std::memcmp(bytes + at, pattern_at(span.address + at, salt), size);
+  };
+  Span longest, second;
+  for (size_t next = 0, last = span.size - kProbe; next < span.size; next += step) {
+    size_t begin = next + step >= span.size ? last : next, end = begin;
+    if (!is_unwritten(begin, kProbe)) continue;
+    while (begin && is_unwritten(begin - 1, 1)) --begin;
+    for (size_t stride : {kPatternRun, kFineStep, size_t{1}})
+      while (end + stride <= span.size && is_unwritten(end, stride)) end += stride;
+    Span found{span.address + begin, end - begin};
+    if (found.address != longest.address && found.size > second.size) second = found;
+    if (second.size > longest.size) std::swap(longest, second);
+    next = std::max(next, end / step * step);
+  }
+  return {longest, second};
+}
+
+}  // namespace detail
+
+// Of size 0 if there is none. Padding is many stretches alike, each shorter than a row.
+inline Span unwritten_stretch(const uint8_t* bytes, const Layout& layout, uint32_t salt) {
+  using namespace detail;
+  const Span& span = layout.span;
+  if (span.size < kProbe) return {};  // so few bytes may be the pattern's by chance
+  const size_t coarse = std::max(kFineStep, span.size / kCoarseProbes);
+  if (!longest_two(bytes, span, salt, coarse).first.size) return {};
+  const auto [longest, second] = longest_two(bytes, span, salt, kFineStep);
+  if (longest.size == span.size) return longest;
+  const bool stands_out = !layout.has_gaps && longest.size > second.size + kFineStep;
+  const bool is_a_row = layout.row && longest.size >= layout.row;
+  return longest.size >= kShortestStretch && (stands_out || is_a_row) ? longest : Span{};
+}
+
+}  // namespace holopool::sanitizer

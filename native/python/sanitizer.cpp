@@ -1,0 +1,106 @@
+// The sanitizer's bindings, and the Python line that a buffer is made at.
+#include "engine/sanitizer/sanitizer.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "interpreter.h"
+
+namespace holopool::python {
+namespace {
+
+using namespace sanitizer;
+
+nb::handle announce;  // never released
+
+std::string_view text_of(nb::handle text) {
+  const char* bytes = text && PyUnicode_Check(text.ptr()) ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+  return bytes ? bytes : (PyErr_Clear(), "");
+}
+
+bool is_a_library(std::string_view module) {
+  const std::string_view package = module.substr(0, module.find('.'));
+  for (std::string_view each : {"numpy", "cupy", "cupyx", "scipy", "torch", "holoscan"})
+    if (package == each) return true;
+  return package == "holopool" && module.find(".apps") == module.npos;
+}
+
+// It runs no Python code, since a library may be asking.
+std::string current_line() {
+  if (!may_call_python() || !PyGILState_Check()) return {};
+  const nb::error_scope earlier_error;
+  const bool collected = PyGC_Disable();
+  std::string line;
+  for (nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); frame;) {
+    auto* const raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    if (!is_a_library(text_of(PyDict_GetItemString(frame.attr("f_globals").ptr(), "__name__")))) {
+      const nb::object file = frame.attr("f_code").attr("co_filename");
+      const std::string_view path = text_of(file);
+      line = std::string(path.substr(path.rfind('/') + 1)) + ":" +
+             std::to_string(PyFrame_GetLineNumber(raw));
+      break;
+    }
+    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+  }
+  if (collected) PyGC_Enable();
+  return line;
+}
+
+void announce_now() {
+  try {
+    call_python(announce);
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("holopool's sanitizer");
+  }
+}
+
+}  // namespace
+
+void bind_sanitizer(nb::module_& module) {
+  interpreter.current_line = current_line;
+  nb::enum_<Finding::Bug>(module, "Bug")
+      .value("overrun", Finding::Bug::overrun)
+      .value("use_after_free", Finding::Bug::use_after_free)
+      .value("uninitialized", Finding::Bug::uninitialized)
+      .value("partly_unwritten", Finding::Bug::partly_unwritten)
+      .value("shared_write", Finding::Bug::shared_write);
+#define FIELD(type, name) .def_ro(#name, &type::name)
+  nb::class_<Origin>(module, "Origin") FIELD(Origin, maker) FIELD(Origin, frame) FIELD(Origin, line)
+      FIELD(Origin, shape) FIELD(Origin, size) FIELD(Origin, memory);
+  nb::class_<Finding>(module, "Finding") FIELD(Finding, bug) FIELD(Finding, culprit)
+      FIELD(Finding, frame) FIELD(Finding, offset) FIELD(Finding, length) FIELD(Finding, buffer)
+          FIELD(Finding, is_certain) FIELD(Finding, count);
+#undef FIELD
+
+  module.def("is_sanitizing", [] { return tick_inspector != nullptr; });
+  nb::class_<Sanitizer>(module, "Sanitizer", nb::never_destruct())
+      .def_static(
+          "instance",
+          [](nb::object on_new_finding) -> Sanitizer& {
+            announce = on_new_finding.release();
+            Sanitizer::instance().on_new_finding = [] {
+              // Only the end of a tick is sure to be inside nobody's lock.
+              if (!ticking || !may_call_python()) return run_later(announce_now);
+              const WithGil gil;
+              announce_now();
+            };
+            return Sanitizer::instance();
+          },
+          nb::rv_policy::reference)
+      .def("set_outputs", &Sanitizer::set_outputs)
+      .def("emitted",
+           [](Sanitizer& self, const std::string& port, uintptr_t address, size_t size, size_t row,
+              bool has_gaps, const std::string& shape) {
+             self.emitted({{address, size}, row, has_gaps}, shape, port);
+           })
+      .def("received", [](Sanitizer& self, uintptr_t address, size_t size,
+                          const std::string& shape) { self.received({address, size}, shape); })
+      .def("finish", &Sanitizer::finish)
+      .def("findings", &Sanitizer::findings)
+      .def("most_kept_by", &Sanitizer::most_kept_by);
+}
+
+}  // namespace holopool::python

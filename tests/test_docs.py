@@ -31,7 +31,7 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, runtime, tmp_path):
     """A block that begins with `# name.ext` is also saved under that name, for those after it."""
-    options = {"runtime": runtime, "cwd": tmp_path}
+    options, complaints = {"runtime": runtime, "cwd": tmp_path}, ""
     for language, text in examples(page):
         if name := re.match(r"# (\w+\.\w+)\n", text):
             (tmp_path / name[1]).write_text(text)
@@ -43,7 +43,11 @@ def test_the_examples_run(page, runtime, tmp_path):
             processes.holopool("check", name[1], **options)
         else:
             for line in re.findall(r"^holopool (.*)", text, re.M):
-                processes.holopool(*shlex.split(line, comments=True), **options)
+                code = int(line.endswith("# exits 1"))
+                run = processes.holopool(*shlex.split(line, comments=True), code=code, **options)
+                complaints += run.stderr if code else ""
+        if language == "text" and complaints:
+            assert " ".join(text.split()) in complaints
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

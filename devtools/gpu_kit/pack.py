@@ -15,6 +15,7 @@ WHEELS = (
     "scikit-build-core>=0.11",
     "apache-tvm-ffi",
     "beautifulsoup4",
+    "ml_dtypes",
     "prometheus_client",
     "soupsieve",
     "typing-extensions",

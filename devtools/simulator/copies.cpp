@@ -65,6 +65,8 @@ SIM_API int cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int f
 SIM_API int cudaMemcpy2DAsync(char* to, size_t to_pitch, const char* from, size_t from_pitch,
                               size_t width, size_t height, int, void* stream) {
   return simulate(__func__, [&] {
+    if (width > std::min(to_pitch, from_pitch) || std::max(to_pitch, from_pitch) > INT32_MAX)
+      refuse(kInvalidValue, "cudaMemcpy2DAsync with a pitch that is below its width, or too large");
     for (size_t row = 0; row < height; ++row)
       copy("cudaMemcpy2DAsync", to + row * to_pitch, from + row * from_pitch, width, stream, false);
   });

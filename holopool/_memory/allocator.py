@@ -13,7 +13,7 @@ from holopool._config.schemas import AllocatorSchema, Settings, spelled
 from holopool._config.sizes import parse_size, shown, whole_number
 from holopool._core import Kind
 from holopool._errors import ClosedError, ConfigError, bad_parameter
-from holopool._memory import cupy_routes, routes, sanitizing, supervision, transfers
+from holopool._memory import cupy_routes, ends, routes, sanitizing, supervision, transfers
 from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
 from holopool._memory.backend import config_for_this_machine
 from holopool._memory.buffer import Buffer
@@ -123,15 +123,25 @@ class Allocator:
         count: SupportsIndex | None = None,
         destination_offset: SupportsIndex = 0,
         source_offset: SupportsIndex = 0,
+        destination_region: Any = None,
+        source_region: Any = None,
+        destination_pitch: SupportsIndex | None = None,
+        source_pitch: SupportsIndex | None = None,
         stream: StreamLike = None,
     ) -> None:
         """Copy between buffers, arrays and addresses. It blocks unless it is given a stream.
 
-        The count and the offsets are in elements, or in bytes if both ends are addresses.
+        The count and the offsets are in elements, or in bytes if both ends are addresses. A
+        region is NumPy's slices. An end with a pitch is a frame of the other end's shape, whose
+        rows begin that many bytes apart.
         """
-        ends = self._span(destination, writing=True), self._span(source, writing=False)
-        ends = transfers.select(*ends, destination_offset, source_offset, count)
-        transfers.copy(*ends, stream)
+        spans = self._span(destination, writing=True), self._span(source, writing=False)
+        regions, pitches = (destination_region, source_region), (destination_pitch, source_pitch)
+        if any(each is not None for each in regions + pitches):
+            if count is not None or destination_offset or source_offset:
+                raise ConfigError("give a count and offsets, or regions and a pitch, but not both")
+            spans = ends.frames(*spans, regions, pitches)
+        transfers.copy(*ends.select(*spans, destination_offset, source_offset, count), stream)
 
     def fill(
         self,
@@ -147,7 +157,7 @@ class Allocator:
         if byte is None or not 0 <= byte <= 255:
             raise ConfigError(f"value is {shown(value)}; give a byte, from 0 to 255")
         whole = self._span(destination, writing=True)
-        item_size = 1 if whole.dtype is None else whole.dtype.itemsize
+        item_size = whole.item_size
         start = to_count(offset, "offset") * item_size
         rest = max(0, whole.nbytes - start)
         nbytes = rest if count is None else to_count(count, "count") * item_size

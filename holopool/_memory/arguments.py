@@ -3,14 +3,13 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
-
-import numpy as np
+from typing import Any, SupportsIndex, TypeAlias
 
 from holopool import _core
 from holopool._config.kinds import to_kind as to_kind
 from holopool._config.sizes import GB, LARGEST_SIZE, parse_size, shown, whole_number
 from holopool._errors import ConfigError, InvalidBufferError
+from holopool._memory.dtypes import to_dtype as to_dtype
 
 Size: TypeAlias = str | SupportsIndex
 Shape: TypeAlias = Size | Sequence[SupportsIndex]
@@ -19,14 +18,6 @@ MemoryLike: TypeAlias = str | SupportsIndex | None
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _MOST_DIMENSIONS = 32
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
-
-
-class ItemType(NamedTuple):
-    dtype: np.dtype[Any]
-    size: int
-    buffer_format: bytes
-    dlpack_code: int
 
 
 def to_count(value: object, name: str) -> int:
@@ -55,20 +46,6 @@ def to_shape(shape: Any, item_size: int) -> tuple[int, ...]:
     if math.prod(filter(None, lengths)) * item_size > LARGEST_SIZE:
         raise ConfigError(f"the shape {lengths} is too large: its size in bytes overflows")
     return lengths
-
-
-def to_dtype(dtype: Any) -> ItemType:
-    try:
-        found = None if dtype is None else np.dtype(dtype)
-    except (TypeError, ValueError):
-        found = None
-    if found is None or found.kind not in _DLPACK_CODES or not found.isnative or found.char in "gG":
-        raise ConfigError(
-            f"{shown(dtype)} is not a dtype that tensors can have; use a bool, integer, float or "
-            'complex type in native byte order, such as "float32"'
-        )
-    code = "Z" + found.char.lower() if found.kind == "c" else found.char
-    return ItemType(found, found.itemsize, code.encode(), _DLPACK_CODES[found.kind])
 
 
 def to_stream(stream: StreamLike) -> int:

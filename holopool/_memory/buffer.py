@@ -14,10 +14,10 @@ from holopool._memory.arguments import (
     Size,
     StreamLike,
     to_count,
-    to_dtype,
     to_size,
     to_stream,
 )
+from holopool._memory.dtypes import to_dtype
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED, DLPACK_MANAGED = 1, 2, 3, 13
 _DLPACK_DEVICES = {
@@ -85,13 +85,18 @@ class Buffer(_core.Buffer):
     def array(self) -> Any:
         """A CuPy view of device or managed memory, or a NumPy view of the others. No copy."""
         if self._kind not in (Kind.device, Kind.managed):
-            return np.asarray(memoryview(self))  # type: ignore[arg-type]
+            return self._on_the_host()
         import cupy
 
         with cupy.cuda.Device(self.dev_id):
             _core.make_follow(self.ptr, cupy.cuda.get_current_stream())
             memory = cupy.cuda.UnownedMemory(self.ptr, self.nbytes, self._export(True), self.dev_id)
             return cupy.ndarray(self.shape, self.dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+    def _on_the_host(self) -> np.ndarray[Any, Any]:
+        if self._dtype.buffer_format:
+            return np.asarray(memoryview(self))  # type: ignore[arg-type]
+        return self.view()._on_the_host().view(self.dtype).reshape(self.shape)
 
     def record_stream(self, stream: StreamLike) -> None:
         """Say that work on `stream` uses this buffer, so that reuse waits for it."""
@@ -146,6 +151,8 @@ class Buffer(_core.Buffer):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        if self._dtype.dlpack_code is None:
+            raise BufferError("DLPack has no structured dtypes; use array(), or view() for bytes")
         device = self.__dlpack_device__()
         address, on_gpu = self.ptr, (DLPACK_CUDA, self._device or 0)
         if dl_device is not None and tuple(dl_device) != device:
@@ -196,11 +203,15 @@ class Buffer(_core.Buffer):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         # Without this, NumPy would wrap a device buffer in an array of objects.
         if self._kind == Kind.device:
-            raise TypeError("the CPU cannot read device memory; use the allocator's copy()")
-        array = np.asarray(memoryview(self), dtype)  # type: ignore[arg-type]
+            # CuPy ends up here too, with a dtype that its own interface cannot describe.
+            hint = "" if self._dtype.has_a_typestr else f", or array() to give {self.dtype} to CuPy"
+            raise TypeError(f"the CPU cannot read device memory; use the allocator's copy(){hint}")
+        array = np.asarray(self._on_the_host(), dtype)
         return array.copy() if copy else array
 
     def _interface(self) -> dict[str, Any]:
+        if not self._dtype.has_a_typestr:  # it would be read as raw bytes
+            raise AttributeError(f"an array interface cannot describe {self.dtype}; use array()")
         interface = {"version": 3, "shape": self.shape, "typestr": self.dtype.str}
         return interface | {_DataKey.of(self): (self.ptr, False)}
 

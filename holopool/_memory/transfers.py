@@ -13,13 +13,15 @@ from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import MB
 from holopool._core import Kind, Source
-from holopool._errors import InvalidBufferError
-from holopool._memory.arguments import PER_THREAD_STREAM, StreamLike, to_count, to_stream
+from holopool._memory import strided
+from holopool._memory.arguments import PER_THREAD_STREAM, StreamLike, to_stream
+from holopool._memory.ends import packed_if_on_the_host
 from holopool._memory.failures import FailureExplainer
 from holopool._memory.info import AllocatorInfo
-from holopool._memory.spans import Span
+from holopool._memory.spans import Span, span_of
 
 _STAGING_BYTES = 8 * MB
+_NARROWEST_ROW = 64
 
 # Arrays that are not ours, each kept until the event after its copy has finished.
 # A deque needs no lock, which a fork could leave held. A child cannot query these events.
@@ -27,47 +29,46 @@ _in_flight: deque[tuple[_core.Event, list[object]]] = deque()
 os.register_at_fork(after_in_child=_in_flight.clear)
 
 
-def select(
-    to: Span, source: Span, to_offset: object, from_offset: object, count: object
-) -> tuple[Span, Span]:
-    """The two ranges of a copy. Offsets and the count are in elements, or bytes if both are raw."""
-    dtypes = {span.dtype for span in (to, source) if span.dtype is not None}
-    if len(dtypes) > 1:
-        raise TypeError(
-            f"cannot copy {source.dtype} to {to.dtype}; convert the source, or reinterpret a "
-            "buffer with slice(dtype=...)"
-        )
-    item_size = dtypes.pop().itemsize if dtypes else 1
-    to_start = to_count(to_offset, "destination_offset") * item_size
-    from_start = to_count(from_offset, "source_offset") * item_size
-    if count is not None:
-        nbytes = to_count(count, "count") * item_size
-    elif source.dtype is None and to.dtype is not None:
-        nbytes = max(0, to.nbytes - to_start)
-    else:
-        nbytes = max(0, source.nbytes - from_start)
-        if not (to_start or from_start) and to.dtype is not None and nbytes != to.nbytes:
-            raise InvalidBufferError(
-                f"the source has {nbytes} bytes and the destination {to.nbytes}; give a count"
-            )
-    to, source = to.part(to_start, nbytes, "destination"), source.part(from_start, nbytes, "source")
-    if abs(to.address - source.address) < nbytes:
-        raise InvalidBufferError(
-            "the source and the destination overlap; copy through a third buffer"
-        )
-    return to, source
-
-
 def copy(to: Span, source: Span, stream: StreamLike) -> None:
+    if to.strides or source.strides:
+        return _copy_with_gaps(to, source, stream)
     with _ordered([to, source], stream) as queue:
         if not to.nbytes:
             return
         if queue is None:
             ctypes.memmove(to.address, source.address, to.nbytes)
-        elif to.kind == source.kind == Kind.device and to.device != source.device:
+        elif _are_on_two_devices(to, source):
             _copy_between_devices(to, source, *queue)
         else:
             _core.copy(to.address, source.address, to.nbytes, *queue)
+
+
+def _are_on_two_devices(to: Span, source: Span) -> bool:
+    return to.kind == source.kind == Kind.device and to.device != source.device
+
+
+def _copy_with_gaps(to: Span, source: Span, stream: StreamLike) -> None:
+    if _are_on_two_devices(to, source):
+        with _staging_heap(to.device).empty(to.nbytes, stream=stream) as staging:
+            packed = span_of(staging, writing=True, default_device=None)
+            copy(packed, source, stream)
+            copy(to, packed, stream)
+        return
+    if _device_for([to, source], stream) is None:
+        with _ordered([to, source], stream):
+            strided.as_array(to)[...] = strided.as_array(source).reshape(to.shape)
+        return
+    rectangles = strided.rectangles(to, source)
+    # CUDA is slow with many small pieces, and the CPU may read this memory now.
+    is_tidy = rectangles and len(rectangles) == 1 and rectangles[0].width >= _NARROWEST_ROW
+    if not is_tidy and source.strides and source.kind != Kind.device:
+        return copy(to, packed_if_on_the_host(source), stream)
+    if rectangles is None:
+        raise strided.too_scattered()
+    with _ordered([to, source], stream) as queue:
+        assert queue
+        for rectangle in rectangles:
+            _core.copy_rows(*rectangle, *queue)
 
 
 def fill(to: Span, value: int, stream: StreamLike) -> None:
@@ -98,20 +99,25 @@ def release_finished() -> None:
                     _in_flight.append(flight)
 
 
+def _device_for(ends: list[Span], stream: StreamLike) -> int | None:
+    """None if the CPU is to do the work."""
+    on_device = [end for end in ends if end.kind in (Kind.device, Kind.managed)]
+    devices = [end.device for end in on_device + ends if end.device is not None]
+    return devices[0] if devices and (stream is not None or on_device) else None
+
+
 @contextmanager
 def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] | None]:
     """Gives the stream and device to queue the work on, or None if the CPU is to do it now."""
     release_finished()
     handle = None if stream is None else to_stream(stream)
-    on_device = [end for end in ends if end.kind in (Kind.device, Kind.managed)]
-    devices = [end.device for end in on_device + ends if end.device is not None]
-    if not devices or (handle is None and not on_device):
+    device = _device_for(ends, stream)
+    if device is None:
         for end in ends:
             _core.wait_on_host(end.address, _core.HostWait.all_named)
         yield None
         return
 
-    device = devices[0]
     blocking = handle is None
     if handle is None:
         # Ordered with the legacy stream, as cudaMemcpy is, yet no barrier for the app's streams.

@@ -36,45 +36,46 @@ struct AccessDescription {
   int flags;
 };
 
-#define HOLOPOOL_RUNTIME_CALLS(X)                                 \
-  X(DeviceCanAccessPeer, int*, int, int)                          \
-  X(DeviceEnablePeerAccess, int, unsigned)                        \
-  X(DeviceGetAttribute, int*, int, int)                           \
-  X(DeviceSynchronize, void)                                      \
-  X(EventCreateWithFlags, void**, unsigned)                       \
-  X(EventDestroy, void*)                                          \
-  X(EventQuery, void*)                                            \
-  X(EventRecord, void*, void*)                                    \
-  X(EventSynchronize, void*)                                      \
-  X(Free, void*)                                                  \
-  X(FreeAsync, void*, void*)                                      \
-  X(FreeHost, void*)                                              \
-  X(GetDevice, int*)                                              \
-  X(GetDeviceCount, int*)                                         \
-  X(GetLastError, void)                                           \
-  X(HostAlloc, void**, size_t, unsigned)                          \
-  X(HostGetDevicePointer, void**, void*, unsigned)                \
-  X(Malloc, void**, size_t)                                       \
-  X(MallocFromPoolAsync, void**, size_t, void*, void*)            \
-  X(MallocManaged, void**, size_t, unsigned)                      \
-  X(MemGetInfo, size_t*, size_t*)                                 \
-  X(MemPoolCreate, void**, const PoolProperties*)                 \
-  X(MemPoolDestroy, void*)                                        \
-  X(MemPoolGetAttribute, void*, int, void*)                       \
-  X(MemPoolSetAccess, void*, const AccessDescription*, size_t)    \
-  X(MemPoolSetAttribute, void*, int, void*)                       \
-  X(MemPoolTrimTo, void*, size_t)                                 \
-  X(MemcpyAsync, void*, const void*, size_t, int, void*)          \
-  X(MemcpyPeerAsync, void*, int, const void*, int, size_t, void*) \
-  X(MemsetAsync, void*, int, size_t, void*)                       \
-  X(RuntimeGetVersion, int*)                                      \
-  X(StreamCreateWithFlags, void**, unsigned)                      \
-  X(StreamDestroy, void*)                                         \
-  X(StreamGetFlags, void*, unsigned*)                             \
-  X(StreamGetId, void*, unsigned long long*)                      \
-  X(StreamIsCapturing, void*, int*)                               \
-  X(StreamSynchronize, void*)                                     \
-  X(StreamWaitEvent, void*, void*, unsigned)                      \
+#define HOLOPOOL_RUNTIME_CALLS(X)                                                  \
+  X(DeviceCanAccessPeer, int*, int, int)                                           \
+  X(DeviceEnablePeerAccess, int, unsigned)                                         \
+  X(DeviceGetAttribute, int*, int, int)                                            \
+  X(DeviceSynchronize, void)                                                       \
+  X(EventCreateWithFlags, void**, unsigned)                                        \
+  X(EventDestroy, void*)                                                           \
+  X(EventQuery, void*)                                                             \
+  X(EventRecord, void*, void*)                                                     \
+  X(EventSynchronize, void*)                                                       \
+  X(Free, void*)                                                                   \
+  X(FreeAsync, void*, void*)                                                       \
+  X(FreeHost, void*)                                                               \
+  X(GetDevice, int*)                                                               \
+  X(GetDeviceCount, int*)                                                          \
+  X(GetLastError, void)                                                            \
+  X(HostAlloc, void**, size_t, unsigned)                                           \
+  X(HostGetDevicePointer, void**, void*, unsigned)                                 \
+  X(Malloc, void**, size_t)                                                        \
+  X(MallocFromPoolAsync, void**, size_t, void*, void*)                             \
+  X(MallocManaged, void**, size_t, unsigned)                                       \
+  X(MemGetInfo, size_t*, size_t*)                                                  \
+  X(MemPoolCreate, void**, const PoolProperties*)                                  \
+  X(MemPoolDestroy, void*)                                                         \
+  X(MemPoolGetAttribute, void*, int, void*)                                        \
+  X(MemPoolSetAccess, void*, const AccessDescription*, size_t)                     \
+  X(MemPoolSetAttribute, void*, int, void*)                                        \
+  X(MemPoolTrimTo, void*, size_t)                                                  \
+  X(Memcpy2DAsync, void*, size_t, const void*, size_t, size_t, size_t, int, void*) \
+  X(MemcpyAsync, void*, const void*, size_t, int, void*)                           \
+  X(MemcpyPeerAsync, void*, int, const void*, int, size_t, void*)                  \
+  X(MemsetAsync, void*, int, size_t, void*)                                        \
+  X(RuntimeGetVersion, int*)                                                       \
+  X(StreamCreateWithFlags, void**, unsigned)                                       \
+  X(StreamDestroy, void*)                                                          \
+  X(StreamGetFlags, void*, unsigned*)                                              \
+  X(StreamGetId, void*, unsigned long long*)                                       \
+  X(StreamIsCapturing, void*, int*)                                                \
+  X(StreamSynchronize, void*)                                                      \
+  X(StreamWaitEvent, void*, void*, unsigned)                                       \
   X(ThreadExchangeStreamCaptureMode, int*)
 
 struct Api {

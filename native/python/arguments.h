@@ -50,9 +50,11 @@ inline std::optional<Kind> read_kind(nb::handle kind) {
   return Kind(plain_count(memo.get(kind, package.to_kind)));
 }
 
-// A tuple of (dtype, item size, buffer format, DLPack type code).
+// An ItemType, of _memory/dtypes.py.
 inline nb::object read_dtype(nb::handle dtype) {
   static Memo memo;
+  if (PyList_Check(dtype.ptr()) || PyDict_Check(dtype.ptr()))  // of fields, which can change
+    return call_python(package.to_dtype, dtype);
   return nb::borrow(memo.get(dtype, package.to_dtype));
 }
 

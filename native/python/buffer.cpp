@@ -63,12 +63,15 @@ void fill_host_view(const Buffer& buffer, Py_buffer& view, int flags) {
   const auto wants = [flags](int flag) { return (flags & flag) == flag; };
   if (wants(PyBUF_F_CONTIGUOUS) && host->shape.size() > 1)
     throw nb::buffer_error("a Buffer is in C order");
+  char* const format = PyBytes_AS_STRING(PyTuple_GET_ITEM(buffer.dtype.ptr(), 2));
+  if (wants(PyBUF_FORMAT) && !*format)
+    throw nb::buffer_error("the buffer protocol has no format for this dtype; use array()");
   view = {};
   view.buf = buffer.size ? reinterpret_cast<void*>(buffer.address) : host.get();
   view.len = buffer.size;
   view.itemsize = item_size(buffer.dtype);
   view.ndim = wants(PyBUF_ND) ? host->shape.size() : 1;
-  if (wants(PyBUF_FORMAT)) view.format = PyBytes_AS_STRING(PyTuple_GET_ITEM(buffer.dtype.ptr(), 2));
+  if (wants(PyBUF_FORMAT)) view.format = format;
   if (wants(PyBUF_ND)) view.shape = host->shape.data();
   if (wants(PyBUF_STRIDES)) view.strides = host->strides.data();
   view.internal = host.release();
@@ -141,6 +144,7 @@ nb::object allocate_buffer(nb::handle self, nb::handle shape_argument, nb::handl
 }
 
 void bind_buffer(nb::module_& module) {
+  module.def("relabel", relabel);
   nb::class_<Export>(module, "Export")
       .def("may_have_unknown_readers", &Export::may_have_unknown_readers);
 

@@ -101,6 +101,15 @@ void bind_cuda(nb::module_& module) {
       },
       NoGil());
   module.def(
+      "copy_rows",
+      [](uintptr_t to, size_t to_pitch, uintptr_t from, size_t from_pitch, size_t width,
+         size_t rows, uintptr_t stream, int device) {
+        cuda::OnDevice on_device(device);
+        CUDA_CHECK(Memcpy2DAsync, pointer(to), to_pitch, pointer(from), from_pitch, width, rows,
+                   4 /* cudaMemcpyDefault */, pointer(stream));
+      },
+      NoGil());
+  module.def(
       "copy_peer",
       [](uintptr_t to, int to_device, uintptr_t from, int from_device, size_t size,
          uintptr_t stream) {

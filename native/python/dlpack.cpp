@@ -59,9 +59,16 @@ nb::object make_capsule(const Buffer& buffer, uintptr_t address, int device_type
 nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
                           bool versioned) {
   DLManagedTensorVersioned with_version{};
-  with_version.version = {DLPACK_MAJOR_VERSION, 0};  // nothing newer is used
+  const bool is_float8 = nb::cast<int>(buffer.dtype[3]) > kDLBool;  // all that is newer than 1.0
+  with_version.version = {DLPACK_MAJOR_VERSION, is_float8};
   return versioned ? make_capsule(buffer, address, device_type, device_id, with_version)
                    : make_capsule(buffer, address, device_type, device_id, DLManagedTensor{});
+}
+
+void relabel(nb::handle capsule, uint8_t code) {
+  void* const managed = PyCapsule_GetPointer(capsule.ptr(), kCapsuleName<DLManagedTensor>);
+  if (!managed) throw nb::python_error();
+  static_cast<DLManagedTensor*>(managed)->dl_tensor.dtype.code = code;
 }
 
 }  // namespace holopool::python

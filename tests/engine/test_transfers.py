@@ -62,7 +62,7 @@ def test_from_array_takes_any_array(manager, source):
         (InvalidBufferError, "destination", lambda m, b: m.copy(b, DATA, destination_offset=1)),
         (InvalidBufferError, "source", lambda m, b: m.copy(b, DATA[:5], count=6)),
         (InvalidBufferError, "overlap", lambda m, b: m.copy(b.slice(0, 50), b.slice(49, 50))),
-        (InvalidBufferError, "contiguous", lambda m, b: m.copy(np.empty(200, "int32")[::2], b)),
+        (InvalidBufferError, "contiguous", lambda m, b: m.fill(np.empty(200, "int32")[::2])),
         (InvalidBufferError, "writable", lambda m, b: m.copy([0] * 100, b)),
         (InvalidBufferError, "do not fit", lambda m, b: m.fill(b, 0, offset=99, count=2)),
         (ConfigError, "count", lambda m, b: m.copy(b, DATA, count=-1)),
@@ -93,14 +93,6 @@ def test_both_ends_outlive_a_queued_copy(cuda):
     cuda.synchronize()
     manager.trim()
     assert reference() is None
-
-
-def test_a_strided_device_array_is_refused(cuda):
-    manager = engine("MemoryManager")
-    memory = manager.empty(8)
-    interface = {"shape": (4,), "typestr": "|u1", "data": (memory.ptr, False), "strides": (2,)}
-    with pytest.raises(InvalidBufferError, match="not contiguous"):
-        manager.from_array(type("Foreign", (), {"__cuda_array_interface__": interface})())
 
 
 def test_acopy_asks_an_array_for_its_stream_on_the_callers_thread(cuda):

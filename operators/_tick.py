@@ -8,6 +8,7 @@ import numpy as np
 from holopool import Buffer, OutOfMemoryError, _core
 from holopool._memory.arguments import Shape
 from holopool._memory.buffer import DLPACK_CUDA, DLPACK_MANAGED, NO_SYNC, address_of
+from holopool.resources._messages import note_copied_to_be_sent
 from holopool.resources._receipts import AnyTensor, note_passed_on, note_receipt
 
 from holoscan.core import Tensor
@@ -112,6 +113,7 @@ def _as_tensor(name: str, value: Any) -> Any:
         )
     # Some C++ operators ignore strides.
     if hasattr(value, "flags") and not value.flags.c_contiguous:
+        note_copied_to_be_sent(value)
         value = value.copy(order="C")
     elif hasattr(value, "contiguous"):
         value = value.contiguous()

@@ -1,6 +1,7 @@
 """Tells the sanitizer who each output reaches, and what Python operators send and receive."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,12 +9,14 @@ from weakref import WeakKeyDictionary
 
 from holopool import Buffer, _core
 from holopool._holders import holder_number
+from holopool._memory.messages import items_in
 from holopool._memory.sanitizing import sanitizer
-from holopool.resources._receipts import AnyTensor, address_of_array, items_in
+from holopool.resources._receipts import AnyTensor, address_of_array
 
 from holoscan.core import InputContext, OutputContext
 from holoscan.gxf import Entity
 
+_LARGEST_PIXEL = 64  # bytes
 _added: "WeakKeyDictionary[Any, list[_Layout]]" = WeakKeyDictionary()  # an entity lists nothing
 
 
@@ -40,6 +43,11 @@ def show_to_the_sanitizer(fragment: Any) -> None:
         if len(outputs) == 1:  # it need not be named
             outputs[""] = next(iter(outputs.values()))
         sanitizer().set_outputs(holder_number(operator.name), outputs)
+
+
+def note_copied_to_be_sent(array: Any) -> None:
+    for layout in _layouts_in(array):
+        sanitizer().emitted(None, *layout)
 
 
 @functools.cache
@@ -74,20 +82,21 @@ def _watch_messages() -> None:
 def _layouts_in(message: Any) -> Iterator[_Layout]:
     for item in items_in(message) if _core.is_sanitizing() else ():
         address = item.data if isinstance(item, AnyTensor) else address_of_array(item)
-        if address and item.nbytes:
+        # NumPy writes to an array of objects as it frees it.
+        if address and item.nbytes and not getattr(item.dtype, "hasobject", False):
             yield _layout_of(item, address)
 
 
 def _layout_of(array: Any, address: int) -> _Layout:
     shape = tuple(array.shape)
     if isinstance(array, Buffer):
-        row = array.nbytes // shape[0] if len(shape) > 1 else 0
-        return _Layout(address, array.nbytes, row, False, str(shape))
-    reaches = [(length - 1) * stride for length, stride in zip(shape, array.strides, strict=True)]
+        steps = [math.prod(shape[axis + 1 :]) * array.itemsize for axis in range(len(shape))]
+    else:
+        steps = array.strides
+    reaches = [(length - 1) * stride for length, stride in zip(shape, steps, strict=True)]
     size = sum(map(abs, reaches)) + array.itemsize
-    strides = [
-        abs(stride) for length, stride in zip(shape, array.strides, strict=True) if length > 1
-    ]
+    strides = [abs(stride) for length, stride in zip(shape, steps, strict=True) if length > 1]
     has_gaps = size > array.size * array.itemsize
-    row = max(strides) if len(strides) > 1 or has_gaps else 0
+    rows = [stride for stride in sorted(strides)[1:] if stride > _LARGEST_PIXEL]
+    row = max(strides) if has_gaps else min(rows, default=max(strides) if len(strides) > 1 else 0)
     return _Layout(address + sum(min(0, each) for each in reaches), size, row, has_gaps, str(shape))

@@ -1,21 +1,20 @@
 """Counts each tensor that a Python operator receives under that operator, while it has it."""
 
 import functools
-import itertools
 import sys
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from holopool import Buffer, _core
+from holopool._memory.messages import items_in
 
 from holoscan.core import InputContext, Tensor
 
 AnyTensor = Tensor.__base__  # what ports deliver; `Tensor` is its Python-made kind
 _HOLD = "_holopool_hold"
-_MOST_ITEMS, _MOST_DEPTH = 64, 3  # of a message, that are looked at
+_MOST_ITEMS = 64  # of each container in a message, that are looked at
 
 # An array has no room for its holds. By its id: what removes the entry, and a hold for each label.
 _array_holds: dict[int, tuple[weakref.ref[Any], dict[int, _core.Hold]]] = {}
@@ -40,7 +39,7 @@ def watch_receipts() -> None:
     @functools.wraps(receive)
     def noting_receive(*arguments: Any, **options: Any) -> Any:
         message = receive(*arguments, **options)
-        for item in items_in(message):
+        for item in items_in(message, _MOST_ITEMS):
             _note(item)
         return message
 
@@ -54,15 +53,6 @@ def watch_receipts() -> None:
     InputContext.receive, AnyTensor.__dlpack__ = noting_receive, noting_export
 
 
-def items_in(message: Any, depth: int = _MOST_DEPTH) -> Iterator[Any]:
-    if not isinstance(message, dict | list | tuple):
-        yield message
-    elif depth:
-        items = message.values() if isinstance(message, dict) else message
-        for item in list(itertools.islice(items, _MOST_ITEMS)):
-            yield from items_in(item, depth - 1)
-
-
 def _note(message: Any) -> None:
     if isinstance(message, AnyTensor):
         note_receipt(message)
@@ -71,6 +61,11 @@ def _note(message: Any) -> None:
         key, forget = id(message), _array_holds.pop
         reference = weakref.ref(message, lambda _: forget(key, None))
         _array_holds.setdefault(key, (reference, {}))[1][hold.label] = hold
+
+
+def arrays_counted_under(label: int) -> set[int]:
+    """The ids of those that it received as they were sent, and that someone still has."""
+    return {key for key, (_, holds) in list(_array_holds.items()) if label in holds}
 
 
 def address_of_array(value: Any) -> int:

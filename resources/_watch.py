@@ -17,6 +17,7 @@ from holopool._memory import sanitizing, supervision
 from holopool.resources._admission import Admission, gates_of
 from holopool.resources._composition import name_of
 from holopool.resources._graph import read_nodes
+from holopool.resources._keepers import keepers_in_place_of
 from holopool.resources._messages import show_to_the_sanitizer
 from holopool.resources._receipts import watch_receipts
 from holopool.resources._routes import Routes
@@ -79,7 +80,9 @@ def end_watch(fragment: Any) -> None:
         for admission in run.admissions:
             admission.end()
         if _core.is_sanitizing():
-            sanitizing.look_for_leaks([dict(zip(run.operators, run.watch.ticks(), strict=True))])
+            ticks = dict(zip(run.operators, run.watch.ticks(), strict=True))
+            keepers = functools.partial(keepers_in_place_of, fragment.graph.get_nodes())
+            sanitizing.look_for_leaks(ticks, keepers)
             sanitizing.finish()
 
 

@@ -15,8 +15,8 @@ def _ports(spec, ports, capacity=None):
         port = spec.input(name)
         if capacity:
             port.connector(IOSpec.ConnectorType.DOUBLE_BUFFER, capacity=capacity)
-    if "out" in ports:
-        spec.output("out")
+    for name in (each for each in ports if each.startswith("out")):
+        spec.output(name)
 
 
 def pooled(parent, name, ports, process, allocator, *conditions, capacity=None):
@@ -44,6 +44,14 @@ def sink(parent, consume=lambda message: None, name="sink", capacity=None):
         consume(op_input.receive("in"))
 
     return plain(parent, name, "in", compute, capacity=capacity)
+
+
+def forwarder(parent, name, look=lambda message: None):
+    def compute(op_input, op_output, _):
+        look(message := op_input.receive("in"))
+        op_output.emit(message, "out")
+
+    return plain(parent, name, "in out", compute)
 
 
 def ping(parent, allocator, frames, *conditions, name="ping", size=1024, **options):

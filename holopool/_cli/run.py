@@ -11,7 +11,7 @@ from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
 from holopool._errors import ConfigError
 from holopool._report.budget import lost_frames_unseen
-from holopool._report.findings import has_errors
+from holopool._report.findings import has_errors, warn_of_idle_silences
 from holopool._report.summary import caveats, print_summary, summary_as_json
 from holopool._trace.writer import TraceWriter
 
@@ -70,6 +70,7 @@ def main(options: argparse.Namespace) -> int:
         libraries=not options.no_libraries,
         **sizes | trace,
     )
+    warn_of_idle_silences(options.silence, outcome.results)
     code, problem = _verdict(outcome, sizes["config"])
     if options.json:
         none_found: dict[str, object] = {"findings": []} if options.sanitize else {}

@@ -1,5 +1,6 @@
 """Words what the sanitizer found: who did what to which buffer, and what to do about it."""
 
+import ast
 from dataclasses import dataclass
 
 from holopool import _core
@@ -15,12 +16,12 @@ class Finding:
     operator: str
     count: int
     message: str
-    frame: int  # the operator's, from 1
+    frame: int | None  # the operator's, from 1
     size: int | None
     offset: int | None
     maker: str | None
     line: str | None
-    shape: str | None
+    shape: tuple[int, ...] | None
 
 
 _WHAT_TO_DO = {
@@ -58,11 +59,15 @@ def worded(found: _core.Finding) -> Finding:
     )
 
 
-def leak(holder: int, frames: int, rises: int, held: int, most: _core.Origin | None) -> Finding:
+def leak(
+    holder: int, frames: int, rises: int, held: int, most: _core.Origin | None, is_certain: bool
+) -> Finding:
+    doubt = "" if is_certain else " Or another operator did that had the same arrays."
     made = f" Most is in buffers of {most.size:,} bytes, such as {_origin(most)}." if most else ""
     message = (
         f"{holder_name(holder)!r} held more and more, up to {format_size(held)} in frame "
-        f"{frames:,}.{made} Let go of what is not needed, or keep it in a `deque(maxlen=N)`."
+        f"{frames:,}.{doubt}{made} Let go of what is not needed, or bound it, as with "
+        "`deque(maxlen=N)`. If it has a bound, run the app until well after that is reached."
     )
     return _finding("leak", "warning", holder, rises, message, frames, None, most)
 
@@ -83,24 +88,28 @@ def _finding(
         holder_name(label),
         count,
         message,
-        frame,
+        frame if frame > 0 else None,
         buffer.size if buffer else None,
         offset,
         holder_name(buffer.maker) if buffer else None,
         (buffer.line or None) if buffer else None,
-        (buffer.shape or None) if buffer else None,
+        ast.literal_eval(buffer.shape) if buffer and buffer.shape else None,
     )
 
 
 def _who(label: int, frame: int) -> str:
     if not label:
         return "Code outside any tick"
-    return f"{holder_name(label)!r}, {f'in frame {frame:,}' if frame else 'as it started'},"
+    return f"{holder_name(label)!r}, {_when(frame)},"
+
+
+def _when(frame: int) -> str:
+    return {0: "as it started", -1: "as it stopped"}.get(frame, f"in frame {frame:,}")
 
 
 def _origin(buffer: _core.Origin) -> str:
     shape = f" of shape {buffer.shape}" if buffer.shape else ""
     maker = f"by {holder_name(buffer.maker)!r}" if buffer.maker else "outside any tick"
-    frame = f" in frame {buffer.frame:,}" if buffer.frame else ""
+    frame = f" {_when(buffer.frame)}" if buffer.maker else ""
     line = f", at {buffer.line}" if buffer.line else ""
     return f"{buffer.memory.name} memory{shape}, made {maker}{frame}{line}"

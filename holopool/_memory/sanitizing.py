@@ -5,13 +5,15 @@ import functools
 import logging
 import os
 import threading
+from collections.abc import Callable, Mapping
 
 from holopool import _core
 from holopool._holders import holder_name
 from holopool._memory.findings import Finding, leak, worded
-from holopool._memory.growth import Ticks, leaks_in
+from holopool._memory.growth import leaks_in
 from holopool._memory.info import AllocatorInfo, allocators
 
+_BUFFERS_OF_A_TICK = 4
 _logger = logging.getLogger("holopool")
 _lock = threading.RLock()
 _libraries: list[tuple[AllocatorInfo, _core.Heap]] = []
@@ -39,17 +41,27 @@ def enrol(info: AllocatorInfo, heap: _core.Heap) -> None:
         _silenced.update(info.settings.get("sanitize_silence") or ())
 
 
-def look_for_leaks(ticks: Ticks) -> None:
+def look_for_leaks(
+    ticks: Mapping[str, int], keepers_in_place_of: Callable[[int], list[int] | None]
+) -> None:
     """At the end of a run, with the ticks of its operators."""
     for info, heap in _sanitized_heaps():
         snapshot = heap.snapshot(False)
-        for label, habit in leaks_in(info, snapshot, ticks).items():
-            if not any(holder_name(habit.in_ticks_of) in run for run in ticks):
-                continue
-            held = sum(pool["holders"].get(label, (0, 0))[1] for pool in snapshot["pools"])
+        for label, habit in leaks_in(info, snapshot, [ticks]).items():
             most = sanitizer().most_kept_by(label)
-            found = leak(label, habit.latest, habit.rises, held, most)
-            _leaks[label, found.line] = found
+            held, peak = (
+                sum(pool["holders"].get(label, (0, 0))[place] for pool in snapshot["pools"])
+                for place in (0, 1)
+            )
+            has_larger_frames = (
+                2 * held < peak <= (_BUFFERS_OF_A_TICK * most.size if most else peak)
+            )
+            if holder_name(habit.in_ticks_of) not in ticks or has_larger_frames:
+                continue
+            keepers = keepers_in_place_of(label)
+            for holder in keepers or [label]:
+                found = leak(holder, habit.latest, habit.rises, peak, most, keepers != [])
+                _leaks[holder, found.line] = found
 
 
 def _sanitized_heaps() -> list[tuple[AllocatorInfo, _core.Heap]]:

@@ -37,7 +37,9 @@ void Heap::unplace(Block& block, HeapLock& lock) noexcept {
   auto& placed = parts_.pools.placed;
   const Placement at = placed.at(std::exchange(block.placed, 0)).at;
   placed.erase(at.address), placed.erase(at.device_address);
-  lock.unlocked([&, inspector = parts_.config.inspector] { inspector->release(at.address); });
+  lock.unlocked([&, inspector = parts_.config.inspector, kind = block.pool->config.kind] {
+    inspector->release(at.address, kind);
+  });
 }
 
 }  // namespace holopool

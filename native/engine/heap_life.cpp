@@ -178,6 +178,7 @@ size_t Heap::trim(bool to_nothing) {
   for (Pool* pool : parts_.pools) pool->coalesce();
   const size_t released = before - std::min(before, reserved.now);
   parts_.pools.finish_releases(lock);
+  if (is_inspected()) lock.unlocked([inspector = parts_.config.inspector] { inspector->trim(); });
   return released;
 }
 
@@ -214,6 +215,7 @@ void Heap::close() {
     end_leases(lock);
   }
   abandon();
+  if (is_inspected()) parts_.config.inspector->trim();
 }
 
 void Heap::abandon() noexcept {

@@ -20,7 +20,9 @@ class Inspector {
   virtual void expect_request() = 0;
   // No address, if the device or the system has no memory.
   virtual Placement place(Kind kind, const SourceOptions& source, int device, size_t size) = 0;
-  virtual void release(uintptr_t address) noexcept = 0;
+  virtual void release(uintptr_t address, Kind kind) noexcept = 0;
+  // Gives back all that no live block needs.
+  virtual void trim() noexcept = 0;
 
   virtual void begin_tick(Operator& op) noexcept = 0;
   virtual void end_tick(Operator& op) noexcept = 0;

@@ -106,7 +106,7 @@ void free_array(void* context, void* memory, size_t size) noexcept {
   const size_t own_size = size_in(route, memory);
   if (!own_size) return route.next.free(route.next.ctx, memory, size);
   // As free would, unless that size keeps coming back.
-  if (route.for_ticks && own_size >= kAlwaysLazy &&
+  if (route.for_ticks && own_size >= kAlwaysLazy && !route.owner->heap->is_inspected() &&
       route.last_large_free.exchange(own_size) != own_size)
     give_back_pages(reinterpret_cast<uintptr_t>(memory), own_size);
   try {

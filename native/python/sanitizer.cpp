@@ -91,11 +91,13 @@ void bind_sanitizer(nb::module_& module) {
           },
           nb::rv_policy::reference)
       .def("set_outputs", &Sanitizer::set_outputs)
-      .def("emitted",
-           [](Sanitizer& self, const std::string& port, uintptr_t address, size_t size, size_t row,
-              bool has_gaps, const std::string& shape) {
-             self.emitted({{address, size}, row, has_gaps}, shape, port);
-           })
+      .def(
+          "emitted",
+          [](Sanitizer& self, const std::optional<std::string>& port, uintptr_t address,
+             size_t size, size_t row, bool has_gaps, const std::string& shape) {
+            self.emitted({{address, size}, row, has_gaps}, shape, port);
+          },
+          nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("received", [](Sanitizer& self, uintptr_t address, size_t size,
                           const std::string& shape) { self.received({address, size}, shape); })
       .def("finish", &Sanitizer::finish)

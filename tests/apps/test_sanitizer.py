@@ -70,6 +70,18 @@ def test_each_bug_is_found_in_a_cpp_operator(memory, scheduler):
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_bugs_that_are_harder_to_see(scheduler):
+    found = findings(PLANTED / "indirect.py", scheduler, code=1)
+    assert {it["operator"]: (it["kind"], it["severity"]) for it in found} == {
+        **dict.fromkeys(("behind_a_forwarder", "second_port"), ("shared_write", "error")),
+        **dict.fromkeys(("dataclass", "late_item"), ("uninitialized", "error")),
+        **dict.fromkeys(("planar", "both_ends"), ("uninitialized", "warning")),
+        **dict.fromkeys(("keeps_and_passes", "keeps_its_own"), ("leak", "warning")),
+        "among_many": ("overrun", "error"),
+    }
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_correct_habits_give_no_finding(scheduler):
     assert findings(PLANTED / "correct.py", scheduler) == []
 
@@ -134,7 +146,13 @@ def test_warnings_leave_the_exit_code_and_can_be_silenced_by_operator():
     run = holopool("run", "--sanitize", "-c", HALF_WRITTEN)
     assert run.stderr.count("2,048 bytes of it unwritten") == 1
     assert re.search(r"uninitialized +warning +op +20 ", run.stderr)
-    assert [it["kind"] for it in findings("--silence", "op", "-c", HALF_WRITTEN)] == ["leak"]
+    run = holopool(
+        "run", "--json", "--sanitize", "--silence", "op", "--silence", "po", "-c", HALF_WRITTEN
+    )
+    assert [(it["kind"], it["shape"]) for it in json.loads(run.stdout)["findings"]] == [
+        ("leak", [4096])
+    ]
+    assert "--silence names ['po']; the operators are ['op', 'sink']" in run.stderr
 
 
 def test_an_error_cannot_be_silenced_and_the_apps_own_code_wins():
@@ -197,6 +215,54 @@ def test_one_allocator_is_sanitized_by_its_key_with_no_launcher():
     logged = script(source).stderr
     assert "Code outside any tick wrote past a buffer of 1,000 bytes, at offset 1,000" in logged
     assert "after its release, at offset 0" in logged
+
+
+def test_another_threads_releases_and_huge_arrays_take_little_memory():
+    source = """
+import resource
+from concurrent.futures import ThreadPoolExecutor
+from holopool.resources import MemoryManager
+
+memory, resident = MemoryManager(max_memory="16MB"), lambda: resource.getrusage(0).ru_maxrss * 1024
+def make(_):
+    if not kept:
+        before = resident()
+        work = lambda: [memory.zeros("8MB").free() for _ in range(100)]
+        ThreadPoolExecutor().submit(work).result()
+        kept.append(np.zeros(2**30, "uint8"))
+        assert resident() - before < 400 * 2**20
+    return 0
+run(compose)
+"""
+    assert findings("-c", ONE_OPERATOR + source) == []
+
+
+@pytest.mark.simulated
+def test_it_makes_few_cuda_calls_gives_memory_back_and_lets_other_threads_go_on():
+    source = """
+from holopool.resources import MemoryManager
+from support.children import cuda_runtime
+
+sim, memory, copies = cuda_runtime(), MemoryManager(max_memory="1GB"), []
+stream, buffer = sim.stream(False), memory.empty(8)
+def make(_):
+    copies.append(sim.take_counts()["cudaMemcpyAsync"])
+    for _ in range(20):
+        memory.empty(4096)
+    if len(copies) == 2:
+        go_on = sim.stall(stream)
+        sim.fill(buffer.ptr, 1, 8, stream)
+        threading.Timer(0.2, lambda: (memory.empty(8, memory="system"), go_on())).start()
+    if len(copies) == 20:
+        [memory.empty("50MB") for _ in range(4)]
+        memory.trim()
+        available, total = memory.memory_info()
+        assert total - available < 50 * 2**20
+    return 0
+run(compose)
+assert copies[-1] < 20 * 8, copies
+"""
+    assert findings("-c", ONE_OPERATOR + source, runtime="simulated") == []
 
 
 def test_the_quarantine_is_bounded():

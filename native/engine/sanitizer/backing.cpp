@@ -11,6 +11,7 @@ namespace holopool::sanitizer {
 namespace {
 
 constexpr size_t kPeriod = 4096, kDeviceRun = 4 << 20;
+constexpr size_t kSmallSpan = 64 << 10, kWindow = 256 << 10, kMostWindows = 64;
 constexpr int kDirectionByAddress = 4;
 
 // A frame of one value is not taken for it, and it avoids the values that programs write most.
@@ -79,13 +80,9 @@ void Backing::give_back(Span span) {
   heap_->free(span.address, {}, Lease::pointer);
 }
 
-void Backing::trim() { heap_->trim(true); }
-
-bool Backing::settle() const {
-  if (kind == Kind::system) return true;
-  if (cuda::lost_to_fork()) return false;
-  const cuda::OnDevice on_device(device);
-  return !cuda::capture_under_way() && Ordering::wait_for_device(device, DeviceWait::as_free);
+void Backing::trim() {
+  heap_->trim(true);
+  if (staging_.size > kDeviceRun) pinned_->release(staging_.address, staging_.size), staging_ = {};
 }
 
 void Backing::copy(uintptr_t to, uintptr_t from, size_t size) {
@@ -98,6 +95,7 @@ void Backing::copy(uintptr_t to, uintptr_t from, size_t size) {
 void Backing::fill(Span span, uint32_t salt) {
   if (memory_tools::present && kind == Kind::system)
     memory_tools::allow(span.address, span.size, true);
+  forget_reads();
   const size_t run = needs_copies() ? kDeviceRun : kPatternRun;
   for (uintptr_t at = span.address; at < span.end(); at += run) {
     const size_t size = std::min(run, span.end() - at);
@@ -123,16 +121,33 @@ const uint8_t* Backing::view(Span span) {
   return reinterpret_cast<const uint8_t*>(staging_.address);
 }
 
+const uint8_t* Backing::view_in_a_window(Span span) {
+  if (!needs_copies() || span.size > kSmallSpan) return view(span);
+  const Slab slab = *heap_->locked()->pools.live_block_around(span.address)->slab;
+  const uintptr_t begin = slab.address + (span.address - slab.address) / kWindow * kWindow;
+  if (windows_.size() > kMostWindows) forget_reads();
+  std::vector<uint8_t>& window = windows_[begin];
+  if (window.empty()) {
+    const size_t size = std::min(kWindow + kSmallSpan, slab.address + slab.size - begin);
+    const uint8_t* const bytes = view({begin, size});
+    window.assign(bytes, bytes + size);
+  }
+  return window.data() + (span.address - begin);
+}
+
 std::optional<uintptr_t> Backing::first_written(Span span, uint32_t salt) {
   const bool is_forbidden = memory_tools::present && kind == Kind::system;
   if (is_forbidden) memory_tools::allow(span.address, span.size, true);
   std::optional<uintptr_t> found;
-  const uint8_t* const bytes = view(span);
+  const uint8_t* piece = nullptr;
   for (size_t at = 0; at < span.size && !found; at += kPatternRun) {
-    const uint8_t *const run = bytes + at, *const pattern = pattern_at(span.address + at, salt);
+    if (at % kDeviceRun == 0)
+      piece = view_in_a_window({span.address + at, std::min(kDeviceRun, span.size - at)});
+    const uint8_t *const run = piece + at % kDeviceRun, *const pattern =
+                                                            pattern_at(span.address + at, salt);
     const size_t size = std::min(kPatternRun, span.size - at);
     if (std::memcmp(run, pattern, size))
-      found = span.address + (std::mismatch(run, run + size, pattern).first - bytes);
+      found = span.address + at + (std::mismatch(run, run + size, pattern).first - run);
   }
   return forbid(span), found;
 }

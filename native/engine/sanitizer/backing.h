@@ -2,6 +2,7 @@
 // Memory that nobody has written holds a pattern, whose phase is given by a `salt`.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "engine/heap.h"
@@ -12,6 +13,10 @@ struct Span {
   uintptr_t address = 0;
   size_t size = 0;
   uintptr_t end() const { return address + size; }
+  bool overlaps(const Span& other) const { return address < other.end() && other.address < end(); }
+  bool operator==(const Span& other) const {
+    return address == other.address && size == other.size;
+  }
 };
 
 // The pattern from that address on, for at least `kPatternRun` bytes.
@@ -26,8 +31,7 @@ class Backing {
   void give_back(Span span);
   void trim();
 
-  // Waits for the app's work on it. False if that cannot be done now, as during a graph capture.
-  bool settle() const;
+  void forget_reads() { windows_.clear(); }  // since the app may have written
   void fill(Span span, uint32_t salt);
   // The address of the first byte that is not the pattern's.
   std::optional<uintptr_t> first_written(Span span, uint32_t salt);
@@ -41,6 +45,7 @@ class Backing {
 
  private:
   bool needs_copies() const { return kind == Kind::device || kind == Kind::managed; }
+  const uint8_t* view_in_a_window(Span span);
   void copy(uintptr_t to, uintptr_t from, size_t size);
 
   std::unique_ptr<Heap> heap_;
@@ -48,6 +53,8 @@ class Backing {
   uintptr_t pattern_on_device_ = 0;
   std::unique_ptr<Source> pinned_;
   Span staging_;
+  // Copies of the device memory around small spans, so that one copy serves many. By address.
+  std::map<uintptr_t, std::vector<uint8_t>> windows_;
 };
 
 }  // namespace holopool::sanitizer

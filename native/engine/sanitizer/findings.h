@@ -10,8 +10,8 @@
 namespace holopool::sanitizer {
 
 struct Origin {
-  uint32_t maker = 0;  // an operator's label, or 0 outside a tick
-  uint64_t frame = 0;
+  uint32_t maker = 0;       // an operator's label, or 0 outside a tick
+  int64_t frame = 0;        // from 1. In its start it is 0, and in its stop -1
   std::string line, shape;  // where they are known
   size_t size = 0;
   Kind memory = Kind::system;
@@ -21,7 +21,7 @@ struct Finding {
   enum class Bug { overrun, use_after_free, uninitialized, partly_unwritten, shared_write };
   Bug bug;
   uint32_t culprit;
-  uint64_t frame;
+  int64_t frame;
   int64_t offset;  // from the start of the buffer
   size_t length;   // of a stretch that is unwritten
   Origin buffer;

@@ -1,30 +1,45 @@
 // The memory of one buffer, between two guards, from its allocation to the end of its quarantine.
 #pragma once
 
+#include <list>
 #include <set>
 
-#include "backing.h"
 #include "findings.h"
+#include "unwritten.h"
 
 namespace holopool::sanitizer {
+
+constexpr size_t kLargestQuarantine = 256 << 20;
+
+// A part of a buffer that was sent to an operator.
+struct Delivery {
+  Layout part;
+  uint32_t receiver;
+  bool went_to_several;  // from that one output
+};
 
 struct Region {
   Span front_guard() const { return {whole.address, buffer.address - whole.address}; }
   Span back_guard() const { return {buffer.end(), whole.end() - buffer.end()}; }
+  // Then only its guards are touched: its pages may never be needed.
+  bool is_huge() const { return whole.size > kLargestQuarantine; }
 
   Backing* backing;
   Span whole, buffer;
   uint32_t salt;
   Origin origin;
+  // A round lasts until the next check of everything.
+  uint64_t round_made = 0, round_checked = 0;  // its guards were whole when the second began
+  std::list<Region*>::iterator in_recent{};
 
-  std::set<uint32_t> receivers{};    // the Python operators that it has reached
-  std::set<uint32_t> shared_with{};  // the receivers of an output that has several
+  std::set<uint32_t> receivers{};  // the Python operators that it has reached
+  std::vector<Delivery> deliveries{};
   bool outlived_its_tick = false, was_judged = false;
-  // What a C++ operator left unwritten. It is a finding once the buffer turns out to have been
-  // sent.
+  // What a C++ operator left unwritten, in case the buffer turns out to have been sent.
   std::optional<Finding> if_sent{};
 
-  bool is_released = false;  // but not yet in quarantine
+  uint64_t release = 0;      // its place among all releases, from 1
+  uint32_t released_by = 0;  // an operator's label, or 0 outside a tick
   uint64_t released_in = 0;  // a frame of its maker's
   bool missed_a_tick = false;
 };

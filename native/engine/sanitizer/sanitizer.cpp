@@ -10,10 +10,13 @@ namespace {
 using Bug = Finding::Bug;
 constexpr size_t kSmallestGuard = kTextureAlignment, kLargestGuard = 16 << 10;
 // The quarantine keeps this much for as long as it can, and more only for a frame or two.
-constexpr size_t kUsualQuarantine = 4 << 20, kLargestQuarantine = 256 << 20, kMostQuarantined = 256;
+constexpr size_t kUsualQuarantine = 4 << 20, kMostQuarantined = 256;
 // Up to this, every tick is followed by a look at every byte of it.
 constexpr size_t kCheapQuarantine = 16 << 20, kCheapRegion = 256 << 10;
 constexpr size_t kEnds = 4096;  // of a larger region, which are always looked at
+// Each tick checks the guards of the buffers that were last used, and of as many others in turn.
+constexpr size_t kRecent = 256;
+constexpr size_t kMostPutOff = 64 << 20;  // of what other threads release during a run
 
 thread_local std::string line_of_request;
 
@@ -45,12 +48,10 @@ std::shared_ptr<Inspector> Sanitizer::for_a_heap() {
   return count(1), std::shared_ptr<Inspector>(&instance(), [=](Inspector*) { count(-1); });
 }
 
-Backing& Sanitizer::backing_for(Kind kind, const SourceOptions& source, int device) {
-  const std::tuple key{kind,
-                       device,
-                       source.portable,
-                       source.write_combined,
-                       source.read_mostly,
+Backing& Sanitizer::backing_for(Kind kind, SourceOptions source, int device) {
+  source.write_combined = false;  // which the CPU could read only very slowly
+  if (kind != Kind::system) devices_ |= uint64_t{1} << device;
+  const std::tuple key{kind, device, source.portable, source.read_mostly,
                        source.preferred_location.value_or(-2)};
   return backings_.try_emplace(key, kind, source, device).first->second;
 }
@@ -62,17 +63,39 @@ Region* Sanitizer::region_around(uintptr_t address) {
   return address < region.whole.end() ? &region : nullptr;
 }
 
-bool Sanitizer::is_settled(const Backing& backing) {
-  const auto [known, is_new] = settled_.emplace(&backing, false);
-  if (is_new) known->second = backing.settle();
-  return known->second;
+std::vector<Region*> Sanitizer::most_recent() const {
+  return {recent_.begin(), std::next(recent_.begin(), std::min(kRecent, recent_.size()))};
+}
+
+// A device cannot be waited for during a graph capture.
+uint64_t Sanitizer::settle() const noexcept {
+  uint64_t settled = 0;
+  for (uint64_t left = cuda::lost_to_fork() ? 0 : devices_.load(); left; left &= left - 1) {
+    try {
+      const int device = __builtin_ctzll(left);
+      const cuda::OnDevice on_device(device);
+      if (!cuda::capture_under_way() && Ordering::wait_for_device(device, DeviceWait::as_free))
+        settled |= uint64_t{1} << device;
+    } catch (const Error&) {
+    }
+  }
+  return settled;
+}
+
+bool Sanitizer::is_settled(const Backing& backing) const {
+  return backing.kind == Kind::system || settled_ >> backing.device & 1;
+}
+
+int64_t Sanitizer::frame_now() {
+  if (!tick_ || !tick_->op.ticks()) return 0;
+  return tick_->op.computing() ? int64_t(tick_->op.ticks()) : -1;
 }
 
 Finding Sanitizer::finding(Bug bug, const Region& region, uintptr_t address) const {
   const uint32_t culprit = tick_ ? tick_->op.traits.label : 0;
   const auto offset = int64_t(address - region.buffer.address);
-  return {bug,           culprit,           tick_ ? tick_->op.ticks() : 0, offset, 0,
-          region.origin, !turns_->overlap()};
+  const bool is_alone = tick_ ? !turns_->overlap() : !turns_->any();
+  return {bug, culprit, frame_now(), offset, 0, region.origin, is_alone};
 }
 
 void Sanitizer::report(Finding finding) { has_news_ |= findings_.add(std::move(finding)); }
@@ -80,62 +103,108 @@ void Sanitizer::report(Finding finding) { has_news_ |= findings_.add(std::move(f
 void Sanitizer::expect_request() { line_of_request = interpreter.current_line(); }
 
 Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, size_t size) {
-  Origin origin{0, 0, line_of_request, {}, size, kind};
-  if (tick_) origin.maker = tick_->op.traits.label, origin.frame = tick_->op.ticks();
+  Origin origin{0, frame_now(), line_of_request, {}, size, kind};
+  if (tick_) origin.maker = tick_->op.traits.label;
   const size_t guard =
       std::clamp(round_up(size / 16, kSmallestGuard), kSmallestGuard, kLargestGuard);
   const size_t total = round_up(size, kSmallestGuard) + 2 * guard;
 
-  const Session session(*this);
-  Backing& backing = backing_for(kind, source, device);
-  Placement at = backing.take(total);
-  if (!at.address) empty_quarantine(), at = backing.take(total);
-  if (!at.address) return {};
-  Region region{&backing, {at.address, total}, {at.address + guard, size}, salt_ += 61, origin};
-  backing.fill(region.whole, region.salt);
-  backing.forbid(region.front_guard()), backing.forbid(region.back_guard());
-  if (tick_ && !tick_->op.traits.releases_late)
-    tick_->made.push_back({{region.buffer}, region.salt});
-  live_.emplace(at.address, std::move(region));
-  return {at.address + guard, at.device_address + guard};
+  for (const Session::Wait wait : {Session::at_once, Session::after_the_devices}) {
+    const Session session(*this, wait);
+    if (wait) empty_quarantine();
+    Backing& backing = backing_for(kind, source, device);
+    const Placement at = backing.take(total);
+    if (!at.address) continue;
+    Region made{
+        &backing, {at.address, total}, {at.address + guard, size}, salt_ += 61, origin, round_,
+        round_};
+    if (made.is_huge())
+      backing.fill(made.front_guard(), made.salt), backing.fill(made.back_guard(), made.salt);
+    else
+      backing.fill(made.whole, made.salt);
+    backing.forbid(made.front_guard()), backing.forbid(made.back_guard());
+    if (tick_ && !tick_->op.traits.releases_late) tick_->made.push_back({{made.buffer}, made.salt});
+    Region& region = live_.emplace(at.address, std::move(made)).first->second;
+    region.in_recent = recent_.insert(recent_.begin(), &region);
+    return {at.address + guard, at.device_address + guard};
+  }
+  return {};
 }
 
 void Sanitizer::describe(Span buffer, std::string shape) {
   const Session session(*this);
-  if (Region* region = region_around(buffer.address))
-    region->buffer = buffer, region->origin.size = buffer.size, region->origin.shape = shape;
+  Region* const region = region_around(buffer.address);
+  if (!region) return;
+  if (!region->is_huge()) region->buffer = buffer;  // what it leaves has the guards' pattern
+  region->origin.size = buffer.size, region->origin.shape = shape;
 }
 
-void Sanitizer::release(uintptr_t address) noexcept {
-  Session session(*this);
-  Region& region = *region_around(address);
-  region.is_released = true;
-  const bool by_its_maker = tick_ && tick_->op.traits.label == region.origin.maker;
-  if (region.if_sent && !by_its_maker) report(*region.if_sent);
-  // The tick that is running on another thread may have written it, and will answer for that.
-  if (!tick_ && turns_->any()) return;
-  session.attempt([&] {
-    if (!is_settled(*region.backing)) return;
-    if (tick_)
-      for (const auto& [part, before] : tick_->watched)
-        if (part.salt == region.salt) compare(region, part.layout.span, before);
-    check_guards(region), quarantine(region.whole.address);
-  });
+void Sanitizer::release(uintptr_t address, Kind kind) noexcept {
+  bool has_piled_up;
+  {
+    const Session session(*this);
+    Region& region = *region_around(address);
+    region.release = ++releases_, region.released_by = tick_ ? tick_->op.traits.label : 0;
+    released_.push_back(&region);
+    has_piled_up = (in_released_ += region.whole.size) > kMostPutOff;
+    // A tick on another thread may have written it, and will answer for that. And the thread of a
+    // stream's callback must not wait for the device.
+    const bool can_wait = turns_->any() || (kind != Kind::system && !frames_.empty());
+    if (!tick_ && can_wait && !has_piled_up) return;
+  }
+  const bool waits = kind != Kind::system || has_piled_up;
+  Session session(*this, waits ? Session::after_the_devices : Session::at_once);
+  session.attempt([&] { quarantine_released(); });
 }
 
 // A write is undone once it is found, so that the next is found too.
 void Sanitizer::check_guards(Region& region) {
   for (const Span& guard : {region.front_guard(), region.back_guard()}) {
     if (const auto written = region.backing->first_written(guard, region.salt)) {
-      report(finding(Bug::overrun, region, *written));
+      Finding found = finding(Bug::overrun, region, *written);
+      found.is_certain &= region.round_checked >= round_;
+      report(std::move(found)), touch(region);
       region.backing->fill(guard, region.salt), region.backing->forbid(guard);
     }
   }
 }
 
-void Sanitizer::quarantine(uintptr_t address) {
-  Region& region = quarantine_.emplace_back(std::move(live_.extract(address).mapped()));
+void Sanitizer::check_live() {
+  std::vector<Region*> chosen = most_recent();
+  auto next = live_.lower_bound(next_in_turn_);
+  for (size_t count = live_.size() > kRecent ? kRecent : 0; count--; ++next) {
+    if (next == live_.end()) next = live_.begin();
+    chosen.push_back(&next->second), next_in_turn_ = next->first + 1;
+  }
+  for (Region* region : chosen)
+    if (region->round_checked <= round_ && is_settled(*region->backing))
+      check_guards(*region), region->round_checked = round_ + 1;
+}
+
+void Sanitizer::quarantine_released() {
+  for (size_t at = 0; at < released_.size();) {
+    Region& region = *released_[at];
+    if (region.release > settled_releases_ || !is_settled(*region.backing)) {
+      ++at;
+      continue;
+    }
+    if (region.released_by && region.released_by != region.origin.maker)
+      report_if_unwritten(region);
+    if (tick_)
+      for (auto& [part, before] : tick_->watched)
+        if (part.salt == region.salt) compare(region, part.layout.span, before);
+    check_guards(region);
+    released_.erase(released_.begin() + at), in_released_ -= region.whole.size;
+    quarantine(region);
+  }
+}
+
+void Sanitizer::quarantine(Region& live) {
+  recent_.erase(live.in_recent);
+  Region& region = quarantine_.emplace_back(std::move(live_.extract(live.whole.address).mapped()));
   in_quarantine_ += region.whole.size;
+  if (region.is_huge()) return void(evict(std::prev(quarantine_.end())));
+  region.outlived_its_tick = region.round_made < round_;
   region.released_in = frames_.count(region.origin.maker) ? frames_[region.origin.maker] : 0;
   region.backing->fill(region.buffer, region.salt), region.backing->forbid(region.buffer);
   const size_t most = frames_.empty() ? kCheapQuarantine + region.whole.size : kLargestQuarantine;
@@ -185,27 +254,32 @@ void Sanitizer::check_all() {
         tick_ && is_its_maker && frames_[label] > region.released_in + region.outlived_its_tick;
     each = is_old && in_quarantine_ > kUsualQuarantine ? evict(each) : std::next(each);
   }
-  std::vector<uintptr_t> released;
-  for (auto& [address, region] : live_) {
-    if (!is_settled(*region.backing)) continue;
-    check_guards(region);
-    region.outlived_its_tick = true;
-    if (region.is_released) released.push_back(address);
-  }
-  for (uintptr_t address : released) quarantine(address);
+  quarantine_released(), check_live();
+  ++round_;
 }
 
 void Sanitizer::empty_quarantine() {
+  quarantine_released();
   while (!quarantine_.empty())
     check_released(quarantine_.front(), true), evict(quarantine_.begin());
   for (auto& [key, backing] : backings_) backing.trim();
 }
 
+void Sanitizer::trim() noexcept {
+  Session session(*this, Session::after_the_devices);
+  session.attempt([&] { empty_quarantine(); });
+}
+
 void Sanitizer::finish() noexcept {
-  Session session(*this);
+  Session session(*this, Session::after_the_devices);
   if (!tick_ && turns_->any()) return;  // another fragment is still running
-  for (auto& [address, region] : live_) region.if_sent.reset();
-  session.attempt([&] { check_all(), empty_quarantine(); });
+  session.attempt([&] {
+    for (auto& [address, region] : live_) {
+      region.if_sent.reset();
+      if (is_settled(*region.backing)) check_guards(region);
+    }
+    empty_quarantine();
+  });
   frames_.clear();
 }
 

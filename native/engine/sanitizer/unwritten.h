@@ -12,7 +12,7 @@ namespace holopool::sanitizer {
 // How a tensor lies in memory.
 struct Layout {
   Span span;
-  size_t row = 0;  // the stride of its first axis, if it has several
+  size_t row = 0;  // the stride of its rows, if it has several
   bool has_gaps = false;
 };
 
@@ -52,7 +52,11 @@ inline Span unwritten_stretch(const uint8_t* bytes, const Layout& layout, uint32
   if (!longest_two(bytes, span, salt, coarse).first.size) return {};
   const auto [longest, second] = longest_two(bytes, span, salt, kFineStep);
   if (longest.size == span.size) return longest;
-  const bool stands_out = !layout.has_gaps && longest.size > second.size + kFineStep;
+  const size_t period =
+      std::max(longest.address, second.address) - std::min(longest.address, second.address);
+  const bool repeats =
+      longest.size <= second.size + kFineStep && period <= span.size / 2 + kFineStep;
+  const bool stands_out = !layout.has_gaps && !repeats;
   const bool is_a_row = layout.row && longest.size >= layout.row;
   return longest.size >= kShortestStretch && (stands_out || is_a_row) ? longest : Span{};
 }

@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from support.apps import chain, plain, run, sink
+from support.apps import chain, forwarder, plain, run, sink
 
 from holoscan.conditions import CountCondition
 from holoscan.core import Tensor
@@ -79,6 +79,45 @@ def compose(app):
     app.add_flow(
         adds, sink(app, lambda message: np.asarray(message[""]).copy().fill(3), name="copies")
     )
+
+    def viewed(name, *sources):
+        for each in sources:
+            app.add_flow(each, sink(app, name=f"{name}_{each.name}"))
+
+    # The mask is made first, so its join may work in place.
+    def overlay(op_input, op_output, context):
+        np.asarray(op_input.receive("in")[""])[...] += np.asarray(op_input.receive("in2")[""])
+
+    def mask(op_input, op_output, context):
+        op_output.emit({"": np.asarray(op_input.receive("in")[""]) // 2}, "out")
+
+    top, join = source("top", lambda: np.ones(4096, "uint8")), plain(app, "join", "in in2", overlay)
+    for middle, port in (
+        (forwarder(app, "passes"), "in"),
+        (plain(app, "mask", "in out", mask), "in2"),
+    ):
+        app.add_flow(top, middle)
+        app.add_flow(middle, join, {("out", port)})
+
+    def split(op_input, op_output, context):
+        frame = np.ones((64, 128), "uint8")
+        op_output.emit(frame[:, :64], "out"), op_output.emit(frame[:, 64:], "out2")
+
+    stereo = plain(app, "stereo", "out out2", split, CountCondition(app, FRAMES))
+    for name in ("left", "viewer"):
+        app.add_flow(stereo, sink(app, name=name), {("out", "in")})
+    app.add_flow(stereo, sink(app, lambda half: half.fill(2), "right"), {("out2", "in")})
+
+    def sender(name, make, frames=FRAMES):
+        return plain(
+            app, name, "out", lambda _, out, c: out.emit(make(), "out"), CountCondition(app, frames)
+        )
+
+    sizes = iter(range(2000, 10**6, 500))
+    viewed("growing", sender("larger", lambda: np.ones(next(sizes), "uint8")))
+    labels = sender("labels", lambda: {"id": 1, "labels": np.array(["a"] * 200, object)})
+    large = sender("large", lambda: np.ones(33 * 2**20, "uint8"), frames=2)
+    viewed("one", labels, large), viewed("other", labels, large)
 
 
 run(compose, sys.argv[1])

@@ -1,0 +1,125 @@
+// Which operators have a buffer between them, and whether one of them changes it.
+#include "engine/pipeline.h"
+#include "sanitizer.h"
+
+namespace holopool::sanitizer {
+namespace {
+
+// A tick compares at most this much with a copy, of buffers that it did not receive in that tick.
+constexpr size_t kMostWatchedInCpp = 64 << 20, kMostWatchedInPython = 8 << 20;
+constexpr size_t kMostDeliveries = 256;
+
+// Views with gaps may lie between one another, as the two halves of a stereo frame do.
+bool surely_overlap(const Layout& one, const Layout& other) {
+  return one.has_gaps && other.has_gaps ? one.span == other.span : one.span.overlaps(other.span);
+}
+
+}  // namespace
+
+void Sanitizer::set_outputs(uint32_t label, Outputs outputs) {
+  const Session session(*this);
+  for (auto& [port, receivers] : outputs_[label]) receivers.clear();  // a tick may point to them
+  for (auto& [port, receivers] : outputs) outputs_[label][port] = std::move(receivers);
+  downstream_.clear();
+}
+
+void Sanitizer::deliver() {
+  const OperatorTraits& traits = tick_->op.traits;
+  for (const Sent& sent : tick_->emitted) {
+    Region* const region = region_of(sent);
+    if (!region) continue;
+    auto& all = region->deliveries;
+    // A source that sends its buffer again starts afresh.
+    const auto is_over = [&](const Delivery& each) {
+      return each.part.span.overlaps(sent.layout.span);
+    };
+    if (!region->receivers.count(traits.label) || all.size() > kMostDeliveries)
+      all.erase(std::remove_if(all.begin(), all.end(), is_over), all.end());
+  }
+  if (traits.sends_early()) return;  // with dynamic flows a message need not go to all of them
+  for (const Sent& sent : tick_->emitted)
+    if (Region* region = region_of(sent))
+      for (uint32_t receiver : *sent.receivers)
+        if (region->deliveries.size() <= kMostDeliveries)
+          region->deliveries.push_back({sent.layout, receiver, sent.receivers->size() > 1});
+}
+
+// Which output it went to is not seen, so an operator that has any link to itself alone is spared.
+void Sanitizer::deliver_from_cpp(Region& region) {
+  if (tick_->op.traits.sends_early()) return;
+  std::map<uint32_t, bool> always_shares;
+  for (const auto& [port, receivers] : outputs_[tick_->op.traits.label])
+    for (uint32_t each : receivers)
+      always_shares.emplace(each, true).first->second &= receivers.size() > 1;
+  for (const auto& [receiver, shares] : always_shares)
+    if (shares) region.deliveries.push_back({{region.buffer}, receiver, true});
+}
+
+bool Sanitizer::leads_to(uint32_t from, uint32_t to) {
+  const auto [known, is_new] = downstream_.try_emplace(from);
+  for (std::vector<uint32_t> next(is_new, from); !next.empty();) {
+    const Outputs& outputs = outputs_[next.back()];
+    next.pop_back();
+    for (const auto& [port, receivers] : outputs)
+      for (uint32_t each : receivers)
+        if (known->second.insert(each).second) next.push_back(each);
+  }
+  return known->second.count(to);
+}
+
+// A buffer that was passed on, or sent from two outputs, is shared only with an operator on another
+// branch. So the join of a diamond may work in place.
+bool Sanitizer::is_shared(const Region& region, const Delivery& mine) {
+  bool shared = mine.went_to_several;
+  for (const Delivery& other : region.deliveries) {
+    if (other.receiver != mine.receiver)
+      shared |= surely_overlap(mine.part, other.part) && !leads_to(other.receiver, mine.receiver) &&
+                !leads_to(mine.receiver, other.receiver);
+    else if (!other.went_to_several && other.part.span.overlaps(mine.part.span) &&
+             !surely_overlap(mine.part, other.part))
+      return false;  // it may write to a view of its own, in the gaps of this one
+  }
+  return shared;
+}
+
+void Sanitizer::watch(Region& region, Span span) {
+  if (region.is_huge()) return;
+  for (const Watched& each : tick_->watched)
+    if (each.part.salt == region.salt && each.part.layout.span.address <= span.address &&
+        span.end() <= each.part.layout.span.end())
+      return;
+  const uint8_t* bytes = region.backing->view(span);
+  tick_->watched.push_back({{{span}, region.salt}, {bytes, bytes + span.size}});
+}
+
+// In C++, all that it may receive. In Python, what it has kept of what it received earlier.
+void Sanitizer::watch_what_is_shared() {
+  const OperatorTraits& traits = tick_->op.traits;
+  const bool in_python = traits.releases_late;
+  size_t room = in_python ? kMostWatchedInPython : kMostWatchedInCpp;
+  for (Region* region : most_recent()) {
+    if (region->release || !is_settled(*region->backing)) continue;
+    if (in_python && !region->receivers.count(traits.label)) continue;
+    for (const Delivery& each : region->deliveries) {
+      const bool fits = each.part.span.size <= room || (!in_python && tick_->watched.empty());
+      if (each.receiver != traits.label || !fits || !is_shared(*region, each)) continue;
+      room -= std::min(room, each.part.span.size);
+      watch(*region, each.part.span);
+    }
+  }
+}
+
+void Sanitizer::check_watched() {
+  for (auto& [part, before] : tick_->watched)
+    if (Region* region = region_of(part)) compare(*region, part.layout.span, before);
+}
+
+void Sanitizer::compare(Region& region, Span span, std::vector<uint8_t>& before) {
+  const uint8_t* now = region.backing->view(span);
+  if (!std::memcmp(now, before.data(), span.size)) return;
+  const size_t at = std::mismatch(now, now + span.size, before.data()).first - now;
+  report(finding(Finding::Bug::shared_write, region, span.address + at));
+  before.assign(now, now + span.size);  // so that it is counted once
+}
+
+}  // namespace holopool::sanitizer

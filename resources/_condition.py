@@ -62,6 +62,7 @@ class BufferAvailableCondition(Condition):
         # How long the whole pipeline has stood still, and its own part with its memory refused.
         self._stalled, self._starved = Standstill(), Standstill()
         self._is_starved, self._refusals = False, Refusals()
+        self._time_pending = 0
         super().__init__(fragment, name=name)
         self._graph = fragment_of(fragment).graph
 
@@ -90,7 +91,7 @@ class BufferAvailableCondition(Condition):
 
     def on_execute(self, timestamp: int) -> None:
         self._heap.disarm_reservations(self._owner)
-        self._stalled.time = self._starved.time = 0
+        self._stalled.time = self._starved.time = self._time_pending = 0
 
     def _seek_admission(self, admission: Admission, reservations: list[int], time: int) -> bool:
         now, place = admission.look(), self._gate.place
@@ -133,7 +134,11 @@ class BufferAvailableCondition(Condition):
         self._stalled.time += gap
         self._starved.time += gap * self._is_starved
         timed_out = self._starved.time > self._patience() + self._timeout * SECOND / 2
-        gives_up = error and (error._hopeless or timed_out)
+        # Work that another branch has only just queued is no reason to give up.
+        is_pending = error is not None and error.cause == "pending"
+        self._time_pending = self._time_pending + gap if is_pending else 0
+        may_pass = is_pending and self._time_pending < self._timeout * SECOND / 4
+        gives_up = error and (error._hopeless or (timed_out and not may_pass))
         if error and gives_up and not self._heap.lift(self._kind, error.requested):
             self._heap.count_failure(self._kind, error.requested)
             waited = "" if error._hopeless else f" after {self._timeout:g} s"

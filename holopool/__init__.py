@@ -1,7 +1,7 @@
 """Pooled, stream-ordered memory allocators for NVIDIA Holoscan.
 
-Import this package before `holoscan`: it makes the CUDA runtime loadable. The allocators are in
-`holopool.resources`.
+Import this package before `holoscan`: it makes the CUDA runtime loadable. `Pool` needs no
+Holoscan, and the allocators for Holoscan 3 and 4 are in `holopool.resources`.
 """
 
 import os as _os
@@ -19,6 +19,7 @@ from holopool._errors import (
     OutOfMemoryError,
 )
 from holopool._memory.buffer import Buffer, record_stream
+from holopool._memory.pool import Pool
 from holopool._naming import claim_public_names as _claim_public_names
 from holopool._stats import Compaction, HolderStats, MemoryInfo, Stats
 
@@ -33,6 +34,7 @@ __all__ = [
     "InvalidBufferError",
     "MemoryInfo",
     "OutOfMemoryError",
+    "Pool",
     "Stats",
     "install",
     "parse_size",

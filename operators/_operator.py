@@ -7,7 +7,10 @@ from typing import Any
 from holopool import ConfigError, _core
 from holopool._holders import holder_number
 from holopool._memory.allocator import Allocator
+from holopool.operators._outgoing import Receivers
 from holopool.operators._tick import Tick
+from holopool.resources import UnboundedAllocator
+from holopool.resources._resource import fragment_of
 
 from holoscan.core import Operator
 from holoscan.resources import CudaStreamPool
@@ -18,15 +21,22 @@ class PooledOperator(Operator):
 
     During `process` the operator's stream is CuPy's current stream, new CuPy and NumPy arrays come
     from the allocator where it serves their kind of memory, and all is counted under its name.
+    Operators that are given no allocator share a pool with no cap.
     """
 
     _names_its_requests = True  # for BufferAvailableCondition
 
-    def __init__(self, fragment: Any, *args: Any, allocator: Allocator, **kwargs: Any) -> None:
+    def __init__(
+        self, fragment: Any, *args: Any, allocator: Allocator | None = None, **kwargs: Any
+    ) -> None:
+        if allocator is None:
+            given = [arg for arg in args if isinstance(arg, Allocator)]
+            allocator = given[0] if given else _default_allocator(fragment)
         if not isinstance(allocator, Allocator):
             raise ConfigError("a PooledOperator's allocator must come from holopool.resources")
         self.allocator = allocator
         self.dropped_frames = 0
+        self.__receivers: dict[str, Receivers] = {}
         self.__device = allocator.dev_id  # it may follow the thread, and the stream cannot
         has_streams = any(isinstance(arg, CudaStreamPool) for arg in (*args, *kwargs.values()))
         if self.__device and not has_streams:  # Holoscan's default streams are on device 0
@@ -47,6 +57,11 @@ class PooledOperator(Operator):
                 stack.enter_context(allocator.use_for_numpy())
             self.process(Tick(self, stream, op_input, op_output, context, self.__device))
 
+    def _receivers_of(self, port: str) -> Receivers:
+        if port not in self.__receivers:
+            self.__receivers[port] = Receivers.of(self, port)
+        return self.__receivers[port]
+
     def _enter_stream(self, context: Any, stack: ExitStack) -> int:
         stream: int | None = context.allocate_cuda_stream("holopool")
         if stream is None:
@@ -62,6 +77,16 @@ class PooledOperator(Operator):
             if "device" in self.allocator.memory_kinds:
                 stack.enter_context(self.allocator.use_for_cupy())
         return stream
+
+
+def _default_allocator(parent: Any) -> Allocator:
+    """One for each fragment, with no cap."""
+    fragment = fragment_of(parent)
+    if "_holopool_default" not in vars(fragment):
+        pool = UnboundedAllocator(fragment, name="default_pool", unknown_readers="fence")
+        vars(fragment)["_holopool_default"] = pool
+    allocator: Allocator = vars(fragment)["_holopool_default"]
+    return allocator
 
 
 @cache

@@ -1,7 +1,12 @@
-"""Holoscan allocators and conditions. Four take the place of the stock classes of their names."""
+"""Every name of `holoscan.resources`, with holopool's allocators in place of four, and two more."""
+
+from holopool._memory.frameworks import require_resources as _require_resources
+
+_require_resources(__name__)
 
 # First, since under `holopool run` this import itself loads the modules below.
-import holoscan as _holoscan  # noqa: F401  # isort: skip
+import holoscan.resources as _stock  # isort: skip
+from holoscan.resources import *  # noqa: F403  # isort: skip
 
 from holopool._naming import claim_public_names as _claim_public_names
 from holopool.resources._condition import BufferAvailableCondition
@@ -23,3 +28,4 @@ __all__ = [
 ]
 
 _claim_public_names(__name__)
+__all__ += [name for name in _stock.__all__ if name not in __all__]

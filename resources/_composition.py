@@ -15,6 +15,7 @@ import wrapt
 from holopool._config.identity import Identity
 from holopool._memory import supervision
 from holopool._memory.allocator import Allocator
+from holopool._memory.info import numbers_with_no_app
 
 from holoscan import operators as stock_operators
 from holoscan.core import Application, Condition, Fragment, Operator
@@ -34,16 +35,13 @@ class _Composition:
     numbers: Counter[tuple[str, ...]] = field(default_factory=Counter)
 
 
-_numbers_with_no_app: Counter[tuple[str, ...]] = Counter()
-
-
 def name_of(fragment: Any) -> str:
     return "" if isinstance(fragment, Application) else str(fragment.name)
 
 
 def note_pool(pool: Any, fragment: Any) -> None:
     composition = vars(fragment).setdefault(_ATTRIBUTE, _Composition())
-    numbers = _numbers_with_no_app if isinstance(fragment, NoApp) else composition.numbers
+    numbers = numbers_with_no_app if isinstance(fragment, NoApp) else composition.numbers
     identity = pool._info.identity
     key = identity.class_name, pool.name, identity.variable  # a Subgraph gives the name a prefix
     numbers[key] += 1

@@ -4,14 +4,14 @@ import logging
 from typing import Any
 
 from holopool._config.schemas import MANAGER
-from holopool._memory.manager import Manager
+from holopool._memory.pool import Pool
 from holopool.resources._composition import NoApp
 from holopool.resources._resource import PooledResource, check_parent, plain_values
 
 from holoscan import resources as stock
 
 
-class MemoryManager(PooledResource, Manager, stock.StreamOrderedAllocator):
+class MemoryManager(PooledResource, Pool, stock.StreamOrderedAllocator):  # type: ignore[misc]
     """Every kind of memory in one allocator. With no fragment, it works in a plain script.
 
     docs/configuration.md lists its parameters.
@@ -19,6 +19,7 @@ class MemoryManager(PooledResource, Manager, stock.StreamOrderedAllocator):
 
     _schema = MANAGER
     _stock = stock.StreamOrderedAllocator
+    name = stock.StreamOrderedAllocator.name
 
     def __init__(
         self,
@@ -31,7 +32,7 @@ class MemoryManager(PooledResource, Manager, stock.StreamOrderedAllocator):
         self._no_app = NoApp() if fragment is None else None
         parent = self._no_app if fragment is None else fragment
         check_parent(MANAGER.name, parent, name)
-        Manager.__init__(self, name, plain_values(parameters), logger)
+        self._open(name, plain_values(parameters), logger)
         self._join(parent, name)
         self._introduce(parent)
 

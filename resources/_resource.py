@@ -1,17 +1,15 @@
 """What makes an allocator a Holoscan resource."""
 
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
-
-import yaml
 
 from holopool._config.file import ConfigFile
 from holopool._config.schemas import AllocatorSchema
 from holopool._config.sections import Section
 from holopool._config.sizes import shown
 from holopool._errors import ConfigError, bad_parameter
-from holopool._holders import holder_number
 from holopool._memory.allocator import Allocator
 from holopool.resources._component import serve_cpp_operators
 from holopool.resources._composition import note_pool
@@ -127,32 +125,13 @@ class PooledResource(Allocator):
                 f"{cls._schema.name} {section!r}: the app has no config file; call "
                 "app.config(path) before run()"
             )
-        return cls._from_section(fragment, Section.named(ConfigFile(path), section), overrides)
-
-    @classmethod
-    def _from_section(
-        cls: type[_Self], parent: Any, section: Section, overrides: Mapping[str, Any]
-    ) -> _Self:
-        make: Any = cls
-        try:
-            resource: _Self = make(
-                parent, **{"name": section.name, **section.values(), **overrides}
-            )
-        except ConfigError as error:
-            if not error._key:
-                raise
-            raise section.file.fault(section.line_of(error._key), str(error)) from None
-        resource._info.known_section = section
-        resource._announce()
-        return resource
+        make = functools.partial(cls, fragment)
+        return cls._from_section(make, Section.named(ConfigFile(path), section), overrides)
 
     def share(self: _Self, name: str) -> _Self:
         """Another allocator that draws on the same memory, and is counted under `name`."""
         parent = self._parent()
-        check_parent(self._schema.name, parent, name)
-        other = type(self).__new__(type(self))
-        vars(other).update(vars(self))
-        other._use(self._info, self._heap.share(holder_number(name)))
+        other = super().share(name)
         other._join(parent, name)
         return other
 
@@ -167,18 +146,3 @@ class PooledResource(Allocator):
         parameters.pop("name", None)
         self._reconfigure(plain_values(parameters))
         self._announce()
-
-    @property
-    def block_size(self) -> int:
-        """The size of every block, or 1 where blocks have the size that is asked for."""
-        return int(self._info.settings.get("block_size", 1))
-
-    @property
-    def pool_size(self) -> int:
-        """Bytes in use of the default kind of memory, as the stock property gives."""
-        return self._heap.in_use(self._info.heap_config.pools[0].kind)
-
-    @property
-    def description(self) -> str:
-        fields = {"name": self.name, "type": f"holopool.{self._schema.name}"}
-        return yaml.safe_dump(fields | self._effective_parameters(), sort_keys=False)

@@ -8,15 +8,17 @@ import pytest
 import holopool
 from holopool import operators, resources
 from holopool._config import schemas
-from holopool._memory import allocator, manager
+from holopool._memory import allocator
 from holopool.resources._resource import PooledResource
 from support import processes
 from support.processes import ROOT, RUNTIMES
 
+from holoscan import resources as stock
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RELEASED = {
     holopool: "Buffer CaptureError ClosedError Compaction ConfigError CudaError HolderStats "
-    "InvalidBufferError MemoryInfo OutOfMemoryError Stats install parse_size record_stream",
+    "InvalidBufferError MemoryInfo OutOfMemoryError Pool Stats install parse_size record_stream",
     resources: "BlockMemoryPool BufferAvailableCondition MemoryManager RMMAllocator "
     "StreamOrderedAllocator UnboundedAllocator",
     operators: "PooledOperator Tick",
@@ -62,7 +64,15 @@ def test_the_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("module", RELEASED, ids=lambda module: module.__name__)
 def test_the_public_names_stay(module):
-    assert sorted(module.__all__) == RELEASED[module].split()
+    others = set(stock.__all__) if module is resources else set()
+    assert sorted(module.__all__) == sorted({*RELEASED[module].split(), *others})
+
+
+def test_the_other_names_of_holoscans_resources_are_its_own():
+    names = {name for name in dir(stock) if not name.startswith("_")}
+    others = names - set(RELEASED[resources].split())
+    assert {"CudaStreamPool", "MemoryStorageType"} < others
+    assert all(getattr(resources, name) is getattr(stock, name) for name in others)
 
 
 def words_in_code(*names):
@@ -71,7 +81,7 @@ def words_in_code(*names):
 
 
 def test_every_public_name_is_documented():
-    classes = [allocator.Allocator, manager.Manager, PooledResource, operators.Tick]
+    classes = [allocator.Allocator, holopool.Pool, PooledResource, operators.Tick]
     names = {name for each in classes for name in vars(each)} | set(dir(holopool.Buffer))
     names |= {*holopool.Stats.__annotations__, *" ".join(RELEASED.values()).split()}
     public = {name for name in names if not name.startswith("_")}

@@ -8,8 +8,11 @@ import pytest
 
 import holopool
 from holopool import operators, resources
+from holopool._config.schemas import SCHEMAS
 from support.allocators import engine, pool
 from support.processes import ROOT, TESTS
+
+from holoscan import resources as stock
 
 # Each may import only from itself and from those before it.
 LAYERS = [
@@ -88,7 +91,7 @@ def test_a_sample_uses_no_private_name(path):
 
 @pytest.mark.parametrize("module", [holopool, resources, operators], ids=lambda each: each.__name__)
 def test_public_names_go_by_their_public_module(module):
-    for name in module.__all__:
+    for name in set(module.__all__) - (set(stock.__all__) - set(SCHEMAS)):
         assert f"{module.__name__}\n{name}\n".encode() in pickle.dumps(getattr(module, name), 0)
 
 

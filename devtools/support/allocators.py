@@ -7,7 +7,7 @@ import numpy as np
 
 from holopool._config.schemas import SCHEMAS
 from holopool._memory.allocator import Allocator
-from holopool._memory.manager import Manager
+from holopool._memory.pool import Pool
 
 KB, MB, GB = 2**10, 2**20, 2**30
 KINDS = ("device", "pinned", "managed", "system")
@@ -16,7 +16,7 @@ HAS_HOLOSCAN = importlib.util.find_spec("holoscan") is not None
 
 def engine(class_name="StreamOrderedAllocator", **parameters):
     if class_name == "MemoryManager":
-        return Manager("pool", parameters, parameters.pop("logger", None))
+        return Pool(**parameters)
     return Allocator(SCHEMAS[class_name], "pool", parameters)
 
 

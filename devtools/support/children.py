@@ -17,6 +17,6 @@ def cuda_runtime():
 
 def as_tensor(buffer):
     """With no stream ordered after it, which Holoscan's own conversion would do."""
-    from holopool.operators._tick import _as_tensor
+    from holopool.operators._outgoing import as_tensor
 
-    return _as_tensor("", buffer)
+    return as_tensor(buffer)

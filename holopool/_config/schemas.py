@@ -307,14 +307,19 @@ class ManagerSchema(AllocatorSchema):
         )
 
 
+class PoolSchema(ManagerSchema):
+    name, default_name = "Pool", "pool"
+
+
 STREAM_ORDERED: AllocatorSchema = StreamOrderedSchema()
 RMM: AllocatorSchema = RmmSchema()
 BLOCK: AllocatorSchema = BlockSchema()
 UNBOUNDED: AllocatorSchema = UnboundedSchema()
 MANAGER: AllocatorSchema = ManagerSchema()
+POOL: AllocatorSchema = PoolSchema()
 # Those with fewer keys come first, so that a section is taken for the simplest class that fits.
 SCHEMAS: dict[str, AllocatorSchema] = {
-    schema.name: schema for schema in (UNBOUNDED, STREAM_ORDERED, RMM, BLOCK, MANAGER)
+    schema.name: schema for schema in (UNBOUNDED, STREAM_ORDERED, RMM, BLOCK, MANAGER, POOL)
 }
 
 

@@ -2,17 +2,21 @@
 
 import ctypes
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeVar
+
+import yaml
 
 from holopool import _core
 from holopool._config.heap_config import HeapConfig
 from holopool._config.kinds import to_kind
 from holopool._config.schemas import AllocatorSchema, Settings, spelled
+from holopool._config.sections import Section
 from holopool._config.sizes import parse_size, shown, whole_number
 from holopool._core import Kind
 from holopool._errors import ClosedError, ConfigError, bad_parameter
+from holopool._holders import holder_number
 from holopool._memory import cupy_routes, ends, routes, sanitizing, supervision, transfers
 from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
 from holopool._memory.backend import config_for_this_machine
@@ -22,10 +26,13 @@ from holopool._memory.info import AllocatorInfo, allocators, identify
 from holopool._memory.spans import Span, span_of
 from holopool._stats import Compaction, MemoryInfo, Stats, stats_of
 
+_Self = TypeVar("_Self", bound="Allocator")
 _HOT_METHODS = ("empty", "allocate", "free", "allocate_async", "free_async")
 
 
 class Allocator:
+    _share_name: str | None = None
+
     def __init__(
         self,
         schema: AllocatorSchema,
@@ -59,6 +66,29 @@ class Allocator:
             self._heap.limit_as(settled[2])
         info.given, info.settings, info.heap_config = settled
         sanitizing.enrol(info, self._heap)
+
+    @staticmethod
+    def _from_section(
+        make: Callable[..., _Self], section: Section, overrides: Mapping[str, Any]
+    ) -> _Self:
+        try:
+            allocator = make(**{"name": section.name, **section.values(), **overrides})
+        except ConfigError as error:
+            if not error._key:
+                raise
+            raise section.file.fault(section.line_of(error._key), str(error)) from None
+        allocator._info.known_section = section
+        allocator._announce()
+        return allocator
+
+    def share(self: _Self, name: str) -> _Self:
+        """Another allocator that draws on the same memory, and is counted under `name`."""
+        if not isinstance(name, str):
+            raise ConfigError(f"{self._info.schema.name}: name is {shown(name)}; give a string")
+        other = type(self).__new__(type(self))
+        vars(other).update(vars(self), _share_name=name)
+        other._use(self._info, self._heap.share(holder_number(name)))
+        return other
 
     def _announce(self) -> None:
         if supervision.current:
@@ -247,6 +277,24 @@ class Allocator:
         if device >= (_core.device_count() if cuda else 1):
             raise ConfigError(f"there is no device {device} on the {self.backend} back end")
         return MemoryInfo(*(_core.device_memory(device) if cuda else _core.system_memory()))
+
+    @property
+    def block_size(self) -> int:
+        """The size of every block, or 1 where blocks have the size that is asked for."""
+        return int(self._info.settings.get("block_size", 1))
+
+    @property
+    def pool_size(self) -> int:
+        """Bytes in use of the default kind of memory, as the stock property gives."""
+        return self._heap.in_use(self._info.heap_config.pools[0].kind)
+
+    @property
+    def description(self) -> str:
+        fields = {
+            "name": getattr(self, "name", self._info.name),
+            "type": f"holopool.{self._info.schema.name}",
+        }
+        return yaml.safe_dump(fields | self._effective_parameters(), sort_keys=False)
 
     def _kind(self, memory: MemoryLike) -> Kind:
         kind = self._info.heap_config.pools[0].kind if memory is None else to_kind(memory)

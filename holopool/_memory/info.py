@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from types import FrameType
@@ -21,8 +22,9 @@ from holopool._errors import ConfigError
 from holopool._holders import holder_name
 from holopool._stats import Snapshot
 
-_OUR_MODULE = re.compile(r"holopool\.(_|resources)")
+_OUR_MODULE = re.compile(r"holopool\.(_|resources|operators)")
 allocators: WeakValueDictionary[int, Any] = WeakValueDictionary()  # all, by the id of their info
+numbers_with_no_app: Counter[tuple[str, ...]] = Counter()
 
 
 @dataclass
@@ -104,6 +106,12 @@ class AllocatorInfo:
         section = self.section()
         in_file = section.read_as(self.schema)[0] if section else {}
         return [key for key, value in self.given.items() if in_file.get(key) != value]
+
+
+def number_among_those_with_no_app(info: AllocatorInfo) -> None:
+    key = info.identity.class_name, info.name, info.identity.variable
+    numbers_with_no_app[key] += 1
+    info.identity = replace(info.identity, number=numbers_with_no_app[key])
 
 
 def identify(allocator: object, schema: AllocatorSchema, name: str) -> Identity:

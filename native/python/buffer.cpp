@@ -144,7 +144,6 @@ nb::object allocate_buffer(nb::handle self, nb::handle shape_argument, nb::handl
 }
 
 void bind_buffer(nb::module_& module) {
-  module.def("relabel", relabel);
   nb::class_<Export>(module, "Export")
       .def("may_have_unknown_readers", &Export::may_have_unknown_readers);
 

@@ -54,7 +54,5 @@ nb::object allocate_buffer(nb::handle self, nb::handle shape, nb::handle dtype, 
                            WaitPolicy wait_policy);
 nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
                           bool versioned);
-// Gives another type code to an unversioned capsule that nobody has taken yet.
-void relabel(nb::handle capsule, uint8_t code);
 
 }  // namespace holopool::python

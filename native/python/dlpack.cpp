@@ -65,10 +65,4 @@ nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_ty
                    : make_capsule(buffer, address, device_type, device_id, DLManagedTensor{});
 }
 
-void relabel(nb::handle capsule, uint8_t code) {
-  void* const managed = PyCapsule_GetPointer(capsule.ptr(), kCapsuleName<DLManagedTensor>);
-  if (!managed) throw nb::python_error();
-  static_cast<DLManagedTensor*>(managed)->dl_tensor.dtype.code = code;
-}
-
 }  // namespace holopool::python

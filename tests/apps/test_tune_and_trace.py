@@ -164,7 +164,7 @@ def test_every_command_has_help(name, capsys):
 
 
 def test_the_engine_and_the_offline_commands_need_no_holoscan():
-    modules = "holopool._cli, holopool._memory.manager, holopool._report.page"
+    modules = "holopool._cli, holopool._memory.pool, holopool._report.page"
     source = f"import sys, {modules}; print('holoscan' in sys.modules)"
     assert python("-c", source).stdout == "False\n"
 

@@ -9,9 +9,9 @@ from support.processes import script
 
 WRITES = """
     import ctypes, sys
-    from holopool._memory.manager import Manager
+    from holopool import Pool
 
-    memory = Manager("memory", {"sanitize": sys.argv[1] == "True", "backend": "host"}, None)
+    memory = Pool(sanitize=sys.argv[1] == "True", backend="host")
     buffer, neighbour = memory.empty(1000), memory.empty(1000)
     ctypes.memset(address := buffer.ptr, 1, 1000)
     print("so far so good", file=sys.stderr, flush=True)

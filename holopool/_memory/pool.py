@@ -1,16 +1,20 @@
-"""What MemoryManager adds to every allocator: pressure, asyncio, reset, close and native memory."""
+"""Pool, and so MemoryManager: every allocator's methods, and pressure, asyncio, reset and close."""
 
 import asyncio
 import logging
 import math
+import os
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from holopool import _core
 from holopool._config import parameters
-from holopool._config.schemas import MANAGER
+from holopool._config.file import ConfigFile
+from holopool._config.schemas import POOL, AllocatorSchema
+from holopool._config.sections import Section
+from holopool._config.sizes import shown
 from holopool._core import Kind
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError
 from holopool._memory.allocator import Allocator
@@ -23,11 +27,11 @@ from holopool._memory.arguments import (
     to_stream,
 )
 from holopool._memory.buffer import Buffer
-from holopool._memory.info import AllocatorInfo
+from holopool._memory.info import AllocatorInfo, number_among_those_with_no_app
 from holopool._memory.spans import Span
 from holopool._stats import Compaction
 
-_Self = TypeVar("_Self", bound="Manager")
+_Self = TypeVar("_Self", bound="Pool")
 _Callback = TypeVar("_Callback", bound=Callable[[float], object])
 _THRESHOLD = "memory_pressure_threshold"
 
@@ -74,14 +78,43 @@ class _Pressure:
             logger.error("%s could not drop its idle memory: %s", title, str(error))
 
 
-class Manager(Allocator):
+class Pool(Allocator):
+    """Every kind of memory in one allocator, with no framework.
+
+    docs/configuration.md lists its parameters, which are MemoryManager's.
+    """
+
+    _schema: ClassVar[AllocatorSchema] = POOL
+
     def __init__(
-        self, name: str, parameters: Mapping[str, object], logger: logging.Logger | None = None
+        self, *, name: str = "pool", logger: logging.Logger | None = None, **parameters: Any
     ) -> None:
+        self._open(name, parameters, logger)
+        number_among_those_with_no_app(self._info)
+        self._announce()
+
+    def _open(
+        self, name: str, parameters: Mapping[str, object], logger: logging.Logger | None
+    ) -> None:
+        if not isinstance(name, str):
+            raise ConfigError(f"{self._schema.name}: name is {shown(name)}; give a string")
         if logger is not None and not isinstance(logger, logging.Logger | logging.LoggerAdapter):
-            raise ConfigError(f"MemoryManager {name!r}: logger must be a logging.Logger")
-        Allocator.__init__(self, MANAGER, name, parameters, logger)
+            raise ConfigError(f"{self._schema.name} {name!r}: logger must be a logging.Logger")
+        Allocator.__init__(self, self._schema, name, parameters, logger)
         self._pressure = _Pressure(self._info, self._heap)
+
+    @classmethod
+    def from_yaml(
+        cls: type[_Self], path: str | os.PathLike[str], section: str, **overrides: Any
+    ) -> _Self:
+        """Make one from a section of a YAML file, which is read strictly."""
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(f"Pool.from_yaml: {shown(path)} is not the path of a YAML file")
+        return cls._from_section(cls, Section.named(ConfigFile(path), section), overrides)
+
+    @property
+    def name(self) -> str:
+        return self._share_name or self._info.name
 
     def _reconfigure(self, parameters: Mapping[str, object], even_in_use: bool = False) -> None:
         super()._reconfigure(parameters, even_in_use)
@@ -98,7 +131,7 @@ class Manager(Allocator):
 
     @memory_pressure_threshold.setter
     def memory_pressure_threshold(self, value: float) -> None:
-        change = MANAGER.read({_THRESHOLD: value})
+        change = POOL.read({_THRESHOLD: value})
         self._info.given |= change
         self._info.settings |= change
         self._pressure.watch()

@@ -1,0 +1,27 @@
+"""Which Holoscan is installed, found without importing it."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def holoscan_has_resources() -> bool | None:
+    """Holoscan 3 and 4 have them, and 5 has not. None if there is no Holoscan."""
+    spec = find_spec("holoscan")
+    if spec is None or not spec.origin:
+        return None
+    return Path(spec.origin).with_name("resources").is_dir()
+
+
+def require_resources(what: str) -> None:
+    has_resources = holoscan_has_resources()
+    if has_resources is None:
+        raise ModuleNotFoundError(
+            f"{what} needs Holoscan 3.11 or 4, and there is no Holoscan here. Install one, or use "
+            "holopool.Pool, which needs none",
+            name="holoscan",
+        )
+    if not has_resources:
+        raise ImportError(
+            f"{what} needs Holoscan 3.11 or 4: Holoscan 5 has no resources and no pluggable "
+            "allocators. Use holopool.Pool in your operators, or `holopool run`"
+        )

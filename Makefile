@@ -7,13 +7,13 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo test lint test-all test-numpy test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
+.PHONY: demo test lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
 
 test: $(VENV)/installed lint
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 2 -q --dist worksteal
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -22,6 +22,7 @@ lint: $(VENV)/installed
 	@rm -rf build/typed && mkdir -p build/typed && cp -r holopool build/typed
 	@cp -r $(MODULES) build/typed/holopool
 	cd build/typed && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p holopool
+	$(BIN)/mypy --cache-dir build/mypy install.py
 
 $(VENV)/installed: $(SOURCES)
 	@echo "Installing into $(VENV). The first time takes a few minutes."
@@ -29,25 +30,50 @@ $(VENV)/installed: $(SOURCES)
 	@$(BIN)/python $(PIP) $(BUILD) --editable '.[test,lint]'
 	@touch $@
 
-# The drop-in tests, on each supported Holoscan in an environment of its own.
-HOLOSCAN_3.11 := 'holoscan-cu12==3.11.*' nvidia-cuda-runtime-cu12
-HOLOSCAN_4.6 := 'holoscan-cu12==4.6.*' nvidia-cuda-runtime-cu12
-HOLOSCAN_4.6-cu13 := 'holoscan-cu13==4.6.*' 'nvidia-cuda-runtime==13.*'
+# Each stack gets an environment of its own, by the command that the manual gives for it.
+TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
+INSTALL := PIP_QUIET=1
+WHEEL = $$(ls dist/*-cp3$$($(PYTHON) -c 'import sys; print(sys.version_info.minor)')-*$$(uname -m).whl)
+STACK_3.11 := existing
+STACK_4.6 := cu12
+STACK_4.6-cu13 := cu13
+FIRST_3.11 := 'holoscan-cu12==3.11.*' nvidia-cuda-runtime-cu12
+TORCH ?= torch==2.13.0
 
-test-all: test test-numpy test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13
+test-all: test test-numpy test-torch test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13 \
+  test-holoscan-5 test-installs
 
 test-numpy: $(VENV)/installed
 	$(RUN) break_it.numpy_suite
 
-test-holoscan-%:
+test-torch: $(VENV)/installed
+	test -d build/torch || $(BIN)/python $(PIP) --target build/torch '$(TORCH)'
+	PYTHONPATH=$(abspath build/torch) $(BIN)/pytest -q tests/engine/test_arrays.py --with-torch
+
+test-holoscan-%: wheel
 	test -d .venv-$* || $(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python $(PIP) $(HOLOSCAN_$*) beautifulsoup4 jinja2 matplotlib pillow pydicom pyyaml rich wrapt \
-	  prometheus_client hypothesis pytest pytest-timeout pytest-xdist
-	.venv-$*/bin/python $(PIP) --no-deps --force-reinstall $(BUILD) .
+	.venv-$*/bin/python $(PIP) $(FIRST_$*) $(TEST_TOOLS)
+	$(INSTALL) .venv-$*/bin/python install.py $(STACK_$*) $(WHEEL)
+	.venv-$*/bin/python -m pip freeze | grep '^holoscan-cu1.==$(subst -cu13,,$*)\.'
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
 	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \
-	  tests/apps/test_launcher.py \
+	  tests/apps/test_launcher.py tests/apps/test_messages.py \
 	  tests/engine/test_contract.py
+
+# It needs Python 3.12 and a new libstdc++, which micromamba brings.
+test-holoscan-5:
+	test -d .venv-5 || micromamba create -q -y -p $(abspath .venv-5) -c conda-forge python=3.12 libstdcxx pip wheel
+	.venv-5/bin/python $(PIP) $(TEST_TOOLS)
+	PYTHONPATH=devtools .venv-5/bin/python -m holoscan5 wheels
+	$(INSTALL) PIP_FIND_LINKS=.venv-5/wheels .venv-5/bin/python install.py holoscan5
+	PYTHONPATH=devtools .venv-5/bin/python -m holoscan5 libraries
+	LD_LIBRARY_PATH=$(abspath .venv-5/stand-ins) .venv-5/bin/pytest -n 2 -q tests/holoscan5 tests/engine/test_pool.py
+
+test-installs: wheel
+	$(RUN) break_it.installs
+
+wheel: $(VENV)/installed
+	@$(RUN) wheels $(ARCH)
 
 test-gpu: $(VENV)/installed
 	@$(RUN) gpu_kit.run --managed --output build/gpu-results.json $(ARGS)

@@ -6,7 +6,10 @@ Holoscan, and the allocators for Holoscan 3 and 4 are in `holopool.resources`.
 
 import os as _os
 
+import wrapt as _wrapt
+
 from holopool import _cudart
+from holopool._app.holoscan5 import watch as _watch_holoscan_5
 from holopool._app.install import install
 from holopool._app.options import VARIABLE as _UNDER_RUN
 from holopool._config.sizes import parse_size
@@ -43,6 +46,7 @@ __all__ = [
 
 _cudart.load()
 _claim_public_names(__name__)
+_wrapt.register_post_import_hook(_watch_holoscan_5, "holoscan")
 if _UNDER_RUN in _os.environ:
     from holopool._app.caretaker import take_care_if_asked as _take_care_if_asked
 

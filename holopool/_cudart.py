@@ -30,7 +30,7 @@ def loaded_path(name: str) -> str | None:
 
 
 def holoscan_majors() -> list[int]:
-    return _built_for("holoscan_cu{}")
+    return _built_for("holoscan_cu{}") or _built_for("holoscan_core_cu{}")
 
 
 def cupy_majors() -> list[int]:

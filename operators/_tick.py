@@ -74,8 +74,10 @@ class Tick:
         elif is_all_tensors(tensors):
             message = as_tensors(tensors)
         else:
-            operator = self._operator
-            message = in_another_form(tensors, operator._receivers_of(port), operator.metadata)
+            receivers = self._operator._receivers_of(port)
+            message = in_another_form(tensors, receivers, self._operator.metadata)
+            if isinstance(message, dict) and not receivers.in_cpp:
+                options["emitter_name"] = "PyObject"  # or Holoscan would try tensors all the same
         if self.stream is not None:
             self.op_output.set_cuda_stream(self.stream, port)
         self.op_output.emit(message, port, **options)

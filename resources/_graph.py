@@ -1,26 +1,18 @@
 """A fragment's graph as plain data, read once its operators have been initialised."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from holopool import _core
 from holopool._holders import holder_number
+from holopool._memory.nodes import Node
 from holopool.resources._component import component_address
-from holopool.resources._habits import Habits, habits_of
+from holopool.resources._habits import habits_of
 
 from holoscan.core import IOSpec, Operator
 
 _QUEUES = (IOSpec.ConnectorType.DEFAULT, IOSpec.ConnectorType.DOUBLE_BUFFER)
 _LOCAL = (*_QUEUES, IOSpec.ConnectorType.ASYNC_BUFFER)
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    label: int
-    next: list[int]  # places in the list of nodes
-    wrapper: int  # the address of its GXFWrapper, or 0 if it does not tick through one
-    habits: Habits
 
 
 def read_nodes(fragment: Any) -> list[Node]:

@@ -1,28 +1,14 @@
 """What can be relied on in each kind of operator. docs/streams.md lists the known ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from holopool._core import FirstWrite
 from holopool._memory.backend import count_devices
+from holopool._memory.nodes import Habits
 from holopool.resources._component import is_a_tested_version
 
 from holoscan.core import Operator
-
-
-@dataclass(frozen=True)
-class Habits:
-    """`OperatorTraits`, in native/engine/pipeline.h, explains each."""
-
-    watched: bool = True
-    known: bool = False
-    needs_blocking: bool = False
-    forwards: bool = True
-    releases_late: bool = False
-    borrows_streams: bool = False
-    sends_early: bool = False
-    first_write: FirstWrite = FirstWrite.unknown
-
 
 # Each entry rests on that operator's source. Read it again before you add a tested version.
 _OWN_OUTPUT = Habits(known=True, forwards=False)

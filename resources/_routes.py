@@ -7,8 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from holopool import _core
+from holopool._memory.nodes import Node
 from holopool.resources._component import component_address
-from holopool.resources._graph import Node, is_queue
+from holopool.resources._graph import is_queue
 
 from holoscan import conditions as stock
 from holoscan.core import IOSpec

@@ -23,7 +23,7 @@ _DROP_INS = ("StreamOrderedAllocator", "RMMAllocator", "BlockMemoryPool", "Unbou
 _serving: list[_core.Heap] = []
 
 
-def take_over(_: object) -> None:
+def take_over() -> None:
     for name in _DROP_INS:
         setattr(stock, name, getattr(_drop_ins, name))
     _wrap_while_made(Operator, "compute", lambda operator: _supervisor().measured(operator))

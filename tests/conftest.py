@@ -28,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--rehearse", action="store_true", help="simulate the tests that --gpu runs")
     parser.addoption("--outcomes", help="a file to add a line of JSON to for each test")
     parser.addoption("--no-managed", action="store_true", help="never ask for managed memory")
+    parser.addoption("--with-torch", action="store_true", help="fail, not skip, with no PyTorch")
     parser.addoption("--core", help="a build of holopool._core to test in place of the installed")
 
 

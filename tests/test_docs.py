@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 import holopool
-from holopool import operators, resources
+from holopool import operators, prometheus, resources
 from holopool._config import schemas
 from holopool._memory import allocator
 from holopool.resources._resource import PooledResource
@@ -83,9 +83,15 @@ def words_in_code(*names):
 def test_every_public_name_is_documented():
     classes = [allocator.Allocator, holopool.Pool, PooledResource, operators.Tick]
     names = {name for each in classes for name in vars(each)} | set(dir(holopool.Buffer))
+    names |= set(vars(operators.PooledOperator)) - {"compute"}
     names |= {*holopool.Stats.__annotations__, *" ".join(RELEASED.values()).split()}
     public = {name for name in names if not name.startswith("_")}
-    assert public - words_in_code("api.md", "operators.md", "run.md") == set()
+    public |= {
+        it
+        for it, value in vars(prometheus).items()
+        if getattr(value, "__module__", "") == prometheus.__name__
+    }
+    assert {it for it in public if it[0] != "_"} - words_in_code("api.md") == set()
 
 
 def test_every_key_is_documented():

@@ -15,7 +15,8 @@ CXX = os.environ.get("CXX", "c++")
 FLAGS = ("-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", "-fPIC")
 SOURCES = sorted(HERE.glob("*.cpp"))
 NPP, DRIVER = HERE / "libraries/npp.cpp", HERE / "libraries/driver.cpp"
-_NPP_NOT_IMPLEMENTED = -2
+CONTEXTS = HERE / "libraries/contexts.cpp"
+_NPP_NOT_IMPLEMENTED, _NO_DEVICE, _NOT_SUPPORTED = -2, 100, 801
 
 
 def run(*command, **options):
@@ -49,7 +50,7 @@ def version_of(distribution):
 
 
 def cuda_major():
-    return 13 if version_of("holoscan-cu13") else 12
+    return 13 if version_of("holoscan-cu13") or version_of("holoscan-core-cu13") else 12
 
 
 def _package_folder(name):
@@ -106,6 +107,21 @@ def runtime(*extra_flags):
 
     inputs = [*SOURCES, NPP, *sorted(HERE.glob("*.h")), Path(__file__)]
     return built_once(soname, [*inputs, version_of(f"holoscan-cu{major}"), *extra_flags], make)
+
+
+def driver_for_holoscan_5(simulated):
+    """It links libcuda. This one has the simulator's devices, or says that there are none."""
+
+    def make(target):
+        wanted = set(re.findall(r"U (cu[A-Z]\w+)", _symbols_that_holoscan_imports()))
+        sources, answer = (
+            ([CONTEXTS], _NOT_SUPPORTED) if simulated else ([HERE / "launch.h"], _NO_DEVICE)
+        )
+        source = _with_stubs(target.with_name("driver.cpp"), sources, wanted, answer)
+        _link(target, "libcuda.so.1", ["cu*"], source, *([runtime()] if simulated else []))
+
+    inputs = [Path(__file__), CONTEXTS, DRIVER, simulated, version_of("holoscan-core-cu13")]
+    return built_once("libcuda.so.1", inputs, make)
 
 
 def driver():

@@ -17,10 +17,14 @@ from pathlib import Path
 from simulator import build
 
 MODULE = "cupy_backends.cuda.api.runtime"
+_FOR_CUDA = {  # the version that the module is built for, and what building it needs
+    12: (12090, "Cython>=3,<3.2", "nvidia-cuda-nvcc-cu12", "nvidia-cuda-runtime-cu12"),
+    13: (13000, "Cython>=3.1,<3.3", "nvidia-cuda-crt==13.0.*", "nvidia-cuda-runtime==13.0.*"),
+}
 
 
 def runtime_module():
-    version, simulator = build.version_of("cupy-cuda12x"), build.runtime()
+    version, simulator = build.version_of(f"cupy-cuda{build.cuda_major()}x"), build.runtime()
 
     def make(target):
         with tempfile.TemporaryDirectory() as folder:
@@ -31,7 +35,7 @@ def runtime_module():
 
 def _build(work, version, simulator, target):
     pip, tools = (sys.executable, "-m", "pip"), work / "tools"
-    needs = ("Cython>=3,<3.2", "nvidia-cuda-nvcc-cu12", "nvidia-cuda-runtime-cu12")
+    cuda_version, *needs = _FOR_CUDA[build.cuda_major()]
     build.run(*pip, "install", "--target", tools, *needs)
     stub = os.environ | {"CUPY_INSTALL_USE_STUB": "1"}  # so that pip needs no CUDA toolkit
     build.run(
@@ -41,7 +45,7 @@ def _build(work, version, simulator, target):
         sdist.extractall(work, **({"filter": "data"} if hasattr(tarfile, "data_filter") else {}))
     source = work / f"cupy-{version}"
 
-    settings = "CUPY_CUDA_VERSION=12090,CUPY_HIP_VERSION=0,CUPY_USE_CUDA_PYTHON=False"
+    settings = f"CUPY_CUDA_VERSION={cuda_version},CUPY_HIP_VERSION=0,CUPY_USE_CUDA_PYTHON=False"
     build.run(
         *(
             sys.executable,
@@ -85,5 +89,6 @@ class _Finder:
 
 def install():
     """Call it after loading the simulator, and before importing CuPy."""
-    ctypes.CDLL(str(build.driver()))
+    if not build.version_of("holoscan-core-cu13"):  # which has a libcuda of its own
+        ctypes.CDLL(str(build.driver()))
     sys.meta_path.insert(0, _Finder)

@@ -23,6 +23,9 @@ def environment(runtime="host", seed=0):
     if runtime != "gpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
     if runtime == "simulated":
+        if build.version_of("holoscan-core-cu13"):
+            driver = build.driver_for_holoscan_5(simulated=True)
+            variables["LD_LIBRARY_PATH"] = _before(driver.parent, "LD_LIBRARY_PATH")
         return variables | {"LD_PRELOAD": str(build.runtime()), "SIMULATOR_SEED": str(seed)}
     # Scripts that do not import holopool have to find the real libcudart themselves.
     wheels = Path(sysconfig.get_path("purelib"), "nvidia")

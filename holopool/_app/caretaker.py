@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -14,6 +15,7 @@ import wrapt
 
 from holopool import _core
 from holopool._app import pytorch
+from holopool._app.holoscan5 import is_holoscan_5
 from holopool._app.options import Options
 from holopool._app.recorder import Recorder
 from holopool._app.tuned_sizes import TunedSizes
@@ -91,7 +93,9 @@ class Caretaker:
                     trace.add_budget(self.budget.cap)
                 trace.add(number, info, heap)
 
-    def watching(self, fragment: str, graph: Mapping[str, list[str]], watch: _core.Watch) -> None:
+    def watching(
+        self, fragment: str, graph: Mapping[str, list[str]], watch: supervision.Run
+    ) -> None:
         self.recorder.add_run(list(graph), watch)
         if self._trace:
             self._trace.add_graph(fragment, graph)
@@ -173,8 +177,7 @@ def take_care(options: Options, is_the_app: bool) -> Caretaker:
     atexit.register(lambda: current().finish())
     _finish_before_a_bare_exit(lambda: current().finish())
     _word_config_errors_plainly()
-    # By name, since that module lies above this one, and imports Holoscan.
-    wrapt.register_post_import_hook("holopool.resources._whole_app:take_over", "holoscan")
+    wrapt.register_post_import_hook(_take_over, "holoscan")
     if options.libraries:
         serve = functools.partial(
             serve_cupy_in_ticks,
@@ -183,6 +186,12 @@ def take_care(options: Options, is_the_app: bool) -> Caretaker:
         )
         wrapt.register_post_import_hook(lambda _: serve(), "cupy")
     return first
+
+
+def _take_over(holoscan: Any) -> None:
+    if not is_holoscan_5(holoscan):
+        # By name, since that module lies above this one, and imports Holoscan.
+        importlib.import_module("holopool.resources._whole_app").take_over()
 
 
 def take_care_if_asked() -> None:

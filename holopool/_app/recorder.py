@@ -20,6 +20,7 @@ from holopool._holders import holder_names
 from holopool._memory import sanitizing
 from holopool._memory.budget import Budget
 from holopool._memory.info import AllocatorInfo
+from holopool._memory.supervision import Run
 from holopool._report.results import SUFFIX, BudgetUse, ProcessResult, TorchUse
 from holopool._stats import Snapshot, stats_of
 from holopool._trace.writer import TraceWriter
@@ -32,7 +33,7 @@ class Recorder:
         self._path = Path(folder, f"{time.monotonic_ns():020}-{os.getpid()}")
         self._result = ProcessResult(os.getpid(), is_the_app)
         self._pools: dict[int, tuple[AllocatorInfo, str | None, _core.Heap]] = {}
-        self._runs: list[tuple[Sequence[str], _core.Watch]] = []
+        self._runs: list[tuple[Sequence[str], Run]] = []
         self._lock, self._has_thread = threading.RLock(), False
         self._numbers: dict[int, int] = {}
         self._trace: TraceWriter | None = None
@@ -48,7 +49,7 @@ class Recorder:
         self._keep_saving()
         return self._numbers.setdefault(id(info), len(self._pools))
 
-    def add_run(self, operators: Sequence[str], watch: _core.Watch) -> None:
+    def add_run(self, operators: Sequence[str], watch: Run) -> None:
         self._runs.append((operators, watch))
         self._keep_saving()
 

@@ -13,6 +13,7 @@ from holopool._cli import samples
 from holopool._cli.output import print_json, stdout_kept_clear
 from holopool._config.sizes import MB, format_size
 from holopool._errors import ConfigError
+from holopool._memory.frameworks import holoscan_has_resources
 from holopool._outputs import check_output
 from holopool._report import picture
 from holopool._report.tables import print_table
@@ -28,6 +29,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    has_resources = holoscan_has_resources()
+    if has_resources is None:
+        raise ConfigError("the demo needs Holoscan, and there is none here; install one")
+    summary = _run_a_sample(options) if has_resources else _run_on_holoscan_5(options)
+    if options.json:
+        print_json(summary)
+    else:
+        print_table(f"holopool demo: {options.app}", None, map(_row, summary.items()))
+    return 0
+
+
+def _run_on_holoscan_5(options: argparse.Namespace) -> dict[str, Any]:
+    if options.app != "ultrasound" or options.config or options.input or options.output:
+        raise ConfigError("on Holoscan 5 there is only the ultrasound app, with no options")
+    from holopool.apps import holoscan5
+
+    with stdout_kept_clear(options.json):
+        return holoscan5.main()
+
+
+def _run_a_sample(options: argparse.Namespace) -> dict[str, Any]:
     takes = {"ultrasound": ("input", "output"), "ecg": ("input",), "cameras": ()}[options.app]
     for name in ("input", "output"):
         if getattr(options, name) and name not in takes:
@@ -49,13 +71,7 @@ def main(options: argparse.Namespace) -> int:
     if options.output and app.report.areas:
         last = app.cine[(len(app.report.areas) - 1) % len(app.cine)]
         picture.save_picture(options.output, last, app.report.last_mask)
-
-    summary = log.summary()
-    if options.json:
-        print_json(summary)
-    else:
-        print_table(f"holopool demo: {options.app}", None, map(_row, summary.items()))
-    return 0
+    return log.summary()
 
 
 def _quieten_holoscan() -> None:

@@ -59,6 +59,11 @@ def to_stream(stream: StreamLike) -> int:
             f"{shown(stream)} is not a CUDA stream; give an integer handle, or an object with "
             ".ptr or __cuda_stream__"
         )
+    if handle and type(stream).__module__ == "holoscan._core" and not _core.is_in_a_tick():
+        raise ConfigError(
+            "ctx.stream() dies with its run, and holopool does not see this call of compute; use "
+            "it on compute's own thread, and import holopool before holoscan"
+        )
     return handle
 
 

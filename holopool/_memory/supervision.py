@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from holopool._memory.allocator import Allocator
 
 
+class Run(Protocol):
+    @property
+    def is_running(self) -> bool: ...
+
+    def ticks(self) -> list[int]:
+        """How often each operator has computed."""
+
+
 class Supervisor(Protocol):
     overrides: Mapping[str, object]  # settings that win over the app's own
     arguments: str  # what `python` was given, to start the app
@@ -24,7 +32,7 @@ class Supervisor(Protocol):
     def composed(self, fragment: str, allocators: Sequence["Allocator"]) -> None:
         """By now their identities say which operators they were given to."""
 
-    def watching(self, fragment: str, graph: Mapping[str, list[str]], watch: _core.Watch) -> None:
+    def watching(self, fragment: str, graph: Mapping[str, list[str]], watch: Run) -> None:
         """The graph has each operator's name, in the watch's order, and those that it sends to."""
 
     def heap_for_cpp(self) -> _core.Heap: ...

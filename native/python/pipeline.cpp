@@ -44,11 +44,14 @@ void bind_pipeline(nb::module_& module) {
              for (nb::handle node : nodes) traits.push_back(read_traits(node));
              new (self) FedPipeline{std::make_shared<Pipeline>(std::move(traits)), {}, {}};
            })
-      .def("begin_tick",
-           [](FedPipeline& self, size_t index) {
-             (ticking = &(*self.pipeline)[index])->begin_tick();
-             running_operator = ticking->traits.label;
-           })
+      .def(
+          "begin_tick",
+          [](FedPipeline& self, size_t index, bool computing) {
+            (ticking = &(*self.pipeline)[index])->begin_tick(computing);
+            running_operator = ticking->traits.label;
+          },
+          nb::arg(), nb::arg() = true)
+      .def("ticks", [](FedPipeline& self, size_t index) { return (*self.pipeline)[index].ticks(); })
       .def("give",
            [](FedPipeline& self, size_t index, nb::handle given) {
              void* const handle = read_stream_handle(given);

@@ -13,6 +13,10 @@ def test_three_streams_deliver_every_byte(scheduler):
     python(RELAY, scheduler, "declared", 40 if scheduler == "greedy" else 12, runtime="simulated")
 
 
+def test_a_message_with_other_values_in_it_is_ordered_too():
+    python(RELAY, "event_based", "declared", 12, "with a timestamp", runtime="simulated")
+
+
 def test_it_keeps_to_the_device_that_was_current_when_it_was_made():
     app = SCRIPTS / "operators/keeps_to_device_was_current.py"
     assert python(app, runtime="simulated").stdout == "1\n"
@@ -21,13 +25,6 @@ def test_it_keeps_to_the_device_that_was_current_when_it_was_made():
 def test_the_same_app_is_caught_when_it_copies_on_a_stray_stream():
     result = python(RELAY, "greedy", "stray", 1, runtime="simulated", code=None)
     assert "unordered access" in result.stderr
-
-
-def test_what_is_emitted_reaches_a_cpp_operator(tmp_path):
-    app = SCRIPTS / "operators/what_emitted_reaches_cpp_operator.py"
-    lines = python(app, tmp_path).stdout.splitlines()
-    assert lines[0] == "3 3"
-    assert "'count' is a int" in lines[1]
 
 
 @pytest.mark.timeout(600)

@@ -36,7 +36,7 @@ _POOLS = []
 def pytest_configure():
     from holopool import _core
     from holopool._app.libraries import for_numpy
-    from holopool.resources._habits import Habits
+    from holopool._memory.nodes import Habits
     from support.allocators import engine
 
     if os.environ["NUMPY_ROUTE"] == "tick":

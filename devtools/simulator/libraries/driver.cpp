@@ -16,6 +16,8 @@ SIM_API int cuModuleLoadData(void** module, const char* image) {
 }
 
 SIM_API int cuModuleGetFunction(void** function) { return *function = &anything, kSuccess; }
+#ifndef HAS_CONTEXTS
 SIM_API int cuCtxGetCurrent(void** context) { return *context = &anything, kSuccess; }
+#endif
 SIM_API int cuModuleUnload() { return kSuccess; }
 SIM_API int cuLaunchKernel() { return kSuccess; }

@@ -9,6 +9,7 @@ from holopool._cli.checks.finding import Finding
 from holopool._config.sizes import format_size
 from holopool._errors import ConfigError
 from holopool._memory.backend import count_devices
+from holopool._memory.frameworks import holoscan_has_resources
 
 _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76
 _FEATURES = {  # by cudaDeviceAttr
@@ -90,20 +91,22 @@ def holoscan() -> list[Finding]:
     major = _wanted_major()
     fix = f"pip install 'holoscan-cu{major}>=3.11,<5'"
     if util.find_spec("holoscan") is None:
-        return [Finding("Holoscan", "fault", "it is not installed", fix)]
+        return [Finding("Holoscan", "fault", "it is not installed; only Pool works without", fix)]
+    if not holoscan_has_resources():
+        fix = "Holoscan 5 needs an NVIDIA driver, and the C++ library of Ubuntu 24.04 or later"
     try:
-        from holopool import resources  # noqa: F401
+        if holoscan_has_resources():
+            from holopool import resources  # noqa: F401
 
         import holoscan
     except ImportError as error:
         fix = _install("runtime", major) if "libcudart" in str(error) else fix
         return [Finding("Holoscan", "fault", f"it does not load: {error}", fix)]
     folder = os.path.dirname(holoscan.__file__)
-    return [
-        Finding("Holoscan", "ok", f"{holoscan.__version__}, from {folder}"),
-        _bridge(),
-        _watch(),
-    ]
+    found = Finding("Holoscan", "ok", f"{holoscan.__version__}, from {folder}")
+    if not holoscan_has_resources():
+        return [found, Finding("bridge", "absent", "Holoscan 5 has no allocators; use Pool")]
+    return [found, _bridge(), _watch()]
 
 
 def _install_a_tested_holoscan() -> str:

@@ -10,6 +10,7 @@ from holopool._cli.checks import races
 from holopool._cli.checks.finding import Finding
 from holopool._config.schemas import STREAM_ORDERED
 from holopool._memory.allocator import Allocator
+from holopool._memory.frameworks import holoscan_has_resources
 
 _KERNEL, _OPERATOR = "a CuPy kernel", "a C++ operator"
 _FRAMES = 8
@@ -36,8 +37,8 @@ def cupy_kernel() -> list[Finding]:
 
 
 def cpp_operator() -> list[Finding]:
-    if util.find_spec("holoscan") is None:
-        return [Finding(_OPERATOR, "skipped", "Holoscan is not installed")]
+    if not holoscan_has_resources():
+        return [Finding(_OPERATOR, "skipped", "it needs Holoscan 3.11 or 4")]
     scores = np.random.default_rng(0).random((_FRAMES, 32, 48, 3), "float32")
     labels, allocations = _segment(scores)
     right = np.array_equal(labels, scores.argmax(-1)[..., None]) and allocations == 2 * _FRAMES

@@ -22,19 +22,24 @@ def compose(app):
     def source(tick):
         streams.add(tick.stream)
         pinned = staging.from_array(next(pending), memory="pinned")
-        tick.emit({"frame": pool.from_array(pinned, stream=tick.stream)})
+        tick.emit({"frame": pool.from_array(pinned, stream=tick.stream), **extra})
 
     def copy_input(tick, output):
         streams.add(tick.stream)
         tensor = tick.receive_tensors()["frame"]
-        sim.copy(output.ptr, tensor.data, 1000, tick.stream if declared else stray)
+        sim.copy(
+            output.ptr,
+            tensor.ptr if extra else tensor.data,
+            1000,
+            tick.stream if declared else stray,
+        )
         return output
 
     def last(tick):
         received.append(copy_input(tick, staging.empty(1000, memory="pinned", stream=tick.stream)))
 
     def relay(tick):
-        return tick.emit({"frame": copy_input(tick, tick.empty(1000))})
+        return tick.emit({"frame": copy_input(tick, tick.empty(1000)), **extra})
 
     chain(
         app,
@@ -44,6 +49,7 @@ def compose(app):
     )
 
 
+extra = {"time": 1.5} if sys.argv[4:] else {}
 declared, stray = sys.argv[2] == "declared", sim.stream(blocking=False)
 for seed in range(int(sys.argv[3])):
     sim.configure(seed)

@@ -1,0 +1,113 @@
+"""Each dtype, in each kind of memory, reaches each library whole or is clearly refused."""
+
+import ctypes
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from holopool import ConfigError, Pool
+from simulator import real_cupy
+from support.allocators import HAS_HOLOSCAN, KINDS, contents
+from support.processes import SCRIPTS, python
+
+PLAIN = ["bool", "uint8", "int16", "uint32", "int64", "float16", "float32", "float64", "complex64"]
+NARROW = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e4m3fnuz": 11, "float8_e5m2": 12}
+RECORDS = [
+    np.dtype([("time", "u8"), ("xyz", "f4", 3)]),
+    np.dtype([("time", "f8"), ("flag", "u1")], align=True),
+    np.dtype([("when", "M8[ns]"), ("gain", ml_dtypes.bfloat16)]),
+]
+ON_THE_HOST = KINDS[1:]
+
+
+def sample(dtype):
+    dtype = np.dtype(dtype)
+    if dtype.names:
+        return np.arange(6 * dtype.itemsize, dtype="uint8").view(dtype).reshape(2, 3)
+    return np.arange(6).reshape(2, 3).astype(dtype)
+
+
+@pytest.fixture
+def torch(request):
+    if request.config.getoption("--with-torch"):
+        return __import__("torch")
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize("dtype", [*PLAIN, *NARROW, *RECORDS], ids=str)
+@pytest.mark.parametrize("memory", KINDS)
+def test_numpy(cuda, memory, dtype):
+    pool, data = Pool(), sample(dtype)
+    buffer = pool.from_array(data, memory=memory)
+    assert contents(pool, buffer).tobytes() == data.tobytes()
+    if memory == "device":
+        with pytest.raises(TypeError, match="cannot read device memory"):
+            np.asarray(buffer)
+        return
+    arrays = [np.asarray(buffer), *([buffer.array()] if memory != "managed" else [])]
+    arrays += [np.from_dlpack(buffer)] if dtype in PLAIN else []
+    for array in arrays:
+        assert (array.ctypes.data, array.dtype, array.shape) == (buffer.ptr, data.dtype, (2, 3))
+        assert (array.strides, array.tobytes()) == (data.strides, data.tobytes())
+    if dtype not in PLAIN:
+        with pytest.raises((BufferError, RuntimeError), match=r"(?i)dtype"):
+            np.from_dlpack(buffer)
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_a_narrow_type_has_dlpacks_own_code(name):
+    for dtype in (name, getattr(ml_dtypes, name), np.dtype(name)):
+        buffer = Pool(backend="host").empty(8, dtype)
+        get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        capsule = buffer.__dlpack__()
+        tensor = get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        assert tuple(ctypes.string_at(tensor + 20, 2)) == (NARROW[name], 8 * buffer.itemsize)
+        with pytest.raises(BufferError, match=r"use array\(\)"):
+            memoryview(buffer)
+
+
+def test_fields_may_be_given_as_a_list_that_then_changes():
+    pool, fields = Pool(backend="host"), [("x", "f4")]
+    assert pool.empty(2, fields).nbytes == 8
+    fields.append(("y", "f4"))
+    assert pool.zeros(2, fields).array()["y"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "dtype", [[("x", "O")], "V4", ("f4", 3), ml_dtypes.int4, "bfloat", []], ids=str
+)
+def test_other_dtypes_are_refused(dtype):
+    with pytest.raises(ConfigError, match="is not a dtype that tensors can have"):
+        Pool(backend="host").empty(2, dtype)
+
+
+@pytest.mark.parametrize("dtype", [*PLAIN, *NARROW])
+@pytest.mark.parametrize("memory", ON_THE_HOST)
+def test_pytorch(cuda, torch, memory, dtype):
+    pool, data = Pool(), sample(dtype)
+    buffer = pool.empty((2, 3), getattr(torch, dtype), memory=memory)
+    pool.copy(buffer, data)
+    tensors = [torch.from_dlpack(buffer.__dlpack__(dl_device=(1, 0)))]
+    tensors += [torch.from_dlpack(buffer)] if memory == "system" else []
+    tensors += [torch.as_tensor(np.asarray(buffer))] if dtype in PLAIN else []
+    tensors += [torch.as_tensor(buffer.array())] if dtype in PLAIN and memory != "managed" else []
+    for tensor in tensors:
+        assert (tensor.data_ptr(), tensor.dtype) == (buffer.ptr, getattr(torch, dtype))
+        assert (tuple(tensor.shape), tensor.stride()) == ((2, 3), (3, 1))
+    back = pool.from_array(tensors[0].T, memory="device")
+    assert (back.dtype, contents(pool, back).tobytes()) == (data.dtype, data.T.tobytes())
+
+
+def test_the_calls_that_the_manual_warns_of_still_need_it(cuda, torch):
+    assert torch.asarray(Pool().zeros(8, memory="system")).dtype == torch.float32
+    for memory in ("pinned", "managed"):
+        with pytest.raises((BufferError, RuntimeError, ValueError, AssertionError)):
+            torch.from_dlpack(Pool().zeros(8, memory=memory))
+
+
+@pytest.mark.simulated
+@pytest.mark.skipif(not HAS_HOLOSCAN, reason="needs Holoscan")
+def test_cupy_and_holoscan():
+    real_cupy.runtime_module()
+    python(SCRIPTS / "libraries/arrays.py", runtime="simulated")

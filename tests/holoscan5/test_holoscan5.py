@@ -1,0 +1,115 @@
+"""Real Holoscan 5. `make test-holoscan-5` runs these."""
+
+import json
+
+import pytest
+
+from holopool._memory.frameworks import holoscan_has_resources
+from simulator import real_cupy
+from support.processes import SCRIPTS, holopool, python, script
+from support.sizing import follow, results
+
+pytestmark = pytest.mark.skipif(holoscan_has_resources() is not False, reason="needs Holoscan 5")
+PLAIN, BUFFERS = SCRIPTS / "holoscan5/plain.py", SCRIPTS / "holoscan5/buffers.py"
+
+
+@pytest.mark.parametrize(
+    ("port", "dtype"), [("Tensor", "uint8"), ("Tensor", "bfloat16"), ("pyobject", "float8_e4m3fn")]
+)
+def test_buffers_pass_with_no_copy_and_outlive_the_run(port, dtype):
+    assert python(BUFFERS, port, "system", dtype).stdout == "True False\n"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("port", ["Tensor", "pyobject"])
+def test_device_buffers_are_ordered_and_no_dead_stream_is_touched(port, seed):
+    run = python(BUFFERS, port, "device", "uint8", runtime="simulated", seed=seed)
+    assert run.stdout == f"True {port == 'Tensor'}\n"
+
+
+def test_a_stream_is_refused_where_its_end_would_not_be_seen():
+    source = BUFFERS.read_text().replace(
+        "import holopool\n", "from holoscan import run\nimport holopool\n"
+    )
+    arguments = "Tensor", "device", "uint8"
+    run = script(source.replace("hs.run(", "run("), *arguments, runtime="simulated", code=1)
+    assert "import holopool before holoscan" in run.stderr
+
+
+@pytest.mark.parametrize("way", ["", "async", "fails"])
+def test_an_unedited_app_runs_as_it_does_under_python(way):
+    output = holopool("run", PLAIN, way).stdout
+    assert output.count("FAILED" if way == "fails" else "COMPLETED") == 2
+    assert way == "fails" or output == python(PLAIN, way).stdout
+
+
+@pytest.mark.parametrize("way", ["", "async"])
+def test_numpy_is_served_and_counted_by_operator(way):
+    uses = {it["operator"]: it for it in results("run", PLAIN, way)["operators"]}
+    assert {name: round(9 * it["allocations_per_frame"]) for name, it in uses.items()} == {
+        **dict.fromkeys(("probe/camera", "to_viewer", "to_archive"), 9),
+        "louder": 10,
+        "viewer": 1,
+        "archive": 1,
+    }
+    assert uses["louder"]["peak_in_use"] == 16384 + 4096
+
+
+@pytest.mark.timeout(600)
+def test_cupy_is_served_and_counted_by_operator():
+    real_cupy.runtime_module()
+    run = holopool("run", "--json", SCRIPTS / "holoscan5/cupy_stages.py", runtime="simulated")
+    assert str([*range(9)] * 2) in run.stderr
+    uses = json.loads(run.stdout)["operators"]
+    assert {
+        (it["operator"], it["allocations_per_frame"]) for it in uses if it["source"] == "CuPy"
+    } == {("camera", 1), ("viewer", 1)}
+
+
+def test_the_budget_that_tune_gives_is_enough():
+    tuned = holopool("tune", PLAIN)
+    assert follow(tuned.stdout + tuned.stderr, "--budget").stdout == python(PLAIN).stdout
+
+
+def test_a_tuned_config_sizes_a_pool(tmp_path):
+    app, file = ("-m", "holopool.apps.holoscan5"), tmp_path / "tuned.yaml"
+    holopool("tune", "--output", file, *app)
+    assert results("run", "--config", file, *app)["pools"][0]["limit"] <= 4 * 2**20
+
+
+def test_a_trace_gives_a_report_with_the_graph(tmp_path):
+    holopool("run", "--trace", tmp_path / "trace", PLAIN)
+    holopool("report", tmp_path / "trace", "--output", tmp_path / "report.html")
+    assert "probe/camera" in (tmp_path / "report.html").read_text()
+
+
+def test_the_sanitizer_finds_an_overrun_and_nothing_else():
+    (found,) = results("run", "--sanitize", PLAIN, "overrun", code=1)["findings"]
+    assert (found["kind"], found["operator"], found["count"]) == ("overrun", "louder", 18)
+
+
+@pytest.mark.parametrize("module", ["resources", "operators"])
+def test_what_it_has_no_place_for_gives_one_clear_error(module):
+    error = script(f"import holopool.{module}", code=1).stderr
+    assert error.count("Traceback") == 1
+    assert "Holoscan 5 has no resources" in error.splitlines()[-1]
+
+
+@pytest.mark.timeout(600)
+def test_the_samples_cuda_path_is_ordered():
+    real_cupy.runtime_module()
+    source = """
+        from simulator import real_cupy
+        real_cupy.install()
+        from holopool.apps import holoscan5
+        summary = holoscan5.main()
+        assert (summary["backend"], summary["frames"]) == ("cuda", 60)
+    """
+    script(source, runtime="simulated")
+
+
+def test_the_demo_and_the_doctor():
+    summary = json.loads(holopool("demo", "--json").stdout)
+    assert summary["frames"] == 60
+    assert 0 < summary["mean_segmented_share"] < 0.5
+    assert json.loads(holopool("doctor", "--json").stdout)["ok"]

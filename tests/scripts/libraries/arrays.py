@@ -1,0 +1,47 @@
+"""Gives each kind of memory and of dtype to real CuPy and Holoscan."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from holopool import Pool
+from support.stock import import_cupy
+
+from holoscan.core import Tensor
+
+cupy, pool = import_cupy(), Pool()
+PLAIN = ("uint8", "int16", "float16", "float64", "complex64")
+OTHERS = ("bfloat16", "float8_e5m2", [("time", "u8"), ("x", "f4")])
+
+for memory, dtype in itertools.product(pool.memory_kinds, (*PLAIN, "bool", *OTHERS)):
+    buffer = pool.zeros((2, 3), dtype, memory=memory)
+    expected = buffer.ptr, (2, 3), (3 * buffer.itemsize, buffer.itemsize)
+    if memory in ("device", "managed"):
+        arrays = [buffer.array()]
+        if dtype not in OTHERS:
+            arrays += [cupy.asarray(buffer), cupy.from_dlpack(buffer)]
+        elif memory == "device":
+            with pytest.raises(TypeError, match=r"array\(\) to give"):
+                cupy.asarray(buffer)
+        for array in arrays:
+            assert (array.data.ptr, array.shape, array.strides, array.dtype) == (
+                *expected,
+                buffer.dtype,
+            )
+        assert pool.from_array(arrays[0][:, 1:]).dtype == buffer.dtype
+    elif dtype not in OTHERS:
+        copy = cupy.asarray(buffer)
+        assert (copy.shape, copy.dtype) == ((2, 3), buffer.dtype)
+
+    # Holoscan orders device memory with a CUDA runtime of its own, which is not the simulator.
+    unordered = type("Unordered", (), {"__dlpack_device__": buffer.__dlpack_device__})()
+    unordered.__dlpack__ = lambda buffer=buffer, **_: buffer.__dlpack__(stream=-1)
+    if dtype in PLAIN:
+        tensor = Tensor.from_dlpack(unordered)
+        assert (tensor.data, tensor.shape, tensor.strides) == expected
+        assert tensor.dtype.bits == 8 * buffer.itemsize
+        assert pool.from_array(tensor).dtype == np.dtype(dtype)
+    else:
+        with pytest.raises((RuntimeError, BufferError), match="dtype"):
+            Tensor.from_dlpack(unordered)

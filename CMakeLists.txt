@@ -7,14 +7,14 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-# DLPack publishes no wheel of its own. Its makers ship its header in apache-tvm-ffi.
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c
-          "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations)"
-  OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c "import numpy; print(numpy.get_include())"
-  OUTPUT_VARIABLE numpy_headers OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+# With no import, since in a cross build they are for the other architecture. DLPack publishes no
+# wheel of its own: its makers ship its header in apache-tvm-ffi.
+foreach(package tvm_ffi numpy)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+            "import importlib.util as u; print(*u.find_spec('${package}').submodule_search_locations)"
+    OUTPUT_VARIABLE ${package} OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endforeach()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
@@ -22,7 +22,7 @@ nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_features(_core PRIVATE cxx_std_17)
 target_include_directories(_core PRIVATE native)
-target_include_directories(_core SYSTEM PRIVATE ${tvm_ffi}/include ${numpy_headers})
+target_include_directories(_core SYSTEM PRIVATE ${tvm_ffi}/include ${numpy}/_core/include)
 target_compile_definitions(_core PRIVATE $<$<CONFIG:Debug>:HOLOPOOL_DEBUG>)
 target_compile_options(_core PRIVATE -Wall -Wextra $<$<BOOL:${HOLOPOOL_WERROR}>:-Werror>)
 # Vectorised copies of fields that were just written one by one stall the hot path.

@@ -22,6 +22,7 @@ thread_local std::vector<int> pushed;
 }  // namespace
 
 SIM_API int cuInit() { return 0; }
+SIM_API int cuGetExportTable() { return kNotFound; }  // NVRTC asks, for its cache
 SIM_API int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 SIM_API int cuDeviceGetCount(int* count) { return cudaGetDeviceCount(count); }
 SIM_API int cuDeviceGetAttribute(int* value, int attribute, int device) {

@@ -24,8 +24,9 @@ _KEPT_AS_IT_IS = re.compile(r"holoscan|cupy|nvidia-|numpy$")
 
 
 def installed() -> dict[str, str]:
-    names = ((each.name or "", each.version) for each in metadata.distributions())
-    return {name.lower().replace("_", "-"): version for name, version in names}
+    """Of two copies, Python imports the first."""
+    names = [(each.name or "", each.version) for each in metadata.distributions()]
+    return {name.lower().replace("_", "-"): version for name, version in reversed(names)}
 
 
 def stack_that_is_here() -> str | None:
@@ -68,7 +69,15 @@ def main() -> None:
             "new virtual environment"
         )
 
-    packages = installed()
+    packages, stack = installed(), STACKS[options.stack]
+    wanted = [each for each in stack if each.startswith("cupy")]
+    # Every build of CuPy writes to the same folder.
+    for name in packages.keys() & {"cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x", "cupy"}:
+        if wanted and name not in wanted:
+            parser.error(
+                f"{options.stack} needs {wanted[0]}, which would overwrite your {name}; "
+                "uninstall that, or use a new virtual environment"
+            )
     pins = [
         f"{name}=={version}" for name, version in packages.items() if _KEPT_AS_IT_IS.match(name)
     ]
@@ -79,7 +88,7 @@ def main() -> None:
         if "extra ==" not in each and not _OF_A_STACK.match(each)
     ]
     # pip would complain of the default stack, which holopool's own metadata names.
-    pip("--no-warn-conflicts", *needs, *STACKS[options.stack], *(pins if here else ()))
+    pip("--no-warn-conflicts", *needs, *stack, *pins)
     print("holopool is installed. `holopool doctor` checks it.")
 
 

@@ -1,11 +1,14 @@
 """One call of an operator: its inputs, its buffers and its outputs."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from holopool import Buffer, OutOfMemoryError, _core
 from holopool._memory.arguments import Shape
-from holopool.operators._incoming import declare, with_arrays
-from holopool.operators._outgoing import as_tensors, in_another_form, is_all_tensors
+from holopool._memory.messages import converted
+from holopool.operators._incoming import as_an_array, declared
+from holopool.operators._outgoing import as_tensors, emit_in_another_form
 from holopool.resources._receipts import AnyTensor
 
 
@@ -30,19 +33,33 @@ class Tick:
 
         An empty port gives {}, a bare tensor {"": array}, and a port with several senders a tuple.
         """
-        return with_arrays(self.receive_tensors(port, **options))
+        return self._received(port, options, as_an_array)
 
     def receive_tensors(self, port: str = "in", **options: Any) -> Any:
         """As `receive`, with nothing converted. Work on `stream` may use it from now on."""
-        message = self.op_input.receive(port, **options)
+        return self._received(port, options, declared)
+
+    def _received(
+        self, port: str, options: dict[str, Any], convert: Callable[[Any, int | None], Any]
+    ) -> Any:
+        message, stream = self.op_input.receive(port, **options), self.stream
         if message is None:
             return {}
-        if self.stream is not None:
+        if stream is not None:
             # Holoscan's synchronize_streams makes its event on the current device, not ours.
-            for upstream in self._streams_on(port) - {None, self.stream}:
-                _core.Event(upstream, self._device).make_wait(self.stream, self._device)
-        declare(message, self.stream)
-        return {"": message} if isinstance(message, AnyTensor) else message
+            for upstream in self._streams_on(port) - {None, stream}:
+                _core.Event(upstream, self._device).make_wait(stream, self._device)
+        if type(message) is dict:
+            tensors = {}
+            for name, value in message.items():
+                if not isinstance(value, AnyTensor):
+                    break
+                tensors[name] = convert(value, stream)
+            else:
+                return tensors
+        elif isinstance(message, AnyTensor):
+            return {"": convert(message, stream)}
+        return converted(message, lambda item: convert(item, stream))
 
     def _streams_on(self, port: str) -> set[Any]:
         _core.ignore_streams(True)
@@ -69,15 +86,11 @@ class Tick:
 
     def emit(self, tensors: Any, port: str = "out", **options: Any) -> None:
         """Send any message, with the stream. Its arrays reach C++ operators too."""
-        if options.get("emitter_name"):
-            message = tensors
-        elif is_all_tensors(tensors):
-            message = as_tensors(tensors)
-        else:
-            receivers = self._operator._receivers_of(port)
-            message = in_another_form(tensors, receivers, self._operator.metadata)
-            if isinstance(message, dict) and not receivers.in_cpp:
-                options["emitter_name"] = "PyObject"  # or Holoscan would try tensors all the same
         if self.stream is not None:
             self.op_output.set_cuda_stream(self.stream, port)
-        self.op_output.emit(message, port, **options)
+        message = tensors if options.get("emitter_name") else as_tensors(tensors)
+        if message is not None:
+            self.op_output.emit(message, port, **options)
+        else:
+            emit = partial(self.op_output.emit, name=port, **options)
+            emit_in_another_form(tensors, self._operator._receivers_of(port), emit, self._operator)

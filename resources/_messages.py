@@ -11,6 +11,7 @@ from holopool import Buffer, _core
 from holopool._holders import holder_number
 from holopool._memory.messages import items_in
 from holopool._memory.sanitizing import sanitizer
+from holopool._memory.tensors import WithoutSync
 from holopool.resources._receipts import AnyTensor, address_of_array
 
 from holoscan.core import InputContext, OutputContext
@@ -81,6 +82,7 @@ def _watch_messages() -> None:
 
 def _layouts_in(message: Any) -> Iterator[_Layout]:
     for item in items_in(message) if _core.is_sanitizing() else ():
+        item = item.source if isinstance(item, WithoutSync | _core.Unordered) else item
         address = item.data if isinstance(item, AnyTensor) else address_of_array(item)
         # NumPy writes to an array of objects as it frees it.
         if address and item.nbytes and not getattr(item.dtype, "hasobject", False):

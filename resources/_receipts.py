@@ -28,19 +28,30 @@ def note_receipt(tensor: Any, *, from_a_share: bool = False) -> bool:
     return hold is not None
 
 
+def is_held(tensor: Any) -> bool:
+    """Whether it already counts under the operator that received it."""
+    hold = getattr(tensor, _HOLD, None)
+    return hold is not None and hold.counts
+
+
 def note_passed_on(tensor: Any) -> None:
     vars(tensor).pop(_HOLD, None)
 
 
 @functools.cache
 def watch_receipts() -> None:
-    receive, export = InputContext.receive, AnyTensor.__dlpack__
+    receive, export, add_hold = InputContext.receive, AnyTensor.__dlpack__, _core.add_hold
 
     @functools.wraps(receive)
     def noting_receive(*arguments: Any, **options: Any) -> Any:
         message = receive(*arguments, **options)
-        for item in items_in(message, _MOST_ITEMS):
-            _note(item)
+        is_flat = type(message) is dict and len(message) <= _MOST_ITEMS
+        for part in message.values() if is_flat else (message,):
+            if not isinstance(part, AnyTensor):
+                for item in items_in(part, _MOST_ITEMS):
+                    _note(item)
+            elif (hold := add_hold(part.data, False)) is not None:
+                part._holopool_hold = hold
         return message
 
     @functools.wraps(export)

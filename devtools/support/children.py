@@ -17,6 +17,8 @@ def cuda_runtime():
 
 def as_tensor(buffer):
     """With no stream ordered after it, which Holoscan's own conversion would do."""
-    from holopool.operators._outgoing import as_tensor
+    from holopool.operators._outgoing import as_tensors
 
-    return as_tensor(buffer)
+    from holoscan.core import Tensor
+
+    return Tensor.from_dlpack(as_tensors({"": buffer})[""])

@@ -5,6 +5,7 @@ It is on whenever both are imported, since a run's streams die with it, and its 
 
 import functools
 import json
+import logging
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,8 +22,8 @@ _runs: list["_Run"] = []
 
 
 class _Run:
-    def __init__(self, plan: Any, ends_itself: bool) -> None:
-        self.nodes = _nodes_of(json.loads(plan.json()))
+    def __init__(self, nodes: list[Node], ends_itself: bool) -> None:
+        self.nodes = nodes
         self.pipeline = _core.Pipeline(self.nodes)
         self.places = {node.name: place for place, node in enumerate(self.nodes)}
         self.unclaimed = [node.name for node in self.nodes if node.habits.watched]
@@ -79,7 +80,12 @@ def _watching(start: Callable[[Any], Any], returns_at_once: bool) -> Callable[[A
     def watching(plan: Any) -> Any:
         if not getattr(plan, "ok", False):  # Holoscan words the error
             return start(plan)
-        run, goes_on = _Run(plan, returns_at_once), False
+        try:
+            nodes = _nodes_of(json.loads(plan.json()))
+        except (KeyError, TypeError):  # its layout is Holoscan's own affair
+            _say_once()
+            return start(plan)
+        run, goes_on = _Run(nodes, returns_at_once), False
         try:
             session = start(plan)
             goes_on = returns_at_once and any(node.habits.watched for node in run.nodes)
@@ -89,6 +95,14 @@ def _watching(start: Callable[[Any], Any], returns_at_once: bool) -> Callable[[A
                 run.end()
 
     return watching
+
+
+@functools.cache
+def _say_once() -> None:
+    logging.getLogger("holopool").warning(
+        "holopool cannot read this Holoscan's plans, so it serves and counts nothing by operator. "
+        "It is tested with Holoscan 5.0"
+    )
 
 
 def _nodes_of(plan: dict[str, Any]) -> list[Node]:
@@ -117,17 +131,18 @@ def _watch_class(kind: Any, name: str) -> None:
 
 
 def _as_a_tick(kind: Any, method: str) -> Callable[..., Any]:
-    own = vars(kind).get(method)
+    own, arguments = vars(kind).get(method), ["ExecutionContext"] * (method == "compute")
 
-    def call(operator: Any, *context: Any) -> Any:
+    def call(operator: Any, /, *arguments: Any, **options: Any) -> Any:
         if own is not None:
-            return own.__get__(operator, kind)(*context)
-        return getattr(super(kind, operator), method, lambda: None)(*context)
+            return own.__get__(operator, kind)(*arguments, **options)
+        return getattr(super(kind, operator), method, lambda: None)(*arguments, **options)
 
-    def tick(operator: Any, *context: Any) -> Any:
-        found = None if _core.is_in_a_tick() or not _runs else _place_of(operator, *context)
-        if found is None:
-            return call(operator, *context)
+    def tick(operator: Any, /, *context: Any, **options: Any) -> Any:
+        is_holoscans = not options and [type(it).__name__ for it in context] == arguments
+        is_new = is_holoscans and _runs and not _core.is_in_a_tick()
+        if not (found := _place_of(operator, *context) if is_new else None):
+            return call(operator, *context, **options)
         (run, place), stream, succeeded = found, 0, False
         run.pipeline.begin_tick(place, bool(context))
         try:

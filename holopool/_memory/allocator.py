@@ -171,7 +171,9 @@ class Allocator:
             if count is not None or destination_offset or source_offset:
                 raise ConfigError("give a count and offsets, or regions and a pitch, but not both")
             spans = ends.frames(*spans, regions, pitches)
-        transfers.copy(*ends.select(*spans, destination_offset, source_offset, count), stream)
+        transfers.copy(
+            *ends.select(*spans, destination_offset, source_offset, count, stream), stream
+        )
 
     def fill(
         self,

@@ -1,5 +1,6 @@
 """Works out which bytes a copy is of, from its counts, offsets, regions and pitches."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,14 +8,19 @@ from holopool import _core
 from holopool._core import Kind
 from holopool._errors import ConfigError, InvalidBufferError
 from holopool._memory import strided
-from holopool._memory.arguments import to_count
+from holopool._memory.arguments import StreamLike, to_count, to_stream
 from holopool._memory.spans import Span, span_of
 
 _OVERLAP = "the source and the destination overlap; copy through a third buffer"
 
 
 def select(
-    to: Span, source: Span, to_offset: object, from_offset: object, count: object
+    to: Span,
+    source: Span,
+    to_offset: object,
+    from_offset: object,
+    count: object,
+    stream: StreamLike,
 ) -> tuple[Span, Span]:
     """The two ranges of a copy. Offsets and the count are in elements, or bytes if both are raw."""
     dtypes = {span.dtype for span in (to, source) if span.dtype is not None}
@@ -28,8 +34,8 @@ def select(
     from_start = to_count(from_offset, "source_offset") * item_size
     if to.strides or source.strides:
         if count is None and not to_start and not from_start:
-            return _whole(to, source)
-        source = packed_if_on_the_host(source)
+            return _whole(to, source, stream)
+        source = packed_if_on_the_host(source, stream)
     if count is not None:
         nbytes = to_count(count, "count") * item_size
     elif source.dtype is None and to.dtype is not None:
@@ -46,7 +52,7 @@ def select(
     return to, source
 
 
-def _whole(to: Span, source: Span) -> tuple[Span, Span]:
+def _whole(to: Span, source: Span, stream: StreamLike) -> tuple[Span, Span]:
     if to.dtype is None:
         to = replace(
             to.part(0, source.nbytes, "destination"), dtype=source.dtype, shape=source.shape
@@ -59,7 +65,7 @@ def _whole(to: Span, source: Span) -> tuple[Span, Span]:
             "count, or regions of one shape"
         )
     if strided.overlap(to, source):
-        source = packed_if_on_the_host(source)
+        source = packed_if_on_the_host(source, stream)
     if strided.overlap(to, source):
         raise InvalidBufferError(_OVERLAP)
     return to, source
@@ -82,9 +88,10 @@ def frames(
         if pitch is not None:
             ends[end] = strided.with_pitch(ends[end], pitch, ends[1 - end], roles[end])
     to, source = ends
-    rows = [[length for length in end.shape if length != 1] for end in ends]
-    has_other_rows = min(map(len, rows)) > 1 and rows[0][0] != rows[1][0]
-    if to.dtype == source.dtype and (has_other_rows or to.nbytes != source.nbytes):
+    # One may have the other's last axes in one, as a row of bytes has its pixels.
+    fewer, more = sorted(([n for n in end.shape if n != 1] or [1] for end in ends), key=len)
+    last = len(fewer) - 1
+    if to.dtype == source.dtype and fewer != [*more[:last], math.prod(more[last:])]:
         raise InvalidBufferError(
             f"the source has the shape {source.shape} and the destination {to.shape}; give regions "
             "of one shape"
@@ -92,9 +99,11 @@ def frames(
     return to, source
 
 
-def packed_if_on_the_host(source: Span) -> Span:
+def packed_if_on_the_host(source: Span, stream: StreamLike) -> Span:
     if not source.strides or source.kind == Kind.device:
         return source
+    if stream is not None and source.kind != Kind.system and source.device is not None:
+        _core.Event(to_stream(stream), source.device).synchronize()  # which may have written it
     _core.wait_on_host(source.address, _core.HostWait.all_named)
     packed = span_of(strided.as_array(source).copy(), writing=False, default_device=None)
     return replace(packed, dtype=source.dtype)

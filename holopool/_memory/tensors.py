@@ -1,16 +1,27 @@
-"""Views of other libraries' tensors, for the dtypes that their own array interfaces refuse."""
+"""Stand-ins for other libraries' tensors, where their own protocols will not do."""
 
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from holopool._memory.buffer import DLPACK_CUDA, DLPACK_MANAGED, address_of
+from holopool._memory.buffer import DLPACK_CUDA, DLPACK_MANAGED, NO_SYNC, address_of
 from holopool._memory.dtypes import narrow_dtype_of
 
 
 def is_on_device(tensor: Any) -> bool:
     return int(tensor.__dlpack_device__()[0]) in (DLPACK_CUDA, DLPACK_MANAGED)
+
+
+class WithoutSync:
+    """Holoscan asks DLPack to order the legacy stream, a barrier. The message has the stream."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.__dlpack_device__ = source.__dlpack_device__
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self.source.__dlpack__(stream=NO_SYNC if is_on_device(self.source) else None)
 
 
 def with_an_interface(tensor: Any) -> Any:

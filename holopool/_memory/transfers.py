@@ -59,10 +59,14 @@ def _copy_with_gaps(to: Span, source: Span, stream: StreamLike) -> None:
             strided.as_array(to)[...] = strided.as_array(source).reshape(to.shape)
         return
     rectangles = strided.rectangles(to, source)
-    # CUDA is slow with many small pieces, and the CPU may read this memory now.
+    # CUDA is slow with many small pieces, and it too reads pageable memory at once.
     is_tidy = rectangles and len(rectangles) == 1 and rectangles[0].width >= _NARROWEST_ROW
-    if not is_tidy and source.strides and source.kind != Kind.device:
-        return copy(to, packed_if_on_the_host(source), stream)
+    if (
+        not is_tidy
+        and source.strides
+        and (source.kind == Kind.system or (rectangles is None and source.kind != Kind.device))
+    ):
+        return copy(to, packed_if_on_the_host(source, stream), stream)
     if rectangles is None:
         raise strided.too_scattered()
     with _ordered([to, source], stream) as queue:

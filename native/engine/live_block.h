@@ -43,6 +43,7 @@ class LiveBlock {
   // Counts it under an operator that received it. A share's block passes only if `from_a_share`.
   // Returns the number that ends the hold.
   uint64_t add_hold(uint32_t label, bool from_a_share);
+  bool is_a_shares() const { return block_->of_a_share; }
   void end_hold(uint64_t number);
   void count_under(uint32_t label);  // in place of who asked for it
   void grant_access(int peer) { block_->pool->budget.source->grant_access(peer); }

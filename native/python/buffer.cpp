@@ -178,6 +178,7 @@ void bind_buffer(nb::module_& module) {
       .def("_view", make_view)
       .def("_export", &Buffer::make_export)
       .def("_capsule", dlpack_capsule);
+  bind_unordered(module);
 }
 
 }  // namespace holopool::python

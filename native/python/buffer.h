@@ -54,5 +54,6 @@ nb::object allocate_buffer(nb::handle self, nb::handle shape, nb::handle dtype, 
                            WaitPolicy wait_policy);
 nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
                           bool versioned);
+void bind_unordered(nb::module_& module);
 
 }  // namespace holopool::python

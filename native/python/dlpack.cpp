@@ -65,4 +65,26 @@ nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_ty
                    : make_capsule(buffer, address, device_type, device_id, DLManagedTensor{});
 }
 
+void bind_unordered(nb::module_& module) {
+  // A buffer for a consumer that is told of its stream in another way, and so needs no ordering.
+  struct Unordered {
+    nb::object source;
+    DLDevice device() const {
+      constexpr DLDeviceType kTypes[] = {kDLCUDAHost, kDLCUDA, kDLCPU, kDLCUDAManaged};  // by Kind
+      const Buffer& buffer = *nb::inst_ptr<Buffer>(source);
+      const bool on_device = buffer.kind == Kind::device || buffer.kind == Kind::managed;
+      return {kTypes[size_t(buffer.kind)], on_device ? buffer.allocation.device : 0};
+    }
+  };
+  nb::class_<Unordered>(module, "Unordered")
+      .def("__init__", [](Unordered* self, nb::handle_t<Buffer> source) { new (self) Unordered{nb::borrow(source)}; })
+      .def_ro("source", &Unordered::source)
+      .def("__dlpack_device__", [](const Unordered& self) { return nb::make_tuple(int(self.device().device_type), self.device().device_id); })
+      .def("__dlpack__", [](const Unordered& self, nb::kwargs) {
+        const Buffer& buffer = *nb::inst_ptr<Buffer>(self.source);
+        const DLDevice device = self.device();
+        return dlpack_capsule(buffer, buffer.address, device.device_type, device.device_id, false);
+      });
+}
+
 }  // namespace holopool::python

@@ -19,6 +19,7 @@ struct Receipt {
 };
 struct SharedReceipt {
   std::shared_ptr<Receipt> receipt;
+  bool counts;  // not if its block is a share's, and stays under that
   uint32_t label = running_operator;
 };
 
@@ -26,10 +27,11 @@ nb::object add_hold(uintptr_t address, bool from_a_share) {
   if (!running_operator) return nb::none();
   for (const auto& heap : Heap::all()) {
     uint64_t number = 0;
+    bool counts = true;
     if (LiveBlock block(*heap, address); block)
-      number = block.add_hold(running_operator, from_a_share);
+      number = block.add_hold(running_operator, from_a_share), counts = from_a_share || !block.is_a_shares();
     if (number)
-      return nb::cast(SharedReceipt{std::shared_ptr<Receipt>(new Receipt{heap, address, number})});
+      return nb::cast(SharedReceipt{std::shared_ptr<Receipt>(new Receipt{heap, address, number}), counts});
   }
   return nb::none();
 }
@@ -57,6 +59,7 @@ void tie(nb::handle capsule, const char* name, const std::shared_ptr<Receipt>& r
 void bind_holds(nb::module_& module) {
   nb::class_<SharedReceipt>(module, "Hold")
       .def_ro("label", &SharedReceipt::label)
+      .def_ro("counts", &SharedReceipt::counts)
       .def("last_as_long_as", [](const SharedReceipt& self, nb::handle capsule) {
         tie<DLManagedTensor>(capsule, "dltensor", self.receipt);
         tie<DLManagedTensorVersioned>(capsule, "dltensor_versioned", self.receipt);

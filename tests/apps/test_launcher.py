@@ -160,7 +160,7 @@ time.sleep(60)
 def test_a_signal_reaches_the_app_once_and_its_death_is_passed_on(send, leaves):
     command = [sys.executable, "-m", "holopool", "run", "-c", COUNTS_SIGNALS, str(leaves)]
     options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
-    with subprocess.Popen(command, env=environment(), **options) as launcher:
+    with subprocess.Popen(command, env=environment(), cwd=SCRIPTS, **options) as launcher:
         launcher.stdout.readline()
         send(launcher.pid, signal.SIGINT)
         assert [launcher.stdout.readline() for _ in range(2)] == ["\n", "1\n"]

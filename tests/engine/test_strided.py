@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from holopool import ConfigError, InvalidBufferError
-from support.allocators import KINDS, contents, engine
+from support.allocators import KINDS, contents, engine, soon
 
 FRAME = np.arange(20 * 30 * 3, dtype="int16").reshape(20, 30, 3)
 WIDTH, PITCH = 30 * 3 * 2, 256
@@ -88,6 +88,17 @@ def test_strided_arrays_are_ends_as_they_are(cuda):
     assert np.array_equal(contents(pool, green), FRAME[..., 1])
 
 
+@pytest.mark.parametrize("memory", ["pinned", "managed"])
+def test_a_narrow_region_comes_after_the_streams_earlier_work(cuda, memory):
+    pool, stream = engine("MemoryManager"), cuda.stream(False)
+    source, crop = pool.zeros((16, 64), memory=memory), pool.empty((16, 4))
+    cuda.synchronize()
+    soon(cuda.stall(stream))
+    cuda.fill(source.ptr, 7, source.nbytes, stream)
+    pool.copy(crop, source, source_region=np.s_[:, :4], stream=stream)
+    assert (contents(pool, crop) == 7).all()
+
+
 def test_one_half_of_a_frame_is_copied_to_the_other(cuda):
     pool = engine("MemoryManager")
     frame = pool.from_array(FRAME)
@@ -114,6 +125,11 @@ def test_a_region_goes_to_another_device(sim, peers):
         (ConfigError, "not both", {"source_pitch": WIDTH, "count": 3}),
         (ConfigError, "other end's", {"source_pitch": WIDTH, "destination_pitch": WIDTH}),
         (InvalidBufferError, "do not fit in the source", {"source_pitch": WIDTH + 2}),
+        (
+            InvalidBufferError,
+            "one shape",
+            {"source_region": np.s_[:, :2, :3], "destination_region": np.s_[:, :3, :2]},
+        ),
         (InvalidBufferError, r"\(5, 30, 3\) and", {"source_region": np.s_[:5]}),
         (
             InvalidBufferError,

@@ -42,7 +42,7 @@ class Sink(hs.Operator):
 
 class Louder(Sink):
     def compute(self, ctx):
-        super().compute(ctx)
+        super().compute(ctx=ctx)
         scratch = np.ones(16384, "uint8")
         if "overrun" in sys.argv:
             ctypes.memset(scratch.ctypes.data + 16384, 1, 1)

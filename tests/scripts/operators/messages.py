@@ -28,7 +28,9 @@ def described(value, pool, stream=None):
     if isinstance(value, list | tuple):
         return type(value)(described(each, pool, stream) for each in value)
     if isinstance(value, Frame):
-        return "Frame", described(np.asarray(value.pixels), pool, stream)
+        return "Frame", described(value.pixels, pool, stream)
+    if isinstance(value, np.ndarray):
+        return str(value.dtype), value.shape, value.tobytes()
     if isinstance(value, ARRAYS):
         pool.copy(copy := np.empty(value.shape, value.dtype), value, stream=stream)
         return str(copy.dtype), copy.shape, copy.tobytes()
@@ -39,9 +41,17 @@ def on_the_stream(tick, data=GRID):
     return tick._operator.allocator.from_array(data, stream=tick.stream)
 
 
+def pinned(tick):
+    """An array whose copy is still queued."""
+    pool = tick._operator.allocator
+    array = pool.zeros(GRID.shape, GRID.dtype, memory="pinned" if SIMULATED else None).array()
+    pool.copy(array, on_the_stream(tick), stream=tick.stream)
+    return array
+
+
 def freed_after_the_emit(tick):
     with on_the_stream(tick) as buffer:
-        tick.emit({"frame": buffer, "time": 1.5})
+        tick.emit({"frame": Frame(buffer), "time": 1.5})
 
 
 NARROW, RECORDS = GRID.astype(ml_dtypes.bfloat16), np.ones(300, [("x", "f4"), ("on", "?")])
@@ -52,7 +62,10 @@ CASES = {  # what is sent, and what must arrive if that is something else
     "bare tensor": (lambda tick: Tensor.as_tensor(GRID), {"": GRID}),
     "timestamp": (lambda tick: {"a": on_the_stream(tick), "t": 7}, {"a": GRID, "t": 7}),
     "nested": (lambda tick: {"a": [on_the_stream(tick), "x"]}, {"a": [GRID, "x"]}),
-    "freed": (freed_after_the_emit, {"frame": GRID, "time": 1.5}),
+    "deep": (lambda tick: [[[[[(on_the_stream(tick), 1)]]]]], [[[[[(GRID, 1)]]]]]),
+    "pinned": (lambda tick: Frame(pinned(tick)), Frame(GRID)),
+    "pinned view": (lambda tick: {"a": pinned(tick)[:, ::2]}, {"a": GRID[:, ::2]}),
+    "freed": (freed_after_the_emit, {"frame": Frame(GRID), "time": 1.5}),
     "mask": (lambda tick: {"a": on_the_stream(tick, GRID > 9)}, {"a": GRID > 9}),
     "bfloat16": (lambda tick: {"a": on_the_stream(tick, NARROW)}, {"a": NARROW}),
     **{
@@ -61,6 +74,7 @@ CASES = {  # what is sent, and what must arrive if that is something else
             "read-only": {"a": READ_ONLY},
             "strided": {"a": GRID[::2, ::-3]},
             "big-endian": {"a": GRID.astype(">i2")},
+            "masked": {"a": np.ma.masked_less(GRID, 5)},
             "records": {"a": RECORDS},
             "number keys": {1: GRID},
             "dataclass": Frame(GRID),

@@ -41,5 +41,5 @@ assert recorded(lambda tick: grid[:, :7], with_a_viewer=True) == (0, 3)
 assert np.array_equal(viewed, [grid[:, :7]] * 3)
 with pytest.raises(TypeError, match=r"'count' is a int.*a port of its own"):
     recorded(lambda tick: {"frame": grid, "count": 3}, with_a_viewer=True)
-with pytest.raises(TypeError, match="cannot have the dtype bool"):
+with pytest.raises(TypeError, match="cannot hold this ndarray of bool"):
     recorded(lambda tick: {"mask": grid > 0})

@@ -1,0 +1,86 @@
+"""An app that prints the microseconds between its frames. Only "pooled" knows of holopool.
+
+Arguments: "plain", "premade" or "pooled"; one of SHAPES; and the number of frames. A small frame
+goes from a source to a sink. A large one is doubled into another on the way.
+"""
+
+import itertools
+import json
+import sys
+import time
+
+import numpy as np
+
+way, size, frames = sys.argv[1], sys.argv[2], int(sys.argv[3])
+if way == "pooled":
+    from holopool.operators import PooledOperator as Operator
+    from holopool.resources import StreamOrderedAllocator
+else:
+    from holoscan.core import Operator
+
+from holoscan.conditions import CountCondition  # noqa: E402
+from holoscan.core import Application  # noqa: E402
+
+SHAPES = {"4 KB": (32, 32), "1080p": (1080, 1920, 3), "4K": (2160, 3840, 3)}
+SHAPE, WARM_UP, starts = SHAPES[size], 10 + frames // 10, []
+
+
+def frame_maker():
+    if way != "premade":
+        return lambda: np.empty(SHAPE, "float32")
+    return itertools.repeat(np.ones(SHAPE, "float32")).__next__
+
+
+class Source(Operator):
+    def setup(self, spec):
+        spec.output("out")
+        self.new_frame = frame_maker()
+
+    def plain(self, op_input, op_output, context):
+        starts.append(time.perf_counter())
+        frame = self.new_frame()
+        frame.fill(1)
+        op_output.emit({"frame": frame}, "out")
+
+    def process(self, tick):
+        starts.append(time.perf_counter())
+        frame = tick.empty(SHAPE, "float32")
+        frame.array().fill(1)
+        tick.emit({"frame": frame})
+
+
+class Gain(Operator):
+    def setup(self, spec):
+        spec.input("in")
+        spec.output("out")
+        self.new_frame = frame_maker()
+
+    def plain(self, op_input, op_output, context):
+        frame = np.asarray(op_input.receive("in")["frame"])
+        op_output.emit({"frame": np.multiply(frame, 2, out=self.new_frame())}, "out")
+
+
+class Sink(Operator):
+    def setup(self, spec):
+        spec.input("in")
+
+    def plain(self, op_input, op_output, context):
+        assert np.asarray(op_input.receive("in")["frame"]).item(0)
+
+    def process(self, tick):
+        assert tick.receive()["frame"].item(0)
+
+
+class App(Application):
+    def compose(self):
+        pool = {"allocator": StreamOrderedAllocator(self)} if way == "pooled" else {}
+        source = Source(self, CountCondition(self, WARM_UP + frames + 1), **pool)
+        middle = [] if size == "4 KB" else [Gain(self)]
+        for pair in itertools.pairwise([source, *middle, Sink(self, **pool)]):
+            self.add_flow(*pair)
+
+
+for kind in () if way == "pooled" else (Source, Gain, Sink):
+    kind.compute = kind.plain
+App(["python", "app"]).run()
+print(json.dumps(list(1e6 * np.diff(starts[WARM_UP:]))))

@@ -20,17 +20,19 @@ from simulator import build
 GROUPS = {
     "gxf_pairs": ["cuda"],
     "python_pairs": ["cuda", "host"],
+    "libraries": ["cuda", "host"],
     "cuda_calls": ["simulated"],
+    "growth": ["simulated"],
     "scaling": ["cuda"],
     "footprint": ["cuda", "host"],
-    "pipelines": ["host"],
+    "frames": ["host"],
     "frame_rate": ["cuda"],
     "tracing": ["host"],
     "sanitizer": ["host"],
     "tuning": ["host", "simulated"],
 }
 SLOW = {"tuning"}
-NEED_HOLOSCAN = {"gxf_pairs", "pipelines", "frame_rate", "sanitizer", "tuning"}
+NEED_HOLOSCAN = {"gxf_pairs", "cuda_calls", "growth", "frames", "frame_rate", "sanitizer", "tuning"}
 RESULTS = build.BUILD / "benchmarks.json"
 
 
@@ -74,15 +76,19 @@ def figures(summary, unit):
 def print_table(machine, rows):
     print(", ".join(f"{key}: {value}" for key, value in machine.items()))
     print("Times are median / p99 / p99.9. On the simulator they are host cost only.\n")
-    table = [("Measure", "Runs on", "Ours", "Against", "Theirs", "Ratio", "Target"), ("---",) * 7]
+    table = [
+        ("Measure", "Runs on", "Ours", "Against", "Theirs", "Ratio", "Target", "CUDA calls"),
+        ("---",) * 8,
+    ]
     for row in rows:
         sides = [figures(row[side], row["unit"]) for side in ("ours", "theirs")]
         ratio = "" if row["ratio"] is None else f"{row['ratio']:.2f}"
         ratio += "" if row["by"] == "median" else f" ({row['by']})"
         verdict = "met" if row["met"] else "MISSED"
         target = "" if row["most"] is None else f"≤ {round(row['most'], 2):g}, {verdict}"
+        calls = " against ".join(f"{each:.3g}" for each in row["calls"] or ())
         table.append(
-            (row["measure"], row["runtime"], sides[0], row["peer"], sides[1], ratio, target)
+            (row["measure"], row["runtime"], sides[0], row["peer"], sides[1], ratio, target, calls)
         )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:

@@ -1,24 +1,28 @@
-"""Counts the CUDA calls of a warm pair on one stream."""
+"""Counts the CUDA calls of a warm temporary inside a PooledOperator's tick."""
 
-from benchmarks.measuring import FRAME_BYTES, bounded
-from support.allocators import engine
+from benchmarks.measuring import FRAME_BYTES, bounded, calls_of, timed
+from holopool.resources import StreamOrderedAllocator
+from support import apps
 
-PAIRS = 1000
-QUERIES = {"cudaStreamGetId", "cudaStreamIsCapturing", "cudaStreamGetDevice"}
-QUEUED = {"cudaEventRecord", "cudaStreamWaitEvent"}
+from holoscan.conditions import CountCondition
 
 
 def measure(sim):
-    sim.configure(devices=1)  # it counts only with its checks on
-    pool, stream = engine(), sim.stream()
-    for _ in range(2):
-        sim.take_counts()
-        for _ in range(PAIRS):
-            pool.free_async(pool.allocate_async(FRAME_BYTES, stream), stream)
-    counts = sim.take_counts()
-    for title, names, allowed in (
-        ("that allocate, free or block", set(counts) - QUERIES - QUEUED, 0),
-        ("that enter a stream", QUEUED, 1),
-    ):
-        calls = sum(counts[name] for name in names) / PAIRS
-        yield bounded(f"CUDA calls a pair {title}", "calls", calls, allowed)
+    import cupy
+
+    calls = {}
+
+    def process(tick):
+        for name, empty in {"tick.empty": tick.empty, "cupy.empty": cupy.empty}.items():
+            calls[name] = calls_of(
+                sim, timed("empty(size, 'uint8')", empty=empty, size=FRAME_BYTES)
+            )
+
+    def compose(app):
+        pool = StreamOrderedAllocator(app, device_memory_max_size="1GB")
+        app.add_operator(apps.pooled(app, "operator", "", process, pool, CountCondition(app, 1)))
+
+    sim.configure(devices=1)
+    apps.run(compose)
+    for name, count in calls.items():
+        yield bounded(f"CUDA calls for a warm temporary in a tick, {name}", "calls", count, 1)

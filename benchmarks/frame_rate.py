@@ -1,7 +1,9 @@
 """Time for each frame of one app on Holoscan's pools, and on ours: camera → converter → sink."""
 
+import os
 import sys
 import time
+from unittest import mock
 
 from benchmarks import measuring
 from holopool import resources as ours
@@ -61,7 +63,32 @@ def _unbounded(classes, **options):
     return lambda app, size, name: classes.UnboundedAllocator(app, name=name, **options)
 
 
+def _tick_watch():
+    """Of Holoscan's lightest C++ operators, with a pool of ours that nothing uses."""
+
+    def microseconds(frames, switch):
+        def compose(app):
+            ours.UnboundedAllocator(app, backend="host")
+            count = CountCondition(app, frames)
+            source = PingTensorTxOp(
+                app, count, allocator=stock.UnboundedAllocator(app), rows=1, columns=1
+            )
+            apps.chain(app, source, PingTensorRxOp(app))
+
+        with mock.patch.dict(os.environ, HOLOPOOL_WATCH=switch):
+            started = time.perf_counter()
+            apps.run(compose)
+        return 1e6 * (time.perf_counter() - started)
+
+    samples = {"1": [], "0": []}
+    for _ in range(measuring.ROUNDS // 4):
+        for switch, times in samples.items():
+            times.append((microseconds(3100, switch) - microseconds(100, switch)) / 6000)
+    return measuring.row("A C++ tick, watched", "not watched", "µs", *samples.values(), 1.05)
+
+
 def measure(cuda):
+    yield _tick_watch()
     side = 1024 if cuda.name == "gpu" else 8  # the simulator's NPP runs on the CPU
     try:
         from holoscan.operators import FormatConverterOp  # noqa: F401

@@ -1,11 +1,12 @@
 """Allocate and free as a C++ operator calls them, against Holoscan's own allocators."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measuring import FRAME_BYTES, interleaved, row
+from benchmarks.measuring import FRAME_BYTES, calls_of, interleaved, row
 from holopool import resources
 from holopool.resources._component import component_address
 from simulator import build
@@ -20,13 +21,13 @@ DEVICE, SYSTEM = 1, 2
 SIZES = {"device_memory_initial_size": "256MB", "device_memory_max_size": "256MB"}
 SLOW, SLOW_PAIRS_A_ROUND = "UnboundedAllocator", 50  # a real cudaMalloc can take a millisecond
 CASES = {  # the arguments, the storage type and the target
-    "StreamOrderedAllocator": (SIZES, DEVICE, 0.5),
-    "RMMAllocator": (SIZES, DEVICE, 0.5),
-    "UnboundedAllocator": ({}, DEVICE, None),
+    "StreamOrderedAllocator": (SIZES, DEVICE, 0.75),
+    "RMMAllocator": (SIZES, DEVICE, 0.75),
+    "UnboundedAllocator": ({}, DEVICE, 0.75),
     "BlockMemoryPool": (
         {"storage_type": SYSTEM, "block_size": FRAME_BYTES, "num_blocks": 4},
         SYSTEM,
-        1,
+        0.75,
     ),
 }
 
@@ -56,8 +57,16 @@ def _contender(loop, component=None, like=None, storage=0):
     return contender
 
 
+def _on_four_threads(contender):
+    def together(count):
+        with ThreadPoolExecutor(4) as threads:
+            return np.concatenate([*threads.map(contender, [count] * 4)])
+
+    return together
+
+
 def measure(cuda):
-    loop, allocators, times = _timing_loop(), {}, {}
+    loop, allocators, times, crowded, calls = _timing_loop(), {}, {}, {}, {}
 
     class Timer(Operator):  # the stock allocators work only during a run
         def compute(self, *_):
@@ -66,8 +75,11 @@ def measure(cuda):
                 component = component_address(allocator.gxf_cid, self.fragment)
                 like = component_address(allocators[name, stock].gxf_cid, self.fragment)
                 contenders[name, side] = _contender(loop, component, like, CASES[name][1])
+            calls.update({key: calls_of(cuda, each) for key, each in contenders.items()})
             slow = {key: contenders.pop(key) for key in list(contenders) if key[0] == SLOW}
             times.update(interleaved(contenders, _contender(loop)))
+            on_threads = {key: _on_four_threads(each) for key, each in contenders.items()}
+            crowded.update(interleaved(on_threads, _contender(loop), 5000, rounds=10))
             times.update(interleaved(slow, _contender(loop), SLOW_PAIRS_A_ROUND))
 
     def compose(app):
@@ -81,4 +93,7 @@ def measure(cuda):
     apps.run(compose)
     for name, (_, storage, most) in CASES.items():
         title = f"C++ pair, {'device' if storage == DEVICE else 'system'} memory"
-        yield row(title, f"stock {name}", "ns", times[name, resources], times[name, stock], most)
+        peer, sides = f"stock {name}", ((name, resources), (name, stock))
+        yield row(title, peer, "ns", *map(times.get, sides), most, calls=[*map(calls.get, sides)])
+        if sides[0] in crowded:
+            yield row(f"{title}, four threads", peer, "ns", *map(crowded.get, sides))

@@ -12,7 +12,7 @@ ROUNDS, PAIRS_A_ROUND = 100, 2000
 _RANKS = {"median": 50, "p99": 99, "p99.9": 99.9}
 
 
-def row(measure, peer, unit, ours, theirs, most=None, by="median"):
+def row(measure, peer, unit, ours, theirs, most=None, by="median", calls=None):
     """`ours` and `theirs` are samples or single figures. `most` is the target for their ratio."""
     ours, theirs = _summary(ours), _summary(theirs)
     ratio = ours[by] / theirs[by] if theirs[by] else None
@@ -25,12 +25,24 @@ def row(measure, peer, unit, ours, theirs, most=None, by="median"):
         "ratio": ratio,
         "most": most,
         "met": met,
+        "calls": calls if calls and None not in calls else None,
     }
 
 
 def bounded(measure, unit, figure, most):
     """A row with no peer, whose target is in the figure's own unit."""
     return row(measure, "", unit, figure, most, 1) | {"theirs": {}, "ratio": None, "most": most}
+
+
+def calls_of(cuda, contender, pairs=200):
+    """CUDA calls for each warm pair. Only the simulator counts them, with its checks on."""
+    if not cuda or cuda.name != "simulated":
+        return None
+    cuda.configure(devices=1)
+    contender(pairs), cuda.take_counts(), contender(pairs)
+    counts = cuda.take_counts()
+    cuda.synchronize(), cuda.configure(devices=1, checks=False)
+    return sum(count for name, count in counts.items() if name.startswith("cu")) / pairs
 
 
 def _summary(samples):
@@ -55,14 +67,14 @@ def timed(statement, **names):
     return scope["contender"]
 
 
-def interleaved(contenders, nothing=None, pairs=PAIRS_A_ROUND):
+def interleaved(contenders, nothing=None, pairs=PAIRS_A_ROUND, rounds=None):
     """Nanoseconds for each pair, by contender, less the median that `nothing` takes."""
     contenders = contenders | {None: nothing or timed("pass")}
     samples = {name: [] for name in contenders}
     gc.disable()
     for contender in contenders.values():
         contender(pairs)
-    for _ in range(ROUNDS):
+    for _ in range(rounds or ROUNDS):
         for name, contender in contenders.items():
             samples[name].append(np.array(contender(pairs)))
     gc.enable()

@@ -4,7 +4,7 @@ import importlib.util
 
 import numpy as np
 
-from benchmarks.measuring import FRAME_1080P, FRAME_BYTES, interleaved, row, timed
+from benchmarks.measuring import FRAME_1080P, FRAME_BYTES, calls_of, interleaved, row, timed
 from support.allocators import resource
 
 SIZES = {"device_memory_max_size": "256MB"}
@@ -35,13 +35,29 @@ def measure(cuda):
             "pool.empty(shape, 'uint8', stream=stream)", pool=pool, shape=FRAME_1080P, stream=stream
         )
         theirs = timed("cupy.empty(shape, 'uint8')", cupy=cupy, shape=FRAME_1080P)
-        times = interleaved(
-            {"pair": pair_on(pool, stream.ptr), "empty": ours, "cupy.empty": theirs} | peers
-        )
+        sides = {"pair": pair_on(pool, stream.ptr), "empty": ours, "cupy.empty": theirs} | peers
+        times = interleaved(sides)
+        calls = {name: calls_of(cuda, each) for name, each in sides.items()}
     for peer in peers:
         most = 0.33 if peer == "CuPy MemoryPool" else None
-        yield row("Python pair", peer, "ns", times["pair"], times[peer], most)
-    yield row("empty() and drop", "cupy.empty", "ns", times["empty"], times["cupy.empty"], 0.2)
+        yield row(
+            "Python pair",
+            peer,
+            "ns",
+            times["pair"],
+            times[peer],
+            most,
+            calls=(calls["pair"], calls[peer]),
+        )
+    both = "empty", "cupy.empty"
+    yield row(
+        "empty() and drop",
+        "cupy.empty",
+        "ns",
+        *map(times.get, both),
+        0.2,
+        calls=[*map(calls.get, both)],
+    )
 
 
 def _cupy_pair(pool):

@@ -1,12 +1,13 @@
 """The base class, which sets up each tick and tidies up after it."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from holopool import ConfigError, _core
 from holopool._holders import holder_number
 from holopool._memory.allocator import Allocator
+from holopool._memory.cupy_routes import CupyRoute
 from holopool.operators._outgoing import Receivers
 from holopool.operators._tick import Tick
 from holopool.resources import UnboundedAllocator
@@ -14,6 +15,24 @@ from holopool.resources._resource import fragment_of
 
 from holoscan.core import Operator
 from holoscan.resources import CudaStreamPool
+
+
+class _Plan(NamedTuple):
+    """What every tick needs to know. A route is its heap and its smallest request."""
+
+    allocator: Allocator | None = None
+    holder: int = 0
+    has_streams: bool = False
+    numpy: tuple[_core.Heap, int] | None = None
+    cupy: tuple[_core.Heap, int] | None = None
+
+    @classmethod
+    def of(cls, allocator: Allocator, name: str) -> "_Plan":
+        route = allocator._heap, allocator._smallest_for_a_library()
+        # Pinned memory that stands in for system memory is too scarce for temporaries.
+        kinds = {pool.kind.name for pool in allocator._info.heap_config.pools}
+        numpy, cupy = (route if kind in kinds else None for kind in ("system", "device"))
+        return cls(allocator, holder_number(name), allocator.backend == "cuda", numpy, cupy)
 
 
 class PooledOperator(Operator):
@@ -35,7 +54,7 @@ class PooledOperator(Operator):
         if not isinstance(allocator, Allocator):
             raise ConfigError("a PooledOperator's allocator must come from holopool.resources")
         self.allocator = allocator
-        self.dropped_frames = 0
+        self.dropped_frames, self.__plan = 0, _Plan()
         self.__receivers: dict[str, Receivers] = {}
         self.__device = allocator.dev_id  # it may follow the thread, and the stream cannot
         has_streams = any(isinstance(arg, CudaStreamPool) for arg in (*args, *kwargs.values()))
@@ -48,35 +67,50 @@ class PooledOperator(Operator):
         raise NotImplementedError(f"{type(self).__name__} must define process(self, tick)")
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
-        allocator, holder = self.allocator, holder_number(self.name)
-        with ExitStack() as stack:
-            stack.callback(_core.swap_running_operator, _core.swap_running_operator(holder))
-            stream = self._enter_stream(context, stack) if allocator.backend == "cuda" else None
-            # Pinned memory that stands in for system memory is too scarce for temporaries.
-            if "system" in allocator.memory_kinds and allocator._kind("system").name == "system":
-                stack.enter_context(allocator.use_for_numpy())
-            self.process(Tick(self, stream, op_input, op_output, context, self.__device))
+        if (plan := self.__plan).allocator is not self.allocator:
+            plan = self.__plan = _Plan.of(self.allocator, self.name)
+        outer = _core.swap_running_operator(plan.holder)
+        route = plan.numpy and _core.begin_numpy_route(*plan.numpy)
+        try:
+            if plan.has_streams:
+                self._process_on_a_stream(op_input, op_output, context, plan)
+            else:
+                self.process(Tick(self, None, op_input, op_output, context, 0))
+        finally:
+            if route:
+                _core.end_numpy_route(route)
+            _core.swap_running_operator(outer)
 
-    def _receivers_of(self, port: str) -> Receivers:
-        if port not in self.__receivers:
-            self.__receivers[port] = Receivers.of(self, port)
-        return self.__receivers[port]
-
-    def _enter_stream(self, context: Any, stack: ExitStack) -> int:
+    def _process_on_a_stream(
+        self, op_input: Any, op_output: Any, context: Any, plan: _Plan
+    ) -> None:
         stream: int | None = context.allocate_cuda_stream("holopool")
         if stream is None:
             raise ConfigError(
                 f"{self.name!r} got no CUDA stream; raise its CudaStreamPool's max_size"
             )
-        # Holoscan's streams end with the run, and its deleters run late.
-        stack.callback(_core.forget_stream, stream)
-        stack.callback(_core.CurrentDevice(self.__device).leave)
-        if cupy := _cupy_with_a_device():
-            stack.enter_context(cupy.cuda.Device(self.__device))
-            stack.enter_context(cupy.cuda.ExternalStream(stream, self.__device))
-            if "device" in self.allocator.memory_kinds:
-                stack.enter_context(self.allocator.use_for_cupy())
-        return stream
+        tick = Tick(self, stream, op_input, op_output, context, self.__device)
+        device = _core.CurrentDevice(self.__device)
+        try:
+            if not (cupy := _cupy_with_a_device()):
+                return self.process(tick)
+            route = CupyRoute(*plan.cupy) if plan.cupy else nullcontext()
+            with (
+                cupy.cuda.Device(self.__device),
+                cupy.cuda.ExternalStream(stream, self.__device),
+                route,
+            ):
+                self.process(tick)
+        finally:
+            device.leave()
+            _core.forget_stream(
+                stream
+            )  # Holoscan's streams end with the run, and its deleters run late
+
+    def _receivers_of(self, port: str) -> Receivers:
+        if port not in self.__receivers:
+            self.__receivers[port] = Receivers.of(self, port)
+        return self.__receivers[port]
 
 
 def _default_allocator(parent: Any) -> Allocator:

@@ -102,6 +102,7 @@ class Admission:
         self.credit: dict[int, int] = {}  # frames that a source may have without asking
         self._misjudged: set[int] = set()  # stages that have looked ready, and not run
         self.reach = {*self._sources, *self._stages}
+        self._reach_in_order = sorted(self.reach)
         self._frame = max(max(sizes, default=0) for sizes in self._declared.values())
 
     @classmethod
@@ -120,6 +121,9 @@ class Admission:
     def end(self) -> None:
         for gate in self._gates:
             gate.admission = None
+
+    def activity(self) -> int:
+        return self._routes.traffic.activity(self._reach_in_order)
 
     def look(self) -> Situation:
         return Situation(self._routes, self._sources, self._stages)

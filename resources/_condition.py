@@ -16,10 +16,12 @@ from holopool._memory.arguments import MemoryLike, Size
 from holopool._memory.failures import FailureExplainer
 from holopool.resources._admission import Admission, Gate, PoolRoom
 from holopool.resources._composition import note_awaited, pools_of
-from holopool.resources._refusals import SECOND, Refusals, Standstill
+from holopool.resources._refusals import SECOND, Refusals, Refused, Standstill
 from holopool.resources._resource import check_parent, fragment_of
 
 from holoscan.core import Condition, SchedulingStatusType
+
+_WAIT_TIME = SchedulingStatusType.WAIT_TIME
 
 
 class BufferAvailableCondition(Condition):
@@ -62,7 +64,8 @@ class BufferAvailableCondition(Condition):
         # How long the whole pipeline has stood still, and its own part with its memory refused.
         self._stalled, self._starved = Standstill(), Standstill()
         self._is_starved, self._refusals = False, Refusals()
-        self._time_pending = 0
+        self._time_pending = self._retry_at = 0
+        self._activity: object = None
         super().__init__(fragment, name=name)
         self._graph = fragment_of(fragment).graph
 
@@ -73,6 +76,11 @@ class BufferAvailableCondition(Condition):
         if self._reservations_to_fill is None:
             self._reservations_to_fill = self._plan()
         admission, error = self._gate.admission, None
+        # A scheduler asks long before it is told to, as it serves other branches.
+        activity = self._heap.activity(), admission and admission.activity()
+        if timestamp < self._retry_at and activity == self._activity:
+            return _WAIT_TIME, self._retry_at
+        self._retry_at, self._activity = 0, activity
         try:
             if admission:
                 with admission.lock:
@@ -81,10 +89,11 @@ class BufferAvailableCondition(Condition):
                 # A spare is a guess, and must never be what stops the pipeline.
                 spares = self._spare_reservations if self._stalled.time < self._patience() else []
                 ready = self._fill(spares + self._reservations_to_fill)
-        except OutOfMemoryError as refusal:
+        except Refused as refusal:
             ready, error, self._is_starved = False, refusal, True
         if not ready:
-            return SchedulingStatusType.WAIT_TIME, self._retry_time(timestamp, error)
+            self._retry_at = self._retry_time(timestamp, error)
+            return _WAIT_TIME, self._retry_at
         self._heap.arm_reservations(self._owner)
         self._refusals.latest, self._is_starved = None, False
         return SchedulingStatusType.READY, timestamp
@@ -111,7 +120,7 @@ class BufferAvailableCondition(Condition):
             return False
         try:
             self._fill(own)
-        except OutOfMemoryError:
+        except Refused:
             for reservation in own:
                 self._heap.cancel_reservation(reservation)
             admission.give_up_turn(place)
@@ -121,7 +130,8 @@ class BufferAvailableCondition(Condition):
 
     def _fill(self, reservations: Sequence[int]) -> bool:
         for reservation in reservations:
-            self._heap.fill_reservation(reservation)
+            if refusal := self._heap.refusal_of_reservation(reservation):
+                raise Refused(*refusal)
         return True
 
     def _patience(self) -> float:
@@ -129,23 +139,29 @@ class BufferAvailableCondition(Condition):
         period = self._gate.admission.longest_period if self._gate.admission else 0
         return max(self._timeout * SECOND / 2, 2 * period)
 
-    def _retry_time(self, now: int, error: OutOfMemoryError | None) -> int:
+    def _retry_time(self, now: int, error: Refused | None) -> int:
         gap = self._refusals.add(now)
         self._stalled.time += gap
         self._starved.time += gap * self._is_starved
         timed_out = self._starved.time > self._patience() + self._timeout * SECOND / 2
         # Work that another branch has only just queued is no reason to give up.
-        is_pending = error is not None and error.cause == "pending"
+        is_pending = error is not None and error.is_pending
         self._time_pending = self._time_pending + gap if is_pending else 0
         may_pass = is_pending and self._time_pending < self._timeout * SECOND / 4
-        gives_up = error and (error._hopeless or (timed_out and not may_pass))
-        if error and gives_up and not self._heap.lift(self._kind, error.requested):
+        gives_up = error and (error.is_hopeless or (timed_out and not may_pass))
+        if error and gives_up and not self._heap.lift(self._kind, error.size):
+            self._give_up(error)
+        return self._refusals.retry_time(now)
+
+    def _give_up(self, refusal: Refused) -> None:
+        try:
+            refusal.raise_in_words()
+        except OutOfMemoryError as error:
             self._heap.count_failure(self._kind, error.requested)
             waited = "" if error._hopeless else f" after {self._timeout:g} s"
             error.args = (f"{self.name!r} gave up{waited}. {error}{self._who_has_reservations()}",)
             FailureExplainer(self._info).log_failure(error)
-            raise error
-        return self._refusals.retry_time(now)
+            raise error from None
 
     def _who_has_reservations(self) -> str:
         names = [

@@ -1,9 +1,20 @@
 """How long a condition has been saying no, and when it is to be asked again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 SECOND = 1_000_000_000
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 100_000, 10_000_000  # nanoseconds
+
+
+@dataclass
+class Refused(Exception):
+    """A reservation was not filled."""
+
+    size: int
+    is_hopeless: bool
+    is_pending: bool
+    raise_in_words: Callable[[], None]
 
 
 @dataclass

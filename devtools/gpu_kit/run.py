@@ -41,6 +41,7 @@ SUITES = {  # the time limit, and pytest's arguments
 BENCHMARKS = {
     "against stock Holoscan": "gxf_pairs",
     "against CuPy, PyTorch and CUDA": "python_pairs",
+    "CuPy on our routes": "libraries",
     "frame rate against stock": "frame_rate",
 }
 
@@ -152,7 +153,7 @@ class Run:
 
     def benchmark(self, name, group):
         name = f"benchmark: {name}"
-        if self.options.simulate and group == "python_pairs":
+        if self.options.simulate and group in ("python_pairs", "libraries"):
             self.needs_a_gpu.append(name)
             self.add(name, {"status": "skipped"})
         else:

@@ -203,7 +203,7 @@ class Allocator:
     def use_for_cupy(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's CuPy arrays come from here, on CuPy's current stream."""
         self._kind("device")
-        return cupy_routes.route_cupy(self._heap, self._smallest_for_a_library())
+        return cupy_routes.CupyRoute(self._heap, self._smallest_for_a_library())
 
     def use_for_numpy(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's NumPy arrays come from here."""

@@ -26,6 +26,7 @@ _DLPACK_DEVICES = {
     Kind.pinned: DLPACK_PINNED,
     Kind.managed: DLPACK_MANAGED,
 }
+_FOR_CUPY = (Kind.device, Kind.managed)
 NO_SYNC = -1  # DLPack's `stream` for a consumer that orders its own work
 
 
@@ -84,7 +85,7 @@ class Buffer(_core.Buffer):
 
     def array(self) -> Any:
         """A CuPy view of device or managed memory, or a NumPy view of the others. No copy."""
-        if self._kind not in (Kind.device, Kind.managed):
+        if self._kind not in _FOR_CUPY:
             return self._on_the_host()
         import cupy
 

@@ -2,55 +2,61 @@
 
 import functools
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Callable
 from typing import Any
 
 from holopool import _core
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError, restore_error
-
-_Allocate = Callable[[int], Any]
 
 
 class _Scope:
     """CuPy's allocator for a thread. In generators, its routes can end in any order."""
 
     def __init__(self, cupy: Any) -> None:
-        self.routes: list[_Allocate] = []
-        self.outside: _Allocate = cupy.cuda.get_allocator()
-        self.exits = ExitStack()
-        self.exits.enter_context(cupy.cuda.using_allocator(self))
+        self._cupy, self._outside = cupy, cupy.cuda.get_allocator()
+        self.routes: list[CupyRoute] = []
+        self._fast = _core.FastAllocator(cupy.cuda, self)
+        self._using = cupy.cuda.using_allocator(self._fast.allocate)
+        self._using.__enter__()
+
+    def follow_routes(self) -> None:
+        if self.routes:
+            self._fast.heap, self._fast.smallest = self.routes[-1].heap, self.routes[-1].smallest
+        else:
+            self._fast.heap, self._fast.slow = None, self._outside
+            self._using.__exit__(None, None, None)
 
     def __call__(self, size: int) -> Any:
-        return (self.routes[-1] if self.routes else self.outside)(size)
-
-
-@contextmanager
-def route_cupy(heap: _core.Heap, smallest: int) -> Iterator[None]:
-    import cupy
-
-    def allocate(size: int) -> Any:
-        if size < smallest:
-            return scope.outside(size)
-        device = heap.device
-        if cupy.cuda.runtime.getDevice() != device:
+        cuda, route = self._cupy.cuda, self.routes[-1]
+        if size and size < route.smallest:
+            return self._outside(size)
+        device = route.heap.device
+        if cuda.runtime.getDevice() != device:
             raise ConfigError(
                 f"CuPy's current device is not this allocator's, {device}; select it with "
                 f"`with cupy.cuda.Device({device})`"
             )
-        with _take(heap, size, cupy.cuda.get_current_stream()) as buffer:
-            memory = cupy.cuda.UnownedMemory(buffer.ptr, size, buffer._export(True), device)
-        return cupy.cuda.MemoryPointer(memory, 0)
+        with _take(route.heap, size, cuda.get_current_stream()) as buffer:
+            memory = cuda.UnownedMemory(buffer.ptr, size, buffer._export(True), device)
+        return cuda.MemoryPointer(memory, 0)
 
-    current = cupy.cuda.get_allocator()
-    scope = current if isinstance(current, _Scope) and current.routes else _Scope(cupy)
-    scope.routes.append(allocate)
-    try:
-        yield
-    finally:
-        scope.routes.remove(allocate)
-        if not scope.routes:
-            scope.exits.close()
+
+class CupyRoute:
+    def __init__(self, heap: _core.Heap, smallest: int) -> None:
+        self.heap, self.smallest = heap, max(1, smallest)
+
+    def __enter__(self) -> None:
+        import cupy
+
+        current = getattr(getattr(cupy.cuda.get_allocator(), "__self__", None), "slow", None)
+        self._scope = current if isinstance(current, _Scope) else _Scope(cupy)
+        self._scope.routes.append(self)
+        self._scope.follow_routes()
+
+    def __exit__(self, *exception: object) -> None:
+        self._scope.routes.remove(self)
+        self._scope.follow_routes()
 
 
 def _take(heap: _core.Heap, size: int, stream: Any) -> Any:
@@ -77,6 +83,10 @@ def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_un
             super().free_all_blocks(*arguments, **options)
             if heap := current_heap(False):
                 heap.trim(True)
+
+        def set_limit(self, *arguments: Any, **options: Any) -> None:
+            super().set_limit(*arguments, **options)
+            fast.no_limit_in = 0
 
     own, reserved_when_freed = cupy.get_default_memory_pool(), -1
     if cupy.cuda.get_allocator() != own.malloc:
@@ -108,6 +118,7 @@ def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_un
             or not (heap := current_heap(True))
         ):
             return from_cupy(size)
+        fast.heap = heap
         for is_last_try in (False, True):
             try:
                 return from_ours(heap, size)
@@ -136,7 +147,11 @@ def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_un
         finally:
             relaxed.leave()
 
-    cupy.cuda.set_allocator(allocate)
+    fast = _core.FastAllocator(cupy.cuda, allocate)
+    fast.limit = own.get_limit
+    _core.keep_forever(fast)
+    os.register_at_fork(after_in_child=lambda: setattr(fast, "heap", None))  # it gets its own
+    cupy.cuda.set_allocator(fast.allocate)
 
 
 def _as_cupys(error: Any) -> BaseException:

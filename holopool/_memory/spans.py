@@ -115,6 +115,12 @@ def _host_span(target: Any, writing: bool) -> Span:
     is_a_copy = array is not target and array.flags.owndata
     if writing and (is_a_copy or not array.flags.writeable):
         raise InvalidBufferError("the destination must be a writable array")
+    whole = getattr(array.base, "dtype", array.dtype)
+    if writing and set(array.dtype.names or ()) < set(whole.names or ()) and array.dtype.names:
+        raise InvalidBufferError(
+            "the destination has only some fields of its records, and a copy would overwrite the "
+            "others; copy one field at a time"
+        )
     block = _core.hold(array.ctypes.data)
     kind, device = (block.kind, block.device) if block else (Kind.system, None)
     span = Span(

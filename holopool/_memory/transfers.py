@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,8 +25,9 @@ _STAGING_BYTES = 8 * MB
 _NARROWEST_ROW = 64
 
 # Arrays that are not ours, each kept until the event after its copy has finished.
-# A deque needs no lock, which a fork could leave held. A child cannot query these events.
-_in_flight: deque[tuple[_core.Event, list[object]]] = deque()
+# These need no lock, which a fork could leave held. A child cannot query these events.
+_Flight = tuple[_core.Event, list[object]]
+_in_flight: dict[tuple[int, int, int], deque[_Flight]] = {}  # by stream
 os.register_at_fork(after_in_child=_in_flight.clear)
 
 
@@ -93,14 +95,23 @@ def fill(to: Span, value: int, stream: StreamLike) -> None:
 
 
 def release_finished() -> None:
-    with suppress(IndexError):  # another thread took the rest
-        for _ in range(len(_in_flight)):
-            flight, finished = _in_flight.popleft(), False
-            try:
-                finished = flight[0].finished()
-            finally:
-                if not finished:
-                    _in_flight.append(flight)
+    """A stream's copies finish in order, so only its first is asked about."""
+    for stream, flights in list(_in_flight.items()):
+        with suppress(IndexError):  # it is empty
+            while _finish_first(flights):
+                pass
+        if not flights and (late := _in_flight.pop(stream, None)):  # another thread's, just now
+            _in_flight.setdefault(stream, deque()).extend(late)
+
+
+def _finish_first(flights: "deque[_Flight]") -> bool:
+    flight, finished = flights.popleft(), False
+    try:
+        finished = flight[0].finished()
+    finally:
+        if not finished:
+            flights.appendleft(flight)
+    return finished
 
 
 def _device_for(ends: list[Span], stream: StreamLike) -> int | None:
@@ -139,7 +150,11 @@ def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] |
         for end in ends:
             _core.mark_stream(end.address, handle, device)
         if foreign:
-            _in_flight.append((_core.Event(handle, device), foreign))
+            flight = _core.Event(handle, device), foreign
+            key = handle, device, threading.get_ident() * (handle == PER_THREAD_STREAM)
+            (flights := _in_flight.setdefault(key, deque())).append(flight)
+            if _in_flight.get(key) is not flights:  # it was dropped just now, as empty
+                _in_flight.setdefault(key, deque()).append(flight)
     except BaseException:  # Ctrl-C too
         # Some of the work may be queued, with nothing to protect its ends.
         _core.wait_for_device(device)

@@ -106,11 +106,21 @@ Block* Arena::containing(uintptr_t address) {
   return address - block.address < block.size ? &block : nullptr;
 }
 
-std::vector<Block*> Arena::free_blocks() const {
+std::vector<Block*> Arena::free_blocks(size_t most) const {
   std::vector<Block*> blocks;
   for (const auto& keys : free_)
-    for (const Key& key : keys) blocks.push_back(key.block);
+    for (auto key = most < keys.size() ? std::prev(keys.end(), most) : keys.begin();
+         key != keys.end(); ++key)
+      blocks.push_back(key->block);
   return blocks;
+}
+
+std::vector<Block*> Arena::fitted_free_below(size_t size, size_t most) const {
+  std::vector<Block*> blocks;
+  const std::set<Key>& keys = free_[false];
+  for (auto key = keys.lower_bound({size, 0, nullptr}); key != keys.begin() && most--;)
+    blocks.push_back((--key)->block);
+  return {blocks.rbegin(), blocks.rend()};
 }
 
 size_t Arena::largest_free() const {

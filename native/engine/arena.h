@@ -38,7 +38,10 @@ class Arena {
   void remove(Block& free, uintptr_t address, size_t size);
 
   Block* containing(uintptr_t address);
-  std::vector<Block*> free_blocks() const;  // those of fitted slabs first, each smallest first
+  // Those of fitted slabs first, each smallest first. At most so many of each, the largest.
+  std::vector<Block*> free_blocks(size_t most = kUnlimited) const;
+  std::vector<Block*> fitted_free_below(size_t size, size_t most) const;  // likewise
+  size_t count() const { return blocks_.size(); }
   size_t largest_free() const;
   bool has_fitted_free_between(size_t low, size_t high) const;
 

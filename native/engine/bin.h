@@ -13,12 +13,14 @@ struct Bin {
 
   std::vector<Block*> ready;                   // no work is queued on these; the warmest is last
   Block *oldest = nullptr, *newest = nullptr;  // pending
-  FlatMap<Block> lanes;                        // the newest pending block of each lane
+  size_t pending = 0;
+  Block* next_to_ask = nullptr;  // where the last partial look at them ended
+  FlatMap<Block> lanes;          // the newest pending block of each lane
 
   void add_pending(Block& block) {
     block.in_bin = {newest, nullptr};
     (newest ? newest->in_bin.newer : oldest) = &block;
-    newest = &block;
+    newest = &block, ++pending;
     if (!block.lane) return;
     block.in_lane = {lanes.find(block.lane), nullptr};
     if (block.in_lane.older) block.in_lane.older->in_lane.newer = &block;
@@ -26,6 +28,8 @@ struct Bin {
   }
 
   void remove_pending(Block& block) {
+    --pending;
+    if (next_to_ask == &block) next_to_ask = block.in_bin.older;
     (block.in_bin.older ? block.in_bin.older->in_bin.newer : oldest) = block.in_bin.newer;
     (block.in_bin.newer ? block.in_bin.newer->in_bin.older : newest) = block.in_bin.older;
     if (!block.lane) return;

@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kBacklog = 4;
 // With no cap, something must stop a stalled stream from taking all the memory that there is.
 constexpr size_t kUncappedBacklogBytes = 256 << 20;
+// With some effort: pending blocks that are all asked about, and blocks that are moved at once.
+constexpr size_t kFewPending = 32, kAskedInTurn = 4, kMostAtOnce = 256;
 
 }  // namespace
 
@@ -50,7 +52,7 @@ Block* Cache::oldest_pending(size_t size, const Need& need) const {
 Cache::Backlog Cache::backlog_of(const Need& need, size_t size, size_t largest) {
   if (!counts_.pending || (capped_ && !need.stream)) return {};
   if (!count_backlog(need, size, largest).too_long) return {};
-  collect();
+  collect(Effort::some);
   return count_backlog(need, size, largest);
 }
 
@@ -60,7 +62,12 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
   Block* usable = nullptr;
   for (const Bin* bin : stocked_) {
     if (bin->size < size / 2 || bin->size / 2 > size) continue;
+    size_t seen = 0;
     for (Block* block = bin->oldest; block; block = block->in_bin.newer) {
+      if (++seen == kFewPending && bin->pending > 2 * kFewPending) {  // on to the newest few
+        bytes += (bin->pending - 2 * kFewPending) * bin->size, block = bin->newest;
+        for (size_t back = 0; back < kFewPending; ++back) block = block->in_bin.older;
+      }
       if (block->origin != need.origin || !ordering_.overdue(*block)) continue;
       ++count, bytes += block->size;
       if (!Ordering::has_events(*block, need.stream)) continue;
@@ -95,27 +102,39 @@ void Cache::make_ready(Block& block) {
   --counts_.held_blocks.now;
 }
 
-void Cache::collect(Bin& bin, bool one_is_enough) {
-  for (Block *block = bin.oldest, *next; block; block = next) {
+bool Cache::collect(Block& block) {
+  if (!ordering_.finished(block)) return false;
+  block.bin->remove_pending(block);
+  counts_.pending -= block.size;
+  return make_ready(block), true;
+}
+
+void Cache::collect(Bin& bin, bool one_is_enough, Effort effort) {
+  const bool asks_all = effort == Effort::all || bin.pending <= kFewPending;
+  size_t left = asks_all ? bin.pending : kMostAtOnce;
+  for (Block *block = bin.oldest, *next; block && left--; block = next) {
     next = block->in_bin.newer;
-    if (one_is_enough && !bin.ready.empty() && !ordering_.known_finished(*block)) break;
-    if (!ordering_.finished(*block)) continue;
-    bin.remove_pending(*block);
-    counts_.pending -= block->size;
-    make_ready(*block);
+    if (one_is_enough && !bin.ready.empty() && !ordering_.known_finished(*block)) return;
+    if (!collect(*block) && !asks_all) break;
+  }
+  // A stalled stream's blocks must not hide the others for good.
+  for (size_t asked = 0; !asks_all && asked < kAskedInTurn && bin.oldest; ++asked) {
+    Block& block = bin.next_to_ask ? *bin.next_to_ask : *bin.newest;
+    bin.next_to_ask = block.in_bin.older;
+    collect(block);
   }
 }
 
-void Cache::collect() {
+void Cache::collect(Effort effort) {
   if (!counts_.pending || cuda::lost_to_fork()) return;
   ordering_.poll();
-  for (Bin* bin : stocked_) collect(*bin, false);
+  for (Bin* bin : stocked_) collect(*bin, false, effort);
 }
 
 void Cache::collect_one(size_t size) {
   if (cuda::lost_to_fork()) return;
   ordering_.poll();
-  if (Bin* bin = bins_by_size_.find(size)) collect(*bin, true);
+  if (Bin* bin = bins_by_size_.find(size)) collect(*bin, true, Effort::some);
 }
 
 void Cache::clear_pending(int device) {
@@ -125,19 +144,18 @@ void Cache::clear_pending(int device) {
   collect();
 }
 
-std::vector<Block*> Cache::remove_idle(int64_t cutoff) {
+std::vector<Block*> Cache::remove_idle(int64_t cutoff, Effort effort) {
   std::vector<Block*> removed;
   size_t still_stocked = 0;
   for (Bin* bin : stocked_) {
-    size_t kept = 0;
-    for (Block* block : bin->ready) {
-      if (block->since <= cutoff)
-        removed.push_back(block), --bin->members;
-      else
-        bin->ready[kept++] = block;
-    }
-    bin->ready.resize(kept);
-    bin->stocked = kept || bin->oldest;
+    std::vector<Block*>& ready = bin->ready;
+    const size_t most = effort == Effort::all ? ready.size() : kMostAtOnce - removed.size();
+    const auto end = ready.begin() + std::min(most, ready.size());
+    const auto is_removed = [&](Block* block) {
+      return block->since <= cutoff && (removed.push_back(block), --bin->members, true);
+    };
+    ready.erase(std::remove_if(ready.begin(), end, is_removed), end);
+    bin->stocked = !ready.empty() || bin->oldest;
     if (bin->stocked) stocked_[still_stocked++] = bin;
     if (!bin->members) {
       const size_t size = bin->size;
@@ -154,9 +172,9 @@ bool Cache::has(size_t size) const {
   return bin && (!bin->ready.empty() || bin->oldest);
 }
 
-bool Cache::has_any_of(size_t size) const {
+size_t Cache::count_of(size_t size) const {
   const Bin* bin = bins_by_size_.find(size);
-  return bin && bin->members;
+  return bin ? bin->members : 0;
 }
 
 bool Cache::has_size_between(size_t low, size_t high) const {

@@ -20,6 +20,9 @@ struct Need {
   enum class Hesitates { never, to_grow, to_take_more } hesitates = Hesitates::never;
 };
 
+// A request's upkeep must not grow with the pool, so until it is about to fail it does only some.
+enum class Effort { some, all };
+
 class Cache {
  public:
   Cache(Kind kind, bool capped, Counts& counts, Ordering& ordering)
@@ -71,17 +74,17 @@ class Cache {
   // Takes back a block whose marks and fence are in place.
   void put(Block& block);
   // Makes ready the pending blocks whose work has finished: all, or the first of a size.
-  void collect();
+  void collect(Effort effort = Effort::all);
   void collect_one(size_t size);
   // After a wait for that whole device.
   void clear_pending(int device);
 
   // Gives up ready blocks: those idle since `cutoff`, or the one that was just put.
-  std::vector<Block*> remove_idle(int64_t cutoff);
+  std::vector<Block*> remove_idle(int64_t cutoff, Effort effort);
   void remove_newest(Block& block) { block.bin->ready.pop_back(), --block.bin->members; }
 
   bool has(size_t size) const;
-  bool has_any_of(size_t size) const;  // live ones too
+  size_t count_of(size_t size) const;  // live ones too
   bool has_size_between(size_t low, size_t high) const;
   size_t largest_ready() const;
   size_t bytes() const;
@@ -97,7 +100,8 @@ class Cache {
     return stream_ordered(need) ? bin.lanes.find(need.stream->id) : nullptr;
   }
   Backlog count_backlog(const Need& need, size_t size, size_t largest) const;
-  void collect(Bin& bin, bool one_is_enough);
+  void collect(Bin& bin, bool one_is_enough, Effort effort);
+  bool collect(Block& block);
   void make_ready(Block& block);
   void join_bin(Block& block);
 

@@ -247,10 +247,10 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   INVARIANT(block.state != State::live && block.uses.empty() && block.size >= request.size);
   block.state = State::live;
   block.lease = request.lease;
-  block.owners = 1, block.exports = 0;
+  block.owners = !request.is_exported, block.exports = request.is_exported;
   block.wait_for_device = false;
   block.subdivided = request.subdivided;
-  block.unknown_readers = !request.stream.given;
+  block.unknown_readers = !request.stream.given || request.is_exported;
   block.requested = request.size;
   block.requester = block.holder = holder, block.of_a_share = request.share;
   block.serial = ++serial_, block.run = run_;
@@ -286,22 +286,39 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   }
   if (block->lease != lease)
     throw bad_pointer(address, "(a Buffer or a tensor owns it; free or drop that)");
+  end_lease(*block, stream, wait_for_device, lock);
+}
 
+size_t Heap::size_at(uintptr_t address) {
+  const HeapLock lock(mutex_);
+  const Block* block = parts_.pools.block_at(address);
+  return block && block->state == State::live ? block->requested : 0;
+}
+
+[[gnu::flatten]] bool Heap::free_if_its_own(uintptr_t address) {
+  HeapLock lock(mutex_);
+  Block* block = parts_.pools.block_at(address);
+  if (!block || block->state != State::live || !block->owners) return false;
+  return end_lease(*block, {}, false, lock), true;
+}
+
+void Heap::end_lease(Block& block, const StreamArgument& stream, bool wait_for_device,
+                     HeapLock& lock) {
   // A tensor that outlives its run may name a stream that did not. One that is freed for real needs
   // none, since that waits for the device.
-  const bool freed_for_real = block->direct && block->pool->config.kind != Kind::system;
+  const bool freed_for_real = block.direct && block.pool->config.kind != Kind::system;
   // The last reader's stream needs no event of its own, if the end of its tick will do.
   const bool followed = stream.one_of_several && stream.given &&
-                        follows_pipeline(*block, parts_.config) &&
-                        block->maker->a_reader_has(stream.handle);
+                        follows_pipeline(block, parts_.config) &&
+                        block.maker->a_reader_has(stream.handle);
   const bool ignores_stream =
-      lease == Lease::foreign && (block->run != run_ || freed_for_real || followed);
+      block.lease == Lease::foreign && (block.run != run_ || freed_for_real || followed);
   const bool on_stream = stream.given && uses_cuda() && !ignores_stream && !cuda::lost_to_fork() &&
-                         free_on_stream(*block, stream.handle, parts_.streams);
-  block->unknown_readers = !on_stream || stream.one_of_several;
-  block->wait_for_device |= wait_for_device;
-  block->owners = 0;
-  if (!block->exports) retire(*block, lock);
+                         free_on_stream(block, stream.handle, parts_.streams);
+  block.unknown_readers = !on_stream || stream.one_of_several;
+  block.wait_for_device |= wait_for_device;
+  block.owners = 0;
+  if (!block.exports) retire(block, lock);
 }
 
 void Heap::retire(Block& block, HeapLock& lock) noexcept {

@@ -47,7 +47,7 @@ class Heap {
   static std::shared_ptr<Heap> create(const HeapConfig& config);
   // One that `all` does not list. Its owner must keep it idle across a fork.
   static std::unique_ptr<Heap> create_hidden(const HeapConfig& config);
-  static std::vector<std::shared_ptr<Heap>> all();
+  static std::vector<std::shared_ptr<Heap>> all();  // that may have memory
   ~Heap();
 
   Allocation allocate(const Request& request);
@@ -60,6 +60,10 @@ class Heap {
   void cancel_reservation(size_t number);
   void free(uintptr_t address, const StreamArgument& stream, Lease lease,
             bool wait_for_device = false);
+  // The size that it was asked for with, or 0 if it is no live block's address.
+  size_t size_at(uintptr_t address);
+  // As `free`, for a library. False if it is not this heap's.
+  bool free_if_its_own(uintptr_t address);
   // A block is live until its last owner and its last export have gone. A reset ends the owners.
   void add_owner(const Allocation& allocation);
   void drop_owner(const Allocation& allocation) noexcept;
@@ -103,12 +107,14 @@ class Heap {
   template <typename Question>
   bool once_released(std::optional<Kind> kind, Question question);
   void hand_out(Block& block, const Request& request, uint32_t holder, int64_t time);
+  void end_lease(Block& block, const StreamArgument& stream, bool wait_for_device, HeapLock& lock);
   void retire(Block& block, HeapLock& lock) noexcept;
   [[gnu::noinline]] void place(Allocation& allocation, size_t size, HeapLock& lock);
   [[gnu::noinline]] void unplace(Block& block, HeapLock& lock) noexcept;
 
   [[gnu::noinline]] void sweep(int64_t time, HeapLock& lock);
-  [[gnu::noinline]] void trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock);
+  [[gnu::noinline]] bool trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock,
+                                     Effort effort = Effort::all);
   void wind_down(int64_t timeout, HeapLock& lock);
   void drain(int64_t timeout, HeapLock& lock);
   void end_leases(HeapLock& lock);
@@ -119,6 +125,7 @@ class Heap {
   Parts parts_;
   std::atomic<Phase> phase_{Phase::unstarted};
   std::atomic<uint64_t> generation_{0};
+  std::atomic<bool> is_dormant_{false};
   uint32_t serial_ = 0, run_ = 0;
   int64_t next_sweep_ = 0;
   uint64_t hesitated_in_ = 0;  // the latest tick to have done so

@@ -22,10 +22,10 @@ void Heap::place(Allocation& allocation, size_t size, HeapLock& lock) {
   if (at.address) {
     allocation.address = block.placed = at.address, allocation.untouched = false;
     for (uintptr_t each : {at.address, at.device_address}) parts_.pools.placed[each] = {&block, at};
-    if (!block.owners) retire(block, lock);
+    if (!block.owners && !block.exports) retire(block, lock);
     return;
   }
-  block.owners = 0, retire(block, lock);
+  block.owners = block.exports = 0, retire(block, lock);
   if (failure) std::rethrow_exception(failure);
   ++pool.counts.failures;
   Exhausted error = parts_.pools.exhausted(pool, size, Shortage::source, 0);

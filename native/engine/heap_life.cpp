@@ -11,10 +11,15 @@ namespace {
 // Leaked, since buffers may be freed while static objects are destroyed.
 struct Registry {
   std::mutex mutex;
-  std::vector<std::weak_ptr<Heap>> heaps;
+  // Holoscan keeps an ended run's heaps for good. Those have no memory, so `all` leaves them out.
+  std::vector<std::weak_ptr<Heap>> heaps, dormant;
+  std::atomic<bool> has_woken{false};
   std::vector<std::shared_ptr<Heap>> forking;
   std::set<Lock*> locked;  // for the fork. Heaps may share one
 }& registry = *new Registry;
+
+// Of one request, in nanoseconds. Its last step may take as long again.
+constexpr int64_t kLongestUpkeep = 250'000;
 
 }  // namespace
 
@@ -22,9 +27,10 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
   // The child of a fork must not inherit a lock that another thread holds.
   [[maybe_unused]] static const int once = [] {
     const auto before = [] {
-      auto heaps = all();
       registry.mutex.lock();
-      registry.forking = std::move(heaps);
+      for (auto* list : {&registry.heaps, &registry.dormant})
+        for (auto& weak : *list)
+          if (auto heap = weak.lock()) registry.forking.push_back(std::move(heap));
       for (auto& heap : registry.forking)
         if (registry.locked.insert(&heap->mutex_).second) heap->mutex_.lock();
     };
@@ -40,10 +46,11 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
   heap->configure(config);
   if (const Locked held = heap->locked(); config.shared) config.shared->heaps.push_back(heap.get());
   std::lock_guard guard(registry.mutex);
-  auto& heaps = registry.heaps;
-  heaps.erase(std::remove_if(heaps.begin(), heaps.end(), [](auto& weak) { return weak.expired(); }),
-              heaps.end());
-  heaps.push_back(heap);
+  for (auto* heaps : {&registry.heaps, &registry.dormant})
+    heaps->erase(
+        std::remove_if(heaps->begin(), heaps->end(), [](auto& weak) { return weak.expired(); }),
+        heaps->end());
+  registry.heaps.push_back(heap);
   return heap;
 }
 
@@ -62,10 +69,19 @@ Heap::~Heap() {
 }
 
 std::vector<std::shared_ptr<Heap>> Heap::all() {
-  std::vector<std::shared_ptr<Heap>> heaps;
+  std::vector<std::shared_ptr<Heap>> heaps;  // before the lock, since it may have the last share
   std::lock_guard guard(registry.mutex);
-  for (auto& weak : registry.heaps)
-    if (auto heap = weak.lock()) heaps.push_back(std::move(heap));
+  auto& listed = registry.heaps;
+  if (registry.has_woken && registry.has_woken.exchange(false))
+    for (auto& weak : std::exchange(registry.dormant, {})) listed.push_back(std::move(weak));
+  heaps.reserve(listed.size());
+  for (size_t at = 0; at < listed.size();) {
+    std::shared_ptr<Heap> heap = listed[at].lock();
+    const bool stays = heap && !heap->is_dormant_;
+    if (heap && !stays) registry.dormant.push_back(heap);
+    if (heap) heaps.push_back(std::move(heap));
+    stays ? void(++at) : void((std::swap(listed[at], listed.back()), listed.pop_back()));
+  }
   return heaps;
 }
 
@@ -107,6 +123,8 @@ void Heap::start() {
 void Heap::sweep(int64_t time, HeapLock& lock) {
   const auto delay = int64_t(std::min(parts_.config.release_delay, 1e9) * kSecond);
   PoolSet& pools = parts_.pools;
+  bool has_more = false;
+  if (is_dormant_.exchange(false)) registry.has_woken = true;
   if (phase() == Phase::unstarted || phase() == Phase::stopped) {
     for (Pool* pool : pools) {
       if (pool->budget.top_up(lock)) continue;
@@ -117,11 +135,13 @@ void Heap::sweep(int64_t time, HeapLock& lock) {
     phase_ = Phase::running;
     parts_.tracer.reserved(pools);
   } else {
-    trim_locked(false, time - delay, lock);
+    const int64_t deadline = read_clock() + kLongestUpkeep;
+    do has_more = trim_locked(false, time - delay, lock, Effort::some);
+    while (has_more && read_clock() < deadline);
   }
   pools.finish_releases_in_background();
   for (Pool* pool : pools) pool->ordering.settle_late_marks();
-  next_sweep_ = time + delay / 4;
+  next_sweep_ = time + (has_more ? std::min(kMillisecond, delay / 4) : delay / 4);
 }
 
 void Heap::stop() {
@@ -153,7 +173,8 @@ void Heap::drain(int64_t timeout, HeapLock& lock) {
   }
 }
 
-void Heap::trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock) {
+bool Heap::trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock, Effort effort) {
+  bool did_anything = false;
   const bool running = phase() == Phase::running, finished = phase() >= Phase::abandoned;
   for (Pool* pool : parts_.pools) {
     const PoolConfig& config = pool->config;
@@ -161,11 +182,14 @@ void Heap::trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock) {
     if (config.fixed && !finished && (running || (pool->cache.collect(), pool->counts.held.now)))
       continue;
     const bool keeps_nothing = to_nothing || !running;
-    pool->trim(keeps_nothing ? 0 : config.release_threshold, running ? config.initial : 0, cutoff,
-               lock);
+    did_anything |= pool->trim(keeps_nothing ? 0 : config.release_threshold,
+                               running ? config.initial : 0, cutoff, lock, effort);
   }
   parts_.tracer.reserved(parts_.pools);
   if (finished) parts_.pools.close_if_empty();
+  if (!running && effort == Effort::all && !parts_.pools.totals.reserved.now)
+    is_dormant_ = true, next_sweep_ = 0;
+  return did_anything;
 }
 
 size_t Heap::trim(bool to_nothing) {

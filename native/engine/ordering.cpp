@@ -52,6 +52,7 @@ Stream Ordering::identify(void* handle, int device) {
     throw Error(Fault::capture,
                 "this stream is capturing a CUDA graph, or is the default stream during a capture. "
                 "Allocate before the capture begins, and keep the buffer for as long as the graph");
+  if (const Stream* known = ticking ? ticking->living_stream(handle) : nullptr) return *known;
   const uint64_t id = id_of(handle);  // step: stream identity
   return {handle, id, cuda::stream_device(handle, device)};
 }

@@ -145,6 +145,14 @@ std::shared_ptr<OperatorStream> Operator::stream_with(void* handle) {
   return nullptr;
 }
 
+const Stream* Operator::living_stream(void* handle) {
+  const std::lock_guard guard(mutex_);
+  for (const Given& given : streams_)
+    if (given.stream->stream.handle == handle && given.stream->will_say_when_it_dies)
+      return &given.stream->stream;
+  return nullptr;
+}
+
 bool Operator::a_reader_has(void* handle) {
   const auto has_it = [&](Operator* reader) { return reader->stream_with(handle) != nullptr; };
   return std::any_of(readers.begin(), readers.end(), has_it);

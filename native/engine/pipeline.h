@@ -55,7 +55,8 @@ class Operator {
   // Adds what covers its work so far, unless it has not run since that time.
   void add_ends(uint64_t since, int device, std::vector<std::shared_ptr<TickEnd>>& ends);
   std::shared_ptr<OperatorStream> stream_with(void* handle);
-  uint64_t ticks() const { return ticks_; }  // in which it computed
+  const Stream* living_stream(void* handle);  // in its tick
+  uint64_t ticks() const { return ticks_; }   // in which it computed
   bool a_reader_has(void* handle);
   bool escapes_fences() const { return escapes_fences_; }  // it has a non-blocking stream
   bool is_watched() const { return traits.watched && !lost_; }

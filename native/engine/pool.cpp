@@ -13,6 +13,8 @@ constexpr size_t kSmallRequest = 128 << 10, kSmallSlab = 1 << 20;
 constexpr size_t kLoosestFit = 4;
 // Where slabs may pass the limit, those on their way back must still not fill the device.
 constexpr size_t kMostCapsReleasing = 2;
+// What upkeep with some effort looks at, and gives back to the system or to a CUDA pool at once.
+constexpr size_t kFewBlocks = 32, kBytesAtOnce = 2 << 20, kSpareAtOnce = 64 << 20;
 
 }  // namespace
 
@@ -36,18 +38,18 @@ Block* Pool::find_or_grow(const Need& need, HeapLock& lock, Shortage& shortage) 
   if (Block* block = cache.take_after_wait(backlog.usable, need)) return block;
 
   const bool has_room = !config.fixed && budget.room() >= need.size;
-  if (need.hesitates == Need::Hesitates::to_take_more && cache.has_any_of(size) &&
+  if (need.hesitates == Need::Hesitates::to_take_more && cache.count_of(size) &&
       (has_room || budget.arena.largest_free() >= need.size))
     return shortage = Shortage::hesitant, nullptr;
   // Memory that has been touched comes before the rest of a large slab.
   if (!config.splits_any_slab)
     if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
-  coalesce();
+  coalesce(INT64_MAX, Effort::some);
   if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   if (Block* block = take_similar(need)) return block;
   // A stream's backlog bounds its growth, so until then it can do without an extra event.
   if (has_room && (!need.stream || backlog.too_long) && ordering.end_ticks_early()) {
-    coalesce();
+    coalesce(INT64_MAX, Effort::some);
     if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   }
   const bool hesitates = need.hesitates != Need::Hesitates::never;
@@ -206,8 +208,8 @@ void Pool::shed_outgrown_slabs(size_t size, HeapLock& lock) {
   const auto bloated = [&] { return budget.in_slabs() + size > allowed; };
   if (!bloated()) return;
   ++trades_;
-  for (Block* free : budget.arena.free_blocks()) {
-    if (free->slab->shared || free->size >= size || !bloated()) break;
+  for (Block* free : budget.arena.fitted_free_below(size, kFewBlocks)) {
+    if (free->size >= size || !bloated()) break;
     if (free->size == free->slab->size || config.splits_any_slab)
       budget.release(*free, kUnlimited, lock);
   }
@@ -236,29 +238,37 @@ void Pool::discard(Block& block) {
   budget.arena.give_back(block);
 }
 
-void Pool::coalesce(int64_t cutoff) {
-  cache.collect();
-  for (Block* block : cache.remove_idle(cutoff)) discard(*block);
+bool Pool::coalesce(int64_t cutoff, Effort effort) {
+  cache.collect(effort);
+  const std::vector<Block*> idle = cache.remove_idle(cutoff, effort);
+  for (Block* block : idle) discard(*block);
+  return !idle.empty();
 }
 
-void Pool::trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock) {
-  if (cuda::lost_to_fork() && config.kind != Kind::system) return;
-  coalesce(cutoff);
-  const size_t target = std::max(floor, counts.held.now + idle_kept);
-  const auto excess = [&](size_t size) { return size - std::min(size, target); };
+bool Pool::trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock, Effort effort) {
+  if (cuda::lost_to_fork() && config.kind != Kind::system) return false;
+  const bool in_steps = effort == Effort::some;
+  if (coalesce(cutoff, effort) && in_steps) return true;
+  const size_t target = std::max(floor, counts.held.now + idle_kept), before = counts.reserved.now;
+  const auto excess = [&](size_t size, size_t step) {
+    return std::min(size - std::min(size, target), in_steps ? step : kUnlimited);
+  };
 
   size_t released = 0;
-  for (Block* free : budget.arena.free_blocks()) {
-    const size_t in_slabs = budget.in_slabs();
-    if (!excess(in_slabs)) break;
+  for (Block* free : budget.arena.free_blocks(in_steps ? kFewBlocks : kUnlimited)) {
+    const size_t in_slabs = budget.in_slabs(), wanted = excess(in_slabs, kBytesAtOnce);
+    if (!wanted || (in_steps && released >= kBytesAtOnce)) break;
     if (free->since > cutoff) continue;
     const bool holds_the_floor = free->slab->shared && in_slabs - free->size < floor;
     if (holds_the_floor && !shrinks(config.source.type)) continue;
-    released += budget.release(*free, excess(in_slabs), lock);
+    released += budget.release(*free, wanted, lock);
   }
   const size_t stale = budget.spare_since <= cutoff ? budget.spare() : released;
-  budget.drop_spare(std::min(stale, excess(counts.reserved.now)), lock);
+  budget.drop_spare(std::min(stale, excess(counts.reserved.now, std::max(released, kSpareAtOnce))),
+                    lock);
+  const bool gave_back = released || counts.reserved.now < before;
   if (floor) budget.top_up(lock);
+  return gave_back;
 }
 
 // Visits the first block and the size of each stretch of a slab that is free, ready or pending.

@@ -41,10 +41,13 @@ class Pool {
   }
 
   // Merges the finished blocks that have been idle since `cutoff` into free space.
-  void coalesce(int64_t cutoff = INT64_MAX);
+  // Returns whether there were any.
+  bool coalesce(int64_t cutoff = INT64_MAX, Effort effort = Effort::all);
 
   // Gives back memory idle since `cutoff`, beyond `idle_kept` and not below `floor` reserved.
-  void trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock);
+  // Returns whether it did anything.
+  bool trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock,
+            Effort effort = Effort::all);
   // What there will be once pending work has finished.
   struct Survey {
     size_t largest_run, releasable;

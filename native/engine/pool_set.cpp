@@ -2,6 +2,8 @@
 
 namespace holopool {
 
+constexpr size_t kMostSurveyed = 1000;  // blocks, for a snapshot
+
 // Someone may still use an address that was never freed, so its slab and source stay for good.
 PoolSet::~PoolSet() {
   for (auto& device : devices_)
@@ -228,7 +230,9 @@ Snapshot PoolSet::snapshot(bool thorough) {
           std::max({budget.arena.largest_free(), pool.cache.largest_ready(), budget.spare()});
       sum += pool.counts;
       sum.largest_free = std::max(sum.largest_free, std::min(idle, largest));
-      sum.largest_idle += std::min(idle, thorough ? pool.survey().largest_run : largest);
+      sum.largest_idle += std::min(idle, thorough && budget.arena.count() <= kMostSurveyed
+                                             ? pool.survey().largest_run
+                                             : largest);
       sum.driver_reserved += asks_cuda ? budget.driver_reserved() : budget.in_slabs();
     }
   }

@@ -43,8 +43,9 @@ struct Request {
   Lease lease = Lease::pointer;
   WaitPolicy wait_policy = WaitPolicy::by_policy;
   bool direct = false;
-  bool subdivided = false;  // another allocator reuses its parts, without telling this one
-  uint64_t arena = 0;       // requests share memory only with those of the same
+  bool subdivided = false;   // another allocator reuses its parts, without telling this one
+  bool is_exported = false;  // it has one export, and no owner
+  uint64_t arena = 0;        // requests share memory only with those of the same
 };
 
 struct Allocation {

@@ -101,9 +101,9 @@ bool follows_pipeline(const Block& block, const HeapConfig& config) {
 // The CPU may be about to wait for other kinds of memory, and so they have an event at once.
 void mark_use(Block& block, const Use& use, const HeapConfig& config) noexcept {
   Ordering& ordering = block.pool->ordering;
-  if (config.unknown_readers == UnknownReaders::pipeline &&
-      block.pool->config.kind == Kind::device) {
-    for (Operator* owner : {ticking, block.maker.get()}) {
+  const bool follows = config.unknown_readers == UnknownReaders::pipeline;
+  if (block.pool->config.kind == Kind::device) {
+    for (Operator* owner : {ticking, follows ? block.maker.get() : nullptr}) {
       const auto given = owner ? owner->stream_with(use.stream.handle) : nullptr;
       if (given && given->stream.id == use.stream.id)
         if (auto end = given->next_end()) return ordering.mark(block, std::move(end));

@@ -88,7 +88,7 @@ void OperatorStream::die() noexcept {
   const std::lock_guard guard(mutex_);
   if (const std::shared_ptr<TickEnd> end = next_.lock()) wait_in_place_of(*end);
   next_.reset();
-  dead_ = true;
+  dead_ = true, will_say_when_it_dies = false;
 }
 
 }  // namespace holopool

@@ -55,7 +55,8 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
 
   const Stream stream;
   const bool blocking;
-  std::atomic<bool> left_capturing{false};  // by the last tick on it
+  std::atomic<bool> will_say_when_it_dies{false};  // and has not yet, so its handle is its own
+  std::atomic<bool> left_capturing{false};         // by the last tick on it
 
  private:
   friend TickEnd;

@@ -54,6 +54,7 @@ void note_stream(void* handle, bool as_its_own) noexcept {
     const std::lock_guard guard(known_streams.mutex);
     KnownStreams::Entry& entry = known_streams.all[handle];
     if (!entry.stream) entry.stream = OperatorStream::adopt(handle, cuda::current_device());
+    entry.stream->will_say_when_it_dies = entry.pool;
     ticking->give(entry.stream, as_its_own);
   } catch (const std::exception&) {
     ticking->lose_track();

@@ -66,6 +66,13 @@ class Traffic {
     const std::lock_guard guard(mutex_);
     return figures_;
   }
+  // It changes whenever any of those operators begins or ends a tick.
+  uint64_t activity(const std::vector<size_t>& operators) {
+    const std::lock_guard guard(mutex_);
+    uint64_t sum = 0;
+    for (size_t index : operators) sum += 2 * figures_.at(index).ticks + figures_[index].ticking;
+    return sum;
+  }
   uint64_t capacity(size_t index, size_t port) const {
     return capacity_(ports_.at(index).receivers.at(port));
   }

@@ -174,6 +174,10 @@ void holopool::python::bind_watch(nb::module_& module) {
                                          each.sent, each.most_sent));
              return all;
            })
+      .def("activity",
+           [](const TrafficHandle& self, const std::vector<size_t>& operators) {
+             return self.traffic->activity(operators);
+           })
       .def("capacity", [](const TrafficHandle& self, size_t index,
                           size_t port) { return self.traffic->capacity(index, port); })
       .def("queued", [](const TrafficHandle& self, size_t index, size_t port) {

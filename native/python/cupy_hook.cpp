@@ -1,8 +1,9 @@
-// Blocks for CuPy in an unedited app. As in CuPy's own pool, each stream has memory of its own,
+// Blocks for CuPy. In an unedited app, as in CuPy's own pool, each stream has memory of its own,
 // which it reuses with no event. That reaches another stream only through a cudaFree.
 #include <nanobind/stl/unique_ptr.h>
 #include <pthread.h>
 
+#include "arguments.h"
 #include "cuda/calls.h"
 #include "engine/pipeline.h"
 #include "hooks.h"
@@ -28,15 +29,19 @@ std::optional<size_t> reserved_if_short(Heap& heap, const Request& request) {
   return parts->pools.totals.reserved.now;
 }
 
+uint64_t arena_of(uintptr_t stream) {
+  void* const queue = reinterpret_cast<void*>(stream);
+  if (!queue || queue == cuda::kLegacyStream) return 0;
+  return queue == cuda::kPerThreadStream ? pthread_self() : stream;
+}
+
 // Null if the stream is capturing.
 std::unique_ptr<Lent> lend(const Handle& handle, size_t size, uintptr_t stream,
                            nb::handle before_growing) {
   return explained(handle, [&](Heap& heap) -> std::unique_ptr<Lent> {
-    void* const queue = reinterpret_cast<void*>(stream);
-    const bool is_legacy = !queue || queue == cuda::kLegacyStream;
-    if (!is_legacy && cuda::is_capturing(queue)) return nullptr;
     Request request{Kind::device, size, {}};
-    request.arena = is_legacy ? 0 : queue == cuda::kPerThreadStream ? pthread_self() : stream;
+    request.arena = arena_of(stream);
+    if (request.arena && cuda::is_capturing(reinterpret_cast<void*>(stream))) return nullptr;
     if (const std::optional<size_t> reserved = reserved_if_short(heap, request))
       call_python(before_growing, size, *reserved);
     const Allocation allocation = allocate_in_hook(heap, request);
@@ -45,9 +50,115 @@ std::unique_ptr<Lent> lend(const Handle& handle, size_t size, uintptr_t stream,
   });
 }
 
+// An allocator for CuPy that serves a warm request with no Python frame. All others go to `slow`.
+struct FastAllocator {
+  nb::object slow, current_stream, memory_type, pointer_type;
+  nb::object heap = nb::none();
+  size_t smallest = 1;
+  // For an unedited app: CuPy's own pool's limit, which is asked for once a tick.
+  nb::object limit = nb::none();
+  uint64_t no_limit_in = 0;
+
+  nb::object allocate(nb::handle size);
+
+ private:
+  nb::object lent_in_a_tick(const Handle& handle, size_t size, Allocation& allocation);
+  nb::object exported(const Handle& handle, size_t size, Allocation& allocation);
+};
+
+template <typename... Arguments>
+nb::object call_fast(nb::handle callable, Arguments... arguments) {
+  PyObject* const all[] = {nullptr, nb::handle(arguments).ptr()...};
+  PyObject* result = or_park([&] {
+    return PyObject_Vectorcall(callable.ptr(), all + 1,
+                               sizeof...(arguments) | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr);
+  });
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+template <typename Held>
+nb::object capsule_of(Held* held) {
+  return nb::steal(PyCapsule_New(held, nullptr, [](PyObject* self) {
+    delete static_cast<Held*>(PyCapsule_GetPointer(self, nullptr));
+    drop_references();
+  }));
+}
+
+nb::object FastAllocator::lent_in_a_tick(const Handle& handle, size_t size,
+                                         Allocation& allocation) {
+  if (!ticking) return {};
+  if (no_limit_in != ticking->tick_began() && PyObject_IsTrue(call_fast(limit).ptr())) return {};
+  no_limit_in = ticking->tick_began();
+  void* const stream = read_stream_handle(call_fast(current_stream));
+  Request request{Kind::device, size, {}};
+  request.arena = arena_of(reinterpret_cast<uintptr_t>(stream));
+  request.wait_policy = WaitPolicy::none;
+  if ((request.arena && cuda::is_capturing(stream)) || reserved_if_short(*handle.heap, request))
+    return {};
+  allocation = allocate_in_hook(*handle.heap, request);
+  return capsule_of(new Lent{handle.owner->heap, allocation.address, allocation.device});
+}
+
+nb::object FastAllocator::exported(const Handle& handle, size_t size, Allocation& allocation) {
+  struct Exported {
+    ~Exported() { owner->heap->drop_export(block); }
+    const std::shared_ptr<Owner> owner;
+    Block& block;
+  };
+  if (cuda::current_device() != handle.heap->device()) return {};
+  Request request{Kind::device,  size,          read_stream(call_fast(current_stream)),
+                  handle.holder, Lease::buffer, WaitPolicy::none};
+  request.is_exported = true;
+  allocation = handle.heap->allocate(request);
+  return capsule_of(new Exported{handle.owner, *allocation.block});
+}
+
+nb::object FastAllocator::allocate(nb::handle size) {
+  const int64_t bytes = plain_count(size);
+  const nb::object kept = heap;  // a callback may end the route
+  nb::object owner;
+  Allocation allocation{};
+  try {
+    if (!kept.is_none() && bytes >= int64_t(smallest)) {
+      const Handle& handle = *nb::inst_ptr<Handle>(kept);
+      owner = limit.is_none() ? exported(handle, bytes, allocation)
+                              : lent_in_a_tick(handle, bytes, allocation);
+    }
+  } catch (const nb::python_error&) {
+    throw;
+  } catch (const std::exception&) {  // `slow` tries again, and words it
+  }
+  if (!owner) return call_fast(slow, size);
+  const nb::object memory = call_fast(memory_type, nb::int_(allocation.address), size, owner,
+                                      nb::int_(allocation.device));
+  return call_fast(pointer_type, memory, nb::int_(0));
+}
+
+PyObject* allocate_for_cupy(PyObject* self, PyObject* size) {
+  try {
+    return nb::inst_ptr<FastAllocator>(self)->allocate(size).release().ptr();
+  } catch (nb::python_error& error) {
+    return error.restore(), nullptr;
+  }
+}
+
 }  // namespace
 
 void bind_cupy_hook(nb::module_& module) {
+  static PyMethodDef method{"allocate", allocate_for_cupy, METH_O, nullptr};
+  nb::class_<FastAllocator> fast(module, "FastAllocator");
+  fast.def("__init__",
+           [](FastAllocator* self, nb::handle cuda, nb::object slow) {
+             new (self) FastAllocator{slow, cuda.attr("get_current_stream"),
+                                      cuda.attr("UnownedMemory"), cuda.attr("MemoryPointer")};
+           })
+      .def_rw("heap", &FastAllocator::heap, nb::arg().none())
+      .def_rw("slow", &FastAllocator::slow)
+      .def_rw("smallest", &FastAllocator::smallest)
+      .def_rw("limit", &FastAllocator::limit)
+      .def_rw("no_limit_in", &FastAllocator::no_limit_in);
+  fast.attr("allocate") = nb::steal(PyDescr_NewMethod((PyTypeObject*)fast.ptr(), &method));
   nb::class_<Lent>(module, "Lent").def_ro("ptr", &Lent::address).def_ro("device", &Lent::device);
   module.def("lend_to_cupy", lend);
   module.def("is_in_a_tick", [] { return ticking != nullptr; });

@@ -197,6 +197,24 @@ void count_failure(Parts& parts, Kind kind, size_t size) {  // for a poller that
 bool lift(Parts& parts, Kind kind, size_t size) {  // for one that would
   return parts.pools.lift(parts.pools.for_kind(kind), size);
 }
+size_t activity(Parts& parts) {
+  size_t sum = 0;
+  for (const Pool* pool : parts.pools)
+    sum += pool->counts.allocations + pool->counts.frees + pool->counts.set_aside;
+  return sum;
+}
+// A poller is refused often, so only its last refusal is worded. Returns the fields of a `Refused`.
+nb::object refusal_of_reservation(const Handle& self, size_t number) {
+  return explained(self, [&](Heap& heap) -> nb::object {
+    try {
+      return heap.fill_reservation(number), nb::none();
+    } catch (const Exhausted& error) {
+      const auto worded = [self, error] { explained(self, [&](Heap&) { throw error; }); };
+      return nb::make_tuple(error.size, error.hopeless, error.cause == Exhausted::Cause::pending,
+                            nb::cpp_function(worded));
+    }
+  });
+}
 void validate(Parts& parts) {
   for (Pool* pool : parts.pools) pool->validate();
 }
@@ -294,6 +312,8 @@ void bind_heap(nb::module_& module) {
       .def("arm_reservations", locked(arm))
       .def("disarm_reservations", locked(disarm))
       .def("fill_reservation", forward(&Heap::fill_reservation))
+      .def("refusal_of_reservation", refusal_of_reservation)
+      .def("activity", locked(activity))
       .def("cancel_reservation", forward(&Heap::cancel_reservation))
       .def("watch_pressure", watch_pressure)
       .def(

@@ -96,21 +96,20 @@ void* allocate_zeros(void* context, size_t count, size_t item_size) noexcept {
 // What it was asked for with, or 0 if it is not the route's.
 size_t size_in(const Route& route, void* memory) {
   const auto address = reinterpret_cast<uintptr_t>(memory);
-  if (!address || address % kAlignment) return 0;
-  const LiveBlock block(*route.owner->heap, address);
-  return block ? block.extent().size : 0;
+  return !address || address % kAlignment ? 0 : route.owner->heap->size_at(address);
 }
 
 void free_array(void* context, void* memory, size_t size) noexcept {
   const Route& route = route_of(context);
-  const size_t own_size = size_in(route, memory);
-  if (!own_size) return route.next.free(route.next.ctx, memory, size);
+  const auto address = reinterpret_cast<uintptr_t>(memory);
   // As free would, unless that size keeps coming back.
-  if (route.for_ticks && own_size >= kAlwaysLazy && !route.owner->heap->is_inspected() &&
-      route.last_large_free.exchange(own_size) != own_size)
-    give_back_pages(reinterpret_cast<uintptr_t>(memory), own_size);
+  if (route.for_ticks && size >= kAlwaysLazy && !route.owner->heap->is_inspected())
+    if (const size_t own_size = size_in(route, memory);
+        own_size && route.last_large_free.exchange(own_size) != own_size)
+      give_back_pages(address, own_size);
   try {
-    route.owner->heap->free(reinterpret_cast<uintptr_t>(memory), {}, Lease::foreign);
+    if (!address || address % kAlignment || !route.owner->heap->free_if_its_own(address))
+      route.next.free(route.next.ctx, memory, size);
   } catch (...) {
     log_current_exception_later(route.explainer);
   }

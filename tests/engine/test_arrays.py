@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from holopool import ConfigError, Pool
+from holopool import ConfigError, InvalidBufferError, Pool
 from simulator import real_cupy
 from support.allocators import HAS_HOLOSCAN, KINDS, contents
 from support.processes import SCRIPTS, python
@@ -65,6 +65,14 @@ def test_a_narrow_type_has_dlpacks_own_code(name):
         assert tuple(ctypes.string_at(tensor + 20, 2)) == (NARROW[name], 8 * buffer.itemsize)
         with pytest.raises(BufferError, match=r"use array\(\)"):
             memoryview(buffer)
+
+
+def test_a_copy_to_some_fields_would_overwrite_the_others_and_is_refused():
+    pool, records = Pool(backend="host"), np.zeros(4, [("x", "f4"), ("id", "u4"), ("y", "f4")])
+    with pytest.raises(InvalidBufferError, match="one field at a time"):
+        pool.copy(records[["x", "y"]], np.ones_like(records)[["x", "y"]])
+    pool.copy(records["x"], np.ones(4, "f4"))
+    assert records.tolist() == [(1, 0, 0)] * 4
 
 
 def test_fields_may_be_given_as_a_list_that_then_changes():

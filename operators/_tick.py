@@ -33,16 +33,17 @@ class Tick:
 
         An empty port gives {}, a bare tensor {"": array}, and a port with several senders a tuple.
         """
-        return self._received(port, options, as_an_array)
+        message = self.op_input.receive(port, **options)
+        if self.stream is None and (arrays := _core.as_host_arrays(message)) is not None:
+            return arrays
+        return self._taken_in(message, port, as_an_array)
 
     def receive_tensors(self, port: str = "in", **options: Any) -> Any:
         """As `receive`, with nothing converted. Work on `stream` may use it from now on."""
-        return self._received(port, options, declared)
+        return self._taken_in(self.op_input.receive(port, **options), port, declared)
 
-    def _received(
-        self, port: str, options: dict[str, Any], convert: Callable[[Any, int | None], Any]
-    ) -> Any:
-        message, stream = self.op_input.receive(port, **options), self.stream
+    def _taken_in(self, message: Any, port: str, convert: Callable[[Any, int | None], Any]) -> Any:
+        stream = self.stream
         if message is None:
             return {}
         if stream is not None:
@@ -88,7 +89,11 @@ class Tick:
         """Send any message, with the stream. Its arrays reach C++ operators too."""
         if self.stream is not None:
             self.op_output.set_cuda_stream(self.stream, port)
-        message = tensors if options.get("emitter_name") else as_tensors(tensors)
+        message = (
+            tensors
+            if options.get("emitter_name")
+            else _core.all_unordered(tensors) or as_tensors(tensors)
+        )
         if message is not None:
             self.op_output.emit(message, port, **options)
         else:

@@ -40,19 +40,11 @@ def note_passed_on(tensor: Any) -> None:
 
 @functools.cache
 def watch_receipts() -> None:
-    receive, export, add_hold = InputContext.receive, AnyTensor.__dlpack__, _core.add_hold
+    export = AnyTensor.__dlpack__
 
-    @functools.wraps(receive)
-    def noting_receive(*arguments: Any, **options: Any) -> Any:
-        message = receive(*arguments, **options)
-        is_flat = type(message) is dict and len(message) <= _MOST_ITEMS
-        for part in message.values() if is_flat else (message,):
-            if not isinstance(part, AnyTensor):
-                for item in items_in(part, _MOST_ITEMS):
-                    _note(item)
-            elif (hold := add_hold(part.data, False)) is not None:
-                part._holopool_hold = hold
-        return message
+    def note_the_rest(message: Any) -> None:
+        for item in items_in(message, _MOST_ITEMS):
+            _note(item)
 
     @functools.wraps(export)
     def noting_export(tensor: Any, *arguments: Any, **options: Any) -> Any:
@@ -61,7 +53,10 @@ def watch_receipts() -> None:
             hold.last_as_long_as(capsule)
         return capsule
 
-    InputContext.receive, AnyTensor.__dlpack__ = noting_receive, noting_export
+    InputContext.receive = _core.noting_receive(
+        InputContext.receive, AnyTensor, note_the_rest, _HOLD
+    )
+    AnyTensor.__dlpack__ = noting_export
 
 
 def _note(message: Any) -> None:

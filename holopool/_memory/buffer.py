@@ -26,7 +26,6 @@ _DLPACK_DEVICES = {
     Kind.pinned: DLPACK_PINNED,
     Kind.managed: DLPACK_MANAGED,
 }
-_FOR_CUPY = (Kind.device, Kind.managed)
 NO_SYNC = -1  # DLPack's `stream` for a consumer that orders its own work
 
 
@@ -85,19 +84,14 @@ class Buffer(_core.Buffer):
 
     def array(self) -> Any:
         """A CuPy view of device or managed memory, or a NumPy view of the others. No copy."""
-        if self._kind not in _FOR_CUPY:
-            return self._on_the_host()
+        if (array := _core.as_numpy_array(self, False)) is not None:
+            return array
         import cupy
 
         with cupy.cuda.Device(self.dev_id):
             _core.make_follow(self.ptr, cupy.cuda.get_current_stream())
             memory = cupy.cuda.UnownedMemory(self.ptr, self.nbytes, self._export(True), self.dev_id)
             return cupy.ndarray(self.shape, self.dtype, cupy.cuda.MemoryPointer(memory, 0))
-
-    def _on_the_host(self) -> np.ndarray[Any, Any]:
-        if self._dtype.buffer_format:
-            return np.asarray(memoryview(self))  # type: ignore[arg-type]
-        return self.view()._on_the_host().view(self.dtype).reshape(self.shape)
 
     def record_stream(self, stream: StreamLike) -> None:
         """Say that work on `stream` uses this buffer, so that reuse waits for it."""
@@ -207,7 +201,7 @@ class Buffer(_core.Buffer):
             # CuPy ends up here too, with a dtype that its own interface cannot describe.
             hint = "" if self._dtype.has_a_typestr else f", or array() to give {self.dtype} to CuPy"
             raise TypeError(f"the CPU cannot read device memory; use the allocator's copy(){hint}")
-        array = np.asarray(self._on_the_host(), dtype)
+        array = np.asarray(_core.as_numpy_array(self, True), dtype)
         return array.copy() if copy else array
 
     def _interface(self) -> dict[str, Any]:

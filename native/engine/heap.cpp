@@ -57,7 +57,8 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
   Keepalive keepalive{request.stream.keepalive};
   if (is_inspected()) parts_.config.inspector->expect_request();
   const bool on_stream = request.stream.given && uses_cuda();
-  const Stream stream = on_stream ? Ordering::identify(request.stream.handle, device()) : Stream{};
+  const Stream stream =
+      on_stream ? Ordering::identify(request.stream.handle, device(), ticking) : Stream{};
   const uint32_t requester = request.share ? request.share : running_operator;
   uint32_t holder = requester;
 

@@ -45,14 +45,14 @@ void Ordering::close() noexcept {
   passed_ = raised_;
 }
 
-Stream Ordering::identify(void* handle, int device) {
+Stream Ordering::identify(void* handle, int device, Operator* asked) {
   if (!handle) handle = cuda::kLegacyStream;
   cuda::OnDevice on_device(device);
   if (cuda::is_capturing(handle))
     throw Error(Fault::capture,
                 "this stream is capturing a CUDA graph, or is the default stream during a capture. "
                 "Allocate before the capture begins, and keep the buffer for as long as the graph");
-  if (const Stream* known = ticking ? ticking->living_stream(handle) : nullptr) return *known;
+  if (const Stream* known = asked ? asked->living_stream(handle) : nullptr) return *known;
   const uint64_t id = id_of(handle);  // step: stream identity
   return {handle, id, cuda::stream_device(handle, device)};
 }

@@ -26,7 +26,8 @@ class Ordering {
   void close() noexcept;
 
   // Refuses a stream that is capturing: a graph would reuse the memory at every launch.
-  static Stream identify(void* handle, int device);
+  // If the operator knows the stream, that is the only question for CUDA.
+  static Stream identify(void* handle, int device, Operator* asked = nullptr);
   // The same, for a stream that may have marks to catch up on.
   Stream sight(void* handle, int device) {
     const Stream stream = identify(handle, device);

@@ -4,6 +4,8 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <iterator>
+
 namespace holopool::python {
 
 namespace nb = nanobind;
@@ -23,12 +25,20 @@ auto or_park(Call call) {
   return result;
 }
 
-template <typename... Arguments>
-nb::object call_python(nb::handle callable, Arguments&&... arguments) {
-  const nb::tuple all = nb::make_tuple(std::forward<Arguments>(arguments)...);
-  PyObject* result = or_park([&] { return PyObject_Call(callable.ptr(), all.ptr(), nullptr); });
+inline nb::object vectorcall(nb::handle callable, PyObject* const* arguments, size_t count,
+                             PyObject* keywords = nullptr) {
+  PyObject* result =
+      or_park([&] { return PyObject_Vectorcall(callable.ptr(), arguments, count, keywords); });
   if (!result) throw nb::python_error();
   return nb::steal(result);
+}
+
+template <typename... Arguments>
+nb::object call_python(nb::handle callable, Arguments&&... arguments) {
+  const nb::object objects[] = {nb::object(), nb::cast(std::forward<Arguments>(arguments))...};
+  PyObject* pointers[std::size(objects)];
+  for (size_t at = 0; at < std::size(objects); ++at) pointers[at] = objects[at].ptr();
+  return vectorcall(callable, pointers + 1, sizeof...(arguments) | PY_VECTORCALL_ARGUMENTS_OFFSET);
 }
 
 class WithGil {

@@ -66,31 +66,12 @@ struct FastAllocator {
   nb::object exported(const Handle& handle, size_t size, Allocation& allocation);
 };
 
-template <typename... Arguments>
-nb::object call_fast(nb::handle callable, Arguments... arguments) {
-  PyObject* const all[] = {nullptr, nb::handle(arguments).ptr()...};
-  PyObject* result = or_park([&] {
-    return PyObject_Vectorcall(callable.ptr(), all + 1,
-                               sizeof...(arguments) | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr);
-  });
-  if (!result) throw nb::python_error();
-  return nb::steal(result);
-}
-
-template <typename Held>
-nb::object capsule_of(Held* held) {
-  return nb::steal(PyCapsule_New(held, nullptr, [](PyObject* self) {
-    delete static_cast<Held*>(PyCapsule_GetPointer(self, nullptr));
-    drop_references();
-  }));
-}
-
 nb::object FastAllocator::lent_in_a_tick(const Handle& handle, size_t size,
                                          Allocation& allocation) {
   if (!ticking) return {};
-  if (no_limit_in != ticking->tick_began() && PyObject_IsTrue(call_fast(limit).ptr())) return {};
+  if (no_limit_in != ticking->tick_began() && PyObject_IsTrue(call_python(limit).ptr())) return {};
   no_limit_in = ticking->tick_began();
-  void* const stream = read_stream_handle(call_fast(current_stream));
+  void* const stream = read_stream_handle(call_python(current_stream));
   Request request{Kind::device, size, {}};
   request.arena = arena_of(reinterpret_cast<uintptr_t>(stream));
   request.wait_policy = WaitPolicy::none;
@@ -107,7 +88,7 @@ nb::object FastAllocator::exported(const Handle& handle, size_t size, Allocation
     Block& block;
   };
   if (cuda::current_device() != handle.heap->device()) return {};
-  Request request{Kind::device,  size,          read_stream(call_fast(current_stream)),
+  Request request{Kind::device,  size,          read_stream(call_python(current_stream)),
                   handle.holder, Lease::buffer, WaitPolicy::none};
   request.is_exported = true;
   allocation = handle.heap->allocate(request);
@@ -129,10 +110,10 @@ nb::object FastAllocator::allocate(nb::handle size) {
     throw;
   } catch (const std::exception&) {  // `slow` tries again, and words it
   }
-  if (!owner) return call_fast(slow, size);
-  const nb::object memory = call_fast(memory_type, nb::int_(allocation.address), size, owner,
-                                      nb::int_(allocation.device));
-  return call_fast(pointer_type, memory, nb::int_(0));
+  if (!owner) return call_python(slow, size);
+  const nb::object memory = call_python(memory_type, nb::int_(allocation.address), size, owner,
+                                        nb::int_(allocation.device));
+  return call_python(pointer_type, memory, nb::int_(0));
 }
 
 PyObject* allocate_for_cupy(PyObject* self, PyObject* size) {

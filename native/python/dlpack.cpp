@@ -76,10 +76,33 @@ void bind_unordered(nb::module_& module) {
       return {kTypes[size_t(buffer.kind)], on_device ? buffer.allocation.device : 0};
     }
   };
+  // None unless it is a dict of buffers by name, of the dtypes that Holoscan 4's tensors can have.
+  module.def(
+      "all_unordered",
+      [](nb::handle message) -> nb::object {
+        if (!PyDict_CheckExact(message.ptr())) return nb::none();
+        nb::dict result;
+        for (const auto [name, value] : nb::borrow<nb::dict>(message)) {
+          if (!PyUnicode_Check(name.ptr()) || !nb::isinstance<Buffer>(value)) return nb::none();
+          const int64_t code =
+              plain_count(PyTuple_GET_ITEM(nb::inst_ptr<Buffer>(value)->dtype.ptr(), 3));
+          if (code != kDLInt && code != kDLUInt && code != kDLFloat && code != kDLComplex)
+            return nb::none();
+          result[name] = Unordered{nb::borrow(value)};
+        }
+        return result;
+      },
+      nb::arg().none());
   nb::class_<Unordered>(module, "Unordered")
-      .def("__init__", [](Unordered* self, nb::handle_t<Buffer> source) { new (self) Unordered{nb::borrow(source)}; })
+      .def("__init__",
+           [](Unordered* self, nb::handle_t<Buffer> source) {
+             new (self) Unordered{nb::borrow(source)};
+           })
       .def_ro("source", &Unordered::source)
-      .def("__dlpack_device__", [](const Unordered& self) { return nb::make_tuple(int(self.device().device_type), self.device().device_id); })
+      .def("__dlpack_device__",
+           [](const Unordered& self) {
+             return nb::make_tuple(int(self.device().device_type), self.device().device_id);
+           })
       .def("__dlpack__", [](const Unordered& self, nb::kwargs) {
         const Buffer& buffer = *nb::inst_ptr<Buffer>(self.source);
         const DLDevice device = self.device();

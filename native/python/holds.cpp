@@ -1,8 +1,8 @@
 // Counts a block under an operator for as long as it has the tensor that it received.
 #include <dlpack/dlpack.h>
 
+#include "arguments.h"
 #include "engine/live_block.h"
-#include "interpreter.h"
 
 namespace holopool::python {
 namespace {
@@ -29,9 +29,11 @@ nb::object add_hold(uintptr_t address, bool from_a_share) {
     uint64_t number = 0;
     bool counts = true;
     if (LiveBlock block(*heap, address); block)
-      number = block.add_hold(running_operator, from_a_share), counts = from_a_share || !block.is_a_shares();
+      number = block.add_hold(running_operator, from_a_share),
+      counts = from_a_share || !block.is_a_shares();
     if (number)
-      return nb::cast(SharedReceipt{std::shared_ptr<Receipt>(new Receipt{heap, address, number}), counts});
+      return nb::cast(
+          SharedReceipt{std::shared_ptr<Receipt>(new Receipt{heap, address, number}), counts});
   }
   return nb::none();
 }
@@ -54,9 +56,69 @@ void tie(nb::handle capsule, const char* name, const std::shared_ptr<Receipt>& r
   };
 }
 
+// Never released.
+struct {
+  nb::handle stock_receive, tensor_type, note_the_rest, hold_name, data_name;
+} receipts;
+
+bool is_a_dict_of_tensors(nb::handle message) {
+  if (!PyDict_CheckExact(message.ptr())) return false;
+  for (const auto [name, value] : nb::borrow<nb::dict>(message))
+    if (!PyObject_TypeCheck(value.ptr(),
+                            reinterpret_cast<PyTypeObject*>(receipts.tensor_type.ptr())))
+      return false;
+  return true;
+}
+
+// Stands in for InputContext.receive. In a tick the caches are cold, and a Python frame costs 3 µs.
+PyObject* receive(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+  try {
+    nb::object message = vectorcall(receipts.stock_receive, arguments, count, keywords);
+    if (!is_a_dict_of_tensors(message))
+      return call_python(receipts.note_the_rest, message), message.release().ptr();
+    for (const auto [name, tensor] : nb::borrow<nb::dict>(message)) {
+      const nb::object hold = add_hold(plain_count(nb::getattr(tensor, receipts.data_name)), false);
+      if (!hold.is_none()) nb::setattr(tensor, receipts.hold_name, hold);
+    }
+    return message.release().ptr();
+  } catch (nb::python_error& error) {
+    return error.restore(), nullptr;
+  }
+}
+
+nb::object noting_receive(nb::object stock, nb::object tensor_type, nb::object note_the_rest,
+                          nb::object hold_name) {
+  static PyMethodDef method{"receive",
+                            reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(receive)),
+                            METH_FASTCALL | METH_KEYWORDS, nullptr};
+  method.ml_doc = nb::borrow<nb::str>(nb::str(stock.attr("__doc__")).release()).c_str();
+  receipts = {stock.release(), tensor_type.release(), note_the_rest.release(), hold_name.release(),
+              PyUnicode_InternFromString("data")};
+  return nb::steal(PyInstanceMethod_New(nb::steal(PyCFunction_New(&method, nullptr)).ptr()));
+}
+
+// None unless it is a dict of tensors that are counted already, and that no GPU has work on.
+nb::object as_host_arrays(nb::handle message) {
+  if (!receipts.tensor_type || !is_a_dict_of_tensors(message)) return nb::none();
+  nb::dict arrays;
+  for (const auto [name, tensor] : nb::borrow<nb::dict>(message)) {
+    const nb::object hold = nb::getattr(tensor, receipts.hold_name, nb::none());
+    if (!nb::isinstance<SharedReceipt>(hold)) return nb::none();
+    const SharedReceipt& held = *nb::inst_ptr<SharedReceipt>(hold);
+    const nb::object array = held.counts && !held.receipt->heap->uses_cuda()
+                                 ? array_by_its_interface(tensor)
+                                 : nb::object();
+    if (!array) return nb::none();
+    arrays[name] = array;
+  }
+  return arrays;
+}
+
 }  // namespace
 
 void bind_holds(nb::module_& module) {
+  module.def("noting_receive", noting_receive);
+  module.def("as_host_arrays", as_host_arrays, nb::arg().none());
   nb::class_<SharedReceipt>(module, "Hold")
       .def_ro("label", &SharedReceipt::label)
       .def_ro("counts", &SharedReceipt::counts)

@@ -51,6 +51,15 @@ inline std::shared_ptr<PyObject> shared_with_engine(nb::object object) {
   return {object.release().ptr(), [](PyObject* each) { interpreter.drop(each); }};
 }
 
+// A Python object that owns it.
+template <typename Held>
+nb::object capsule_of(Held* held) {
+  return nb::steal(PyCapsule_New(held, nullptr, [](PyObject* self) {
+    delete static_cast<Held*>(PyCapsule_GetPointer(self, nullptr));
+    drop_references();
+  }));
+}
+
 // Set while a library is asking; see hooks.h.
 extern thread_local bool in_library_hook;
 // PyTorch does hold one, which a thread with the GIL may be waiting for.
@@ -84,6 +93,9 @@ auto explained(const Handle& handle, Call call) {
     raise_current_exception(handle.explainer);
   }
 }
+
+// Null if it has no __array_interface__.
+nb::object array_by_its_interface(nb::handle object);
 
 void bind_interpreter(nb::module_& module);
 void bind_enums(nb::module_& module);

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "arguments.h"
+#include "buffer.h"
 #include "engine/live_block.h"
 #include "engine/memory_tools.h"
 #include "engine/pipeline.h"
@@ -192,9 +194,40 @@ void serve_numpy_in_ticks(const Handle& handle) {
   table = route->table.allocator;
 }
 
+// None, unless it is memory that NumPy is to have in place of CuPy.
+nb::object as_numpy_array(const Buffer& buffer, bool even_managed) {
+  if (buffer.kind == Kind::device || (buffer.kind == Kind::managed && !even_managed))
+    return nb::none();
+  return explained(buffer.handle(), [&](Heap& heap) {
+    const nb::object exported = capsule_of(buffer.make_export(true).release());
+    if (buffer.size && heap.uses_cuda())
+      LiveBlock(heap, buffer.address).wait_on_host(HostWait::for_cpu);
+    npy_intp shape[32];
+    const int axes = PyTuple_GET_SIZE(buffer.shape.ptr());
+    for (int axis = 0; axis < axes; ++axis)
+      shape[axis] = plain_count(PyTuple_GET_ITEM(buffer.shape.ptr(), axis));
+    auto* const dtype =
+        reinterpret_cast<PyArray_Descr*>(Py_NewRef(PyTuple_GET_ITEM(buffer.dtype.ptr(), 0)));
+    void* const data = buffer.size ? reinterpret_cast<void*>(buffer.address) : exported.ptr();
+    nb::object array = nb::steal(PyArray_NewFromDescr(&PyArray_Type, dtype, axes, shape, nullptr,
+                                                      data, NPY_ARRAY_CARRAY, nullptr));
+    if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
+                                        exported.inc_ref().ptr()))
+      throw nb::python_error();
+    return array;
+  });
+}
+
 }  // namespace
 
+nb::object array_by_its_interface(nb::handle object) {
+  PyObject* const array = PyArray_FromInterface(object.ptr());
+  if (!array) throw nb::python_error();
+  return array == Py_NotImplemented ? nb::object() : nb::steal(array);
+}
+
 void bind_numpy_hook(nb::module_& module) {
+  module.def("as_numpy_array", as_numpy_array);
   if (_import_array() < 0) throw nb::python_error();
   module.def("begin_numpy_route", begin_numpy_route);
   module.def("end_numpy_route", end_numpy_route);

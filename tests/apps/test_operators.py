@@ -3,7 +3,7 @@
 import pytest
 
 from simulator import real_cupy
-from support.processes import SCHEDULERS, SCRIPTS, python
+from support.processes import SCHEDULERS, SCRIPTS, python, script
 
 RELAY = SCRIPTS / "operators/relay.py"
 
@@ -15,6 +15,24 @@ def test_three_streams_deliver_every_byte(scheduler):
 
 def test_a_message_with_other_values_in_it_is_ordered_too():
     python(RELAY, "event_based", "declared", 12, "with a timestamp", runtime="simulated")
+
+
+def test_a_warm_temporary_makes_only_the_capture_query():
+    source = """
+        from support.apps import pooled, run
+        from support.children import cuda_runtime
+        from holoscan.conditions import CountCondition
+
+        def process(tick):
+            tick.empty(4096).free(), cuda_runtime().take_counts()
+            for _ in range(10):
+                tick.empty(4096)
+            assert +cuda_runtime().take_counts() == {"cudaStreamIsCapturing": 10}
+
+        make = lambda app: pooled(app, "op", "", process, None, CountCondition(app, 3))
+        run(lambda app: app.add_operator(make(app)))
+    """
+    script(source, runtime="simulated")
 
 
 def test_it_keeps_to_the_device_that_was_current_when_it_was_made():

@@ -35,12 +35,14 @@ _POOLS = []
 
 def pytest_configure():
     from holopool import _core
-    from holopool._app.libraries import for_numpy
+    from holopool._memory.failures import FailureExplainer
+    from holopool._memory.libraries import for_numpy
     from holopool._memory.nodes import Habits
     from support.allocators import engine
 
     if os.environ["NUMPY_ROUTE"] == "tick":
-        _core.serve_numpy_in_ticks(heap := for_numpy()[1])
+        info = for_numpy({})
+        _core.serve_numpy_in_ticks(heap := _core.Heap(info.heap_config, FailureExplainer(info)))
         _POOLS.extend([_core.Pipeline([SimpleNamespace(label=0, next=[], habits=Habits())]), heap])
     else:
         allocator = engine("UnboundedAllocator", backend="host")

@@ -15,16 +15,16 @@ WAYS = {
 }
 
 
-def _times(size, frames, *ways):
+def _times(size, frames, rounds, *ways):
     times = {way: [] for way in ways}
-    for _ in range(max(2, measuring.ROUNDS // 14)):
+    for _ in range(max(2, rounds * measuring.ROUNDS // 100)):
         for way in ways:
             times[way] += json.loads(python(*WAYS[way], size, frames).stdout)
     return times
 
 
 def measure(_):
-    times = _times("4 KB", 3000, "pooled", "run", "python")
+    times = _times("4 KB", 1000, 30, "pooled", "run", "python")
     plain = times["python"]
     yield row(
         "Frame time, two PooledOperators, 4 KB",
@@ -37,7 +37,7 @@ def measure(_):
     yield row("Frame time under run, 4 KB", "python", "µs", times["run"], plain, 1.05)
     for size, frames in (("1080p", 100), ("4K", 30)):
         times, title = (
-            _times(size, frames, "run", "premade", "python"),
+            _times(size, frames, 7, "run", "premade", "python"),
             f"Frame time under run, {size} float32",
         )
         for by, most in (("median", 1.05), ("p99", 1.2)):

@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 from collections.abc import Callable
+from contextlib import ContextDecorator
 from typing import Any
 
 from holopool import _core
@@ -42,9 +43,12 @@ class _Scope:
         return cuda.MemoryPointer(memory, 0)
 
 
-class CupyRoute:
+class CupyRoute(ContextDecorator):
     def __init__(self, heap: _core.Heap, smallest: int) -> None:
         self.heap, self.smallest = heap, max(1, smallest)
+
+    def _recreate_cm(self) -> "CupyRoute":  # as a decorator, each call has a route of its own
+        return CupyRoute(self.heap, self.smallest)
 
     def __enter__(self) -> None:
         import cupy

@@ -115,8 +115,8 @@ def _host_span(target: Any, writing: bool) -> Span:
     is_a_copy = array is not target and array.flags.owndata
     if writing and (is_a_copy or not array.flags.writeable):
         raise InvalidBufferError("the destination must be a writable array")
-    whole = getattr(array.base, "dtype", array.dtype)
-    if writing and set(array.dtype.names or ()) < set(whole.names or ()) and array.dtype.names:
+    all_fields = getattr(getattr(array.base, "dtype", None), "names", None) or ()
+    if writing and array.dtype.names and set(array.dtype.names) < set(all_fields):
         raise InvalidBufferError(
             "the destination has only some fields of its records, and a copy would overwrite the "
             "others; copy one field at a time"

@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 
 from holopool import _core
@@ -25,10 +25,19 @@ _STAGING_BYTES = 8 * MB
 _NARROWEST_ROW = 64
 
 # Arrays that are not ours, each kept until the event after its copy has finished.
-# These need no lock, which a fork could leave held. A child cannot query these events.
 _Flight = tuple[_core.Event, list[object]]
 _in_flight: dict[tuple[int, int, int], deque[_Flight]] = {}  # by stream
-os.register_at_fork(after_in_child=_in_flight.clear)
+_lock = threading.RLock()
+
+
+def _forget_the_parents_copies() -> None:
+    """A child cannot query their events, and the lock may have been held."""
+    global _lock
+    _lock = threading.RLock()
+    _in_flight.clear()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_copies)
 
 
 def copy(to: Span, source: Span, stream: StreamLike) -> None:
@@ -96,22 +105,15 @@ def fill(to: Span, value: int, stream: StreamLike) -> None:
 
 def release_finished() -> None:
     """A stream's copies finish in order, so only its first is asked about."""
-    for stream, flights in list(_in_flight.items()):
-        with suppress(IndexError):  # it is empty
-            while _finish_first(flights):
-                pass
-        if not flights and (late := _in_flight.pop(stream, None)):  # another thread's, just now
-            _in_flight.setdefault(stream, deque()).extend(late)
-
-
-def _finish_first(flights: "deque[_Flight]") -> bool:
-    flight, finished = flights.popleft(), False
-    try:
-        finished = flight[0].finished()
-    finally:
-        if not finished:
-            flights.appendleft(flight)
-    return finished
+    if not _in_flight:
+        return
+    finished = []  # dropped once the lock is free, since a finaliser may copy
+    with _lock:
+        for stream, flights in list(_in_flight.items()):
+            while flights and flights[0][0].finished():
+                finished.append(flights.popleft())
+            if not flights:
+                _in_flight.pop(stream, None)
 
 
 def _device_for(ends: list[Span], stream: StreamLike) -> int | None:
@@ -152,8 +154,7 @@ def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] |
         if foreign:
             flight = _core.Event(handle, device), foreign
             key = handle, device, threading.get_ident() * (handle == PER_THREAD_STREAM)
-            (flights := _in_flight.setdefault(key, deque())).append(flight)
-            if _in_flight.get(key) is not flights:  # it was dropped just now, as empty
+            with _lock:
                 _in_flight.setdefault(key, deque()).append(flight)
     except BaseException:  # Ctrl-C too
         # Some of the work may be queued, with nothing to protect its ends.

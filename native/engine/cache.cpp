@@ -62,10 +62,11 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
   Block* usable = nullptr;
   for (const Bin* bin : stocked_) {
     if (bin->size < size / 2 || bin->size / 2 > size) continue;
-    size_t seen = 0;
+    size_t seen = 0, skipped = 0;
+    const size_t earlier = count;
     for (Block* block = bin->oldest; block; block = block->in_bin.newer) {
       if (++seen == kFewPending && bin->pending > 2 * kFewPending) {  // on to the newest few
-        bytes += (bin->pending - 2 * kFewPending) * bin->size, block = bin->newest;
+        skipped = bin->pending - 2 * kFewPending, block = bin->newest;
         for (size_t back = 0; back < kFewPending; ++back) block = block->in_bin.older;
       }
       if (block->origin != need.origin || !ordering_.overdue(*block)) continue;
@@ -75,6 +76,8 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
       const bool better = !usable || block->size < usable->size;
       if (better && block->size >= need.size && block->size <= largest) usable = block;
     }
+    // Those between are taken to be its own as often as these were.
+    if (skipped) bytes += skipped * (count - earlier) / seen * bin->size;
   }
   if (count < kBacklog) return {};
   // A stream can be made to wait for any other. While there is room under a cap, the host waits

@@ -246,6 +246,7 @@ Block& Heap::take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& l
 
 void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64_t time) {
   INVARIANT(block.state != State::live && block.uses.empty() && block.size >= request.size);
+  if (is_dormant_.load(std::memory_order_relaxed)) wake();
   block.state = State::live;
   block.lease = request.lease;
   block.owners = !request.is_exported, block.exports = request.is_exported;

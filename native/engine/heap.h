@@ -112,6 +112,7 @@ class Heap {
   [[gnu::noinline]] void place(Allocation& allocation, size_t size, HeapLock& lock);
   [[gnu::noinline]] void unplace(Block& block, HeapLock& lock) noexcept;
 
+  [[gnu::noinline]] void wake();
   [[gnu::noinline]] void sweep(int64_t time, HeapLock& lock);
   [[gnu::noinline]] bool trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock,
                                      Effort effort = Effort::all);

@@ -119,12 +119,13 @@ void Heap::start() {
   if (!closed()) prepare(parts_.pools.for_kind({}), parts_.tracer.now(), lock);
 }
 
+void Heap::wake() { is_dormant_ = false, registry.has_woken = true; }
+
 // Starts the heap, or gives back what has been idle for `release_delay`.
 void Heap::sweep(int64_t time, HeapLock& lock) {
   const auto delay = int64_t(std::min(parts_.config.release_delay, 1e9) * kSecond);
   PoolSet& pools = parts_.pools;
   bool has_more = false;
-  if (is_dormant_.exchange(false)) registry.has_woken = true;
   if (phase() == Phase::unstarted || phase() == Phase::stopped) {
     for (Pool* pool : pools) {
       if (pool->budget.top_up(lock)) continue;
@@ -187,8 +188,7 @@ bool Heap::trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock, Effort e
   }
   parts_.tracer.reserved(parts_.pools);
   if (finished) parts_.pools.close_if_empty();
-  if (!running && effort == Effort::all && !parts_.pools.totals.reserved.now)
-    is_dormant_ = true, next_sweep_ = 0;
+  if (!running && effort == Effort::all && !parts_.pools.totals.reserved.now) is_dormant_ = true;
   return did_anything;
 }
 

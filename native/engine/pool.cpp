@@ -254,8 +254,10 @@ bool Pool::trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock, 
     return std::min(size - std::min(size, target), in_steps ? step : kUnlimited);
   };
 
+  // Where only whole slabs go back, holes that are larger must not hide those.
+  const size_t most = in_steps && shrinks(config.source.type) ? kFewBlocks : kUnlimited;
   size_t released = 0;
-  for (Block* free : budget.arena.free_blocks(in_steps ? kFewBlocks : kUnlimited)) {
+  for (Block* free : budget.arena.free_blocks(most)) {
     const size_t in_slabs = budget.in_slabs(), wanted = excess(in_slabs, kBytesAtOnce);
     if (!wanted || (in_steps && released >= kBytesAtOnce)) break;
     if (free->since > cutoff) continue;

@@ -83,8 +83,8 @@ nb::object FastAllocator::lent_in_a_tick(const Handle& handle, size_t size,
 
 nb::object FastAllocator::exported(const Handle& handle, size_t size, Allocation& allocation) {
   struct Exported {
-    ~Exported() { owner->heap->drop_export(block); }
-    const std::shared_ptr<Owner> owner;
+    ~Exported() { heap->drop_export(block); }
+    const std::shared_ptr<Heap> heap;
     Block& block;
   };
   if (cuda::current_device() != handle.heap->device()) return {};
@@ -92,7 +92,7 @@ nb::object FastAllocator::exported(const Handle& handle, size_t size, Allocation
                   handle.holder, Lease::buffer, WaitPolicy::none};
   request.is_exported = true;
   allocation = handle.heap->allocate(request);
-  return capsule_of(new Exported{handle.owner, *allocation.block});
+  return capsule_of(new Exported{handle.owner->heap, *allocation.block});
 }
 
 nb::object FastAllocator::allocate(nb::handle size) {

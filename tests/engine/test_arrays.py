@@ -103,6 +103,8 @@ def test_pytorch(cuda, torch, memory, dtype):
     for tensor in tensors:
         assert (tensor.data_ptr(), tensor.dtype) == (buffer.ptr, getattr(torch, dtype))
         assert (tuple(tensor.shape), tensor.stride()) == ((2, 3), (3, 1))
+    pool.copy(target := torch.empty_like(tensors[0]), buffer)
+    assert torch.equal(target.view(torch.uint8), tensors[0].view(torch.uint8))
     back = pool.from_array(tensors[0].T, memory="device")
     assert (back.dtype, contents(pool, back).tobytes()) == (data.dtype, data.T.tobytes())
 

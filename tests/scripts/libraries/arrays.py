@@ -41,7 +41,18 @@ for memory, dtype in itertools.product(pool.memory_kinds, (*PLAIN, "bool", *OTHE
         tensor = Tensor.from_dlpack(unordered)
         assert (tensor.data, tensor.shape, tensor.strides) == expected
         assert tensor.dtype.bits == 8 * buffer.itemsize
+        pool.copy(tensor, pool.from_array(tensor))
         assert pool.from_array(tensor).dtype == np.dtype(dtype)
     else:
         with pytest.raises((RuntimeError, BufferError), match="dtype"):
             Tensor.from_dlpack(unordered)
+
+
+@pool.use_for_cupy()
+def allocations_of_an_array():
+    before = pool.stats().allocations
+    cupy.empty(4096)
+    return pool.stats().allocations - before
+
+
+assert [allocations_of_an_array(), allocations_of_an_array()] == [1, 1]

@@ -187,13 +187,20 @@ void Machine::access(Allocation& allocation, const void* address, size_t size, b
 }
 
 size_t Pool::place(size_t size) {
-  size_t offset = 0;
-  for (const auto& [start, length] : placed) {
+  size_t offset = no_gap_below;
+  for (auto next = placed.lower_bound(offset); next != placed.end(); ++next) {
+    const auto [start, length] = *next;
     if (start - offset >= size) break;
+    if (start == no_gap_below) no_gap_below += length;
     offset = start + length;
   }
   placed[offset] = size;
   return offset;
+}
+
+void Pool::vacate(size_t offset) {
+  placed.erase(offset);
+  no_gap_below = std::min(no_gap_below, offset);
 }
 
 size_t Pool::pinned_down(const Clock& host) {
@@ -204,7 +211,11 @@ size_t Pool::pinned_down(const Clock& host) {
     for (size_t chunk = offset / kChunk; chunk * kChunk < offset + size; ++chunk)
       chunks.insert(chunk);
   };
-  for (const auto& [offset, size] : placed) cover(offset, size);
+  // Of those that start in one chunk, the last reaches furthest.
+  for (auto next = placed.begin(); next != placed.end();) {
+    next = placed.lower_bound((next->first / kChunk + 1) * kChunk);
+    cover(std::prev(next)->first, std::prev(next)->second);
+  }
   for (const Freed& each : freed) cover(each.offset, each.size);
   return chunks.size() * kChunk;
 }

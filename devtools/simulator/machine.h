@@ -97,9 +97,11 @@ struct Pool {
   size_t used = 0, reserved = 0, threshold = 0;
   std::set<int> peers;
   std::map<size_t, size_t> placed;  // sizes, by offset
+  size_t no_gap_below = 0;
   std::vector<Freed> freed;
 
   size_t place(size_t size);
+  void vacate(size_t offset);
   size_t pinned_down(const Clock& host);
 };
 
@@ -161,8 +163,8 @@ struct Machine {
   std::vector<std::string> violations;
   std::map<std::string, uint64_t, std::less<>> counts;
   size_t bytes_ever = 0, bytes_now = 0, bytes_at_most = 0;  // of every kind of memory
-  std::map<void*, uint64_t> events_recorded;  // by handle; null for the legacy stream
-  std::string failing_call;                   // "*" for any
+  std::map<void*, uint64_t> events_recorded;                // by handle; null for the legacy stream
+  std::string failing_call;                                 // "*" for any
   int64_t calls_until_failure = -1;
   int failure_status = 0;
 

@@ -54,7 +54,7 @@ std::shared_ptr<Allocation> take_back(const char* call, void* address, bool pinn
   machine.allocations.erase(allocation->device_address);
   if (allocation->pool) {
     allocation->pool->used -= allocation->size;
-    allocation->pool->placed.erase(allocation->pool_offset);
+    allocation->pool->vacate(allocation->pool_offset);
   } else if (allocation->memory == Memory::device) {
     machine.devices[allocation->device].used -= allocation->size;
   }

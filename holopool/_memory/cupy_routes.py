@@ -30,7 +30,7 @@ class _Scope:
 
     def __call__(self, size: int) -> Any:
         cuda, route = self._cupy.cuda, self.routes[-1]
-        if size and size < route.smallest:
+        if size < route.smallest:
             return self._outside(size)
         device = route.heap.device
         if cuda.runtime.getDevice() != device:
@@ -45,7 +45,7 @@ class _Scope:
 
 class CupyRoute(ContextDecorator):
     def __init__(self, heap: _core.Heap, smallest: int) -> None:
-        self.heap, self.smallest = heap, max(1, smallest)
+        self.heap, self.smallest = heap, smallest
 
     def _recreate_cm(self) -> "CupyRoute":  # as a decorator, each call has a route of its own
         return CupyRoute(self.heap, self.smallest)

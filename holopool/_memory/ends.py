@@ -66,8 +66,8 @@ def _whole(to: Span, source: Span, stream: StreamLike) -> tuple[Span, Span]:
         )
     if strided.overlap(to, source):
         source = packed_if_on_the_host(source, stream)
-    if strided.overlap(to, source):
-        raise InvalidBufferError(_OVERLAP)
+        if strided.overlap(to, source):
+            raise InvalidBufferError(_OVERLAP)
     return to, source
 
 

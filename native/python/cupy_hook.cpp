@@ -29,22 +29,25 @@ std::optional<size_t> reserved_if_short(Heap& heap, const Request& request) {
   return parts->pools.totals.reserved.now;
 }
 
-uint64_t arena_of(uintptr_t stream) {
-  void* const queue = reinterpret_cast<void*>(stream);
-  if (!queue || queue == cuda::kLegacyStream) return 0;
-  return queue == cuda::kPerThreadStream ? pthread_self() : stream;
+// For the stream's own memory. None if it is capturing.
+std::optional<Request> request_on(void* stream, size_t size, WaitPolicy wait_policy) {
+  Request request{Kind::device, size, {}};
+  request.wait_policy = wait_policy;
+  if (!stream || stream == cuda::kLegacyStream) return request;
+  if (cuda::is_capturing(stream)) return {};
+  request.arena = stream == cuda::kPerThreadStream ? pthread_self() : uintptr_t(stream);
+  return request;
 }
 
 // Null if the stream is capturing.
 std::unique_ptr<Lent> lend(const Handle& handle, size_t size, uintptr_t stream,
                            nb::handle before_growing) {
   return explained(handle, [&](Heap& heap) -> std::unique_ptr<Lent> {
-    Request request{Kind::device, size, {}};
-    request.arena = arena_of(stream);
-    if (request.arena && cuda::is_capturing(reinterpret_cast<void*>(stream))) return nullptr;
-    if (const std::optional<size_t> reserved = reserved_if_short(heap, request))
+    const auto request = request_on(reinterpret_cast<void*>(stream), size, WaitPolicy::by_policy);
+    if (!request) return nullptr;
+    if (const std::optional<size_t> reserved = reserved_if_short(heap, *request))
       call_python(before_growing, size, *reserved);
-    const Allocation allocation = allocate_in_hook(heap, request);
+    const Allocation allocation = allocate_in_hook(heap, *request);
     return std::unique_ptr<Lent>(
         new Lent{handle.owner->heap, allocation.address, allocation.device});
   });
@@ -54,7 +57,7 @@ std::unique_ptr<Lent> lend(const Handle& handle, size_t size, uintptr_t stream,
 struct FastAllocator {
   nb::object slow, current_stream, memory_type, pointer_type;
   nb::object heap = nb::none();
-  size_t smallest = 1;
+  size_t smallest = 0;
   // For an unedited app: CuPy's own pool's limit, which is asked for once a tick.
   nb::object limit = nb::none();
   uint64_t no_limit_in = 0;
@@ -71,13 +74,10 @@ nb::object FastAllocator::lent_in_a_tick(const Handle& handle, size_t size,
   if (!ticking) return {};
   if (no_limit_in != ticking->tick_began() && PyObject_IsTrue(call_python(limit).ptr())) return {};
   no_limit_in = ticking->tick_began();
-  void* const stream = read_stream_handle(call_python(current_stream));
-  Request request{Kind::device, size, {}};
-  request.arena = arena_of(reinterpret_cast<uintptr_t>(stream));
-  request.wait_policy = WaitPolicy::none;
-  if ((request.arena && cuda::is_capturing(stream)) || reserved_if_short(*handle.heap, request))
-    return {};
-  allocation = allocate_in_hook(*handle.heap, request);
+  const auto request =
+      request_on(read_stream_handle(call_python(current_stream)), size, WaitPolicy::none);
+  if (!request || reserved_if_short(*handle.heap, *request)) return {};
+  allocation = allocate_in_hook(*handle.heap, *request);
   return capsule_of(new Lent{handle.owner->heap, allocation.address, allocation.device});
 }
 
@@ -101,7 +101,7 @@ nb::object FastAllocator::allocate(nb::handle size) {
   nb::object owner;
   Allocation allocation{};
   try {
-    if (!kept.is_none() && bytes >= int64_t(smallest)) {
+    if (!kept.is_none() && bytes > 0 && size_t(bytes) >= smallest) {
       const Handle& handle = *nb::inst_ptr<Handle>(kept);
       owner = limit.is_none() ? exported(handle, bytes, allocation)
                               : lent_in_a_tick(handle, bytes, allocation);

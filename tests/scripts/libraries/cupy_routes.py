@@ -26,6 +26,7 @@ with allocator.use_for_cupy():
 blocks = engine("BlockMemoryPool", storage_type="device", block_size=MB, num_blocks=1)
 with blocks.use_for_cupy():
     small, frame = cupy.empty(3, "float32"), cupy.empty(MB, "uint8")
+    assert cupy.cuda.alloc(0).mem.size == 0 and not cupy.empty(0).size
 assert (blocks.stats().allocations, blocks.stats().requested) == (1, MB)
 
 

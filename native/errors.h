@@ -11,9 +11,20 @@ namespace holopool {
 enum class Fault { invalid_buffer, closed, cuda, capture, interrupted, config };
 
 struct Error : std::runtime_error {
-  Error(Fault fault, const std::string& message) : std::runtime_error(message), fault(fault) {}
+  [[gnu::cold, gnu::noinline]] Error(Fault fault, const std::string& message)
+      : std::runtime_error(message), fault(fault) {}
+  [[gnu::cold, gnu::noinline]] Error(Fault fault, const char* message)
+      : std::runtime_error(message), fault(fault) {}
   Fault fault;
 };
+
+// Inlines all that a function calls, but what is marked noinline. An instrumented build would take
+// many minutes over that.
+#if defined(HOLOPOOL_DEBUG) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define HOT_PATH
+#else
+#define HOT_PATH [[gnu::flatten]]
+#endif
 
 // Checked in debug builds, which the stress test is one of.
 #ifdef HOLOPOOL_DEBUG

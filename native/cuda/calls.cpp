@@ -78,16 +78,21 @@ int driver_device(int ordinal) {
 }
 
 // Never released: buffers may outlive everything else.
-void* primary_context(int ordinal) {
+[[gnu::noinline]] void* retain_primary_context(int ordinal) {
   if (ordinal < 0 || ordinal >= kMaxDevices)
     throw Error(Fault::cuda, "there is no CUDA device " + std::to_string(ordinal));
-  void* context = contexts[ordinal].load(std::memory_order_acquire);
-  if (context) return context;
+  void* context = nullptr;
   const int device = driver_device(ordinal);
   check(driver.DevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
   context_made = true;
   contexts[ordinal].store(context, std::memory_order_release);
   return context;
+}
+
+void* primary_context(int ordinal) {
+  void* const context =
+      unsigned(ordinal) < kMaxDevices ? contexts[ordinal].load(std::memory_order_acquire) : nullptr;
+  return context ? context : retain_primary_context(ordinal);
 }
 
 Location location_of(int device) {

@@ -73,6 +73,8 @@ struct Links {
 
 // One range of a slab. The heap's lock guards every field.
 struct Block {
+  bool is_owned() const { return state == State::live && owners; }
+
   uintptr_t address = 0;
   size_t size = 0;
   Slab* slab = nullptr;

@@ -48,12 +48,27 @@ class Unblocked {
   void* token_ = nullptr;
 };
 
+// What a holder of the lock left undone. The next finishes it before it looks at anything.
+struct DeferredWork {
+  virtual void finish(HeapLock& lock) noexcept = 0;
+};
+struct HeapMutex : Lock {
+  std::atomic<DeferredWork*> deferred{nullptr};  // changes only under the lock
+};
+
 // A hold on a heap's lock. No thread waits for the lock with the GIL, or for the GIL with the
 // lock. The GIL is kept unless a call will block, since getting it back can take 5 ms.
 class HeapLock {
  public:
-  explicit HeapLock(Lock& mutex) : held_(mutex, std::try_to_lock) {
-    if (!held_) contend();
+  struct LeavingDeferredWork {};
+  HeapLock(HeapMutex& mutex, LeavingDeferredWork) : mutex_(mutex) {
+    if (!mutex_.try_lock()) contend();
+  }
+  explicit HeapLock(HeapMutex& mutex) : HeapLock(mutex, LeavingDeferredWork{}) { catch_up(); }
+  ~HeapLock() { mutex_.unlock(); }
+
+  void catch_up() {
+    if (DeferredWork* work = mutex_.deferred.load(std::memory_order_relaxed)) work->finish(*this);
   }
   void will_block() { unblocked_.engage(); }
 
@@ -61,25 +76,24 @@ class HeapLock {
   template <typename Call>
   void unlocked(Call call) {
     struct Relock {
-      ~Relock() { held.lock(); }
-      std::unique_lock<Lock>& held;
+      ~Relock() { lock.mutex_.lock(), lock.catch_up(); }
+      HeapLock& lock;
     };
     will_block();
-    held_.unlock();
-    const Relock relock{held_};
+    mutex_.unlock();
+    const Relock relock{*this};
     call();
   }
 
  private:
   [[gnu::noinline]] void contend() {
-    for (int attempt = 0; attempt < 200; ++attempt)
-      if (held_.try_lock()) return;
+    if (mutex_.try_lock_for_a_moment()) return;
     will_block();
-    held_.lock();
+    mutex_.lock();
   }
 
-  Unblocked unblocked_;  // declared first, so that it ends after the lock is released
-  std::unique_lock<Lock> held_;
+  HeapMutex& mutex_;
+  Unblocked unblocked_;  // it ends after the lock is released
 };
 
 constexpr int64_t kMillisecond = 1'000'000, kSecond = 1000 * kMillisecond;

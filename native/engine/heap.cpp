@@ -1,4 +1,4 @@
-// A block's life. `allocate`, `free` and `drop_owner` inline all but what is marked noinline.
+// A block's life.
 #include "heap.h"
 
 #include <cinttypes>
@@ -53,7 +53,16 @@ Allocation Heap::allocate_nothing(std::optional<Kind> kind) {
   return {nullptr, 0, pool.config.kind, pool.device, 0, generation_};
 }
 
-[[gnu::flatten]] Allocation Heap::allocate(const Request& request) {
+HOT_PATH Allocation Heap::allocate(const Request& request) {
+  if (mutex_.deferred.load(std::memory_order_relaxed) && !request.stream.given) {
+    const HeapLock lock(mutex_, HeapLock::LeavingDeferredWork{});
+    if (Block* block = take_recent(request))
+      return {block, block->address, Kind::system, block->pool->device, block->serial, generation_};
+  }
+  return allocate_in_full(request);
+}
+
+HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
   Keepalive keepalive{request.stream.keepalive};
   if (is_inspected()) parts_.config.inspector->expect_request();
   const bool on_stream = request.stream.given && uses_cuda();
@@ -278,30 +287,40 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   counts.holders.allocated(block);
 }
 
-[[gnu::flatten]] void Heap::free(uintptr_t address, const StreamArgument& stream, Lease lease,
-                                 bool wait_for_device) {
-  HeapLock lock(mutex_);
+HOT_PATH void Heap::free(uintptr_t address, const StreamArgument& stream, Lease lease,
+                         bool wait_for_device) {
+  HeapLock lock(mutex_, HeapLock::LeavingDeferredWork{});
+  if (!stream.given && defer_free(address, lease)) return;
+  if (!free_in_full(address, stream, lease, wait_for_device, lock)) refuse_free(address);
+}
+
+HOT_PATH bool Heap::free_if_its_own(uintptr_t address) {
+  HeapLock lock(mutex_, HeapLock::LeavingDeferredWork{});
+  return defer_free(address, Lease::foreign) ||
+         free_in_full(address, {}, Lease::foreign, false, lock);
+}
+
+HOT_PATH bool Heap::free_in_full(uintptr_t address, const StreamArgument& stream, Lease lease,
+                                 bool wait_for_device, HeapLock& lock) {
   Block* block = parts_.pools.block_at(address);
-  if (!block || block->state != State::live || !block->owners) {
-    if (closed()) return;
-    throw bad_pointer(address, "(it was already freed, or did not come from this allocator)");
-  }
-  if (block->lease != lease)
+  if (!block || !block->is_owned() || block->lease != lease) return false;
+  if (!stream.given && block->pool->config.kind == Kind::system && defer_first_free(*block))
+    return true;
+  lock.catch_up();
+  return end_lease(*block, stream, wait_for_device, lock), true;
+}
+
+void Heap::refuse_free(uintptr_t address) {
+  if (const Block* block = parts_.pools.block_at(address); block && block->is_owned())
     throw bad_pointer(address, "(a Buffer or a tensor owns it; free or drop that)");
-  end_lease(*block, stream, wait_for_device, lock);
+  if (!closed())
+    throw bad_pointer(address, "(it was already freed, or did not come from this allocator)");
 }
 
 size_t Heap::size_at(uintptr_t address) {
   const HeapLock lock(mutex_);
   const Block* block = parts_.pools.block_at(address);
   return block && block->state == State::live ? block->requested : 0;
-}
-
-[[gnu::flatten]] bool Heap::free_if_its_own(uintptr_t address) {
-  HeapLock lock(mutex_);
-  Block* block = parts_.pools.block_at(address);
-  if (!block || block->state != State::live || !block->owners) return false;
-  return end_lease(*block, {}, false, lock), true;
 }
 
 void Heap::end_lease(Block& block, const StreamArgument& stream, bool wait_for_device,
@@ -323,7 +342,7 @@ void Heap::end_lease(Block& block, const StreamArgument& stream, bool wait_for_d
   if (!block.exports) retire(block, lock);
 }
 
-void Heap::retire(Block& block, HeapLock& lock) noexcept {
+HOT_PATH void Heap::retire(Block& block, HeapLock& lock) noexcept {
   INVARIANT(!block.owners && !block.exports);
   Pool& pool = *block.pool;
   block.state = State::retiring;
@@ -351,13 +370,17 @@ void Heap::retire(Block& block, HeapLock& lock) noexcept {
 
   parts_.pressure.after_free(parts_.pools);
   parts_.sleepers.wake();
+  if (direct || phase() >= Phase::stopped) give_back_at_once(pool, lock);
+}
+
+void Heap::give_back_at_once(Pool& pool, HeapLock& lock) noexcept {
   try {
     if (phase() >= Phase::stopped) {
       // After the last block no request will come, to finish what is pending.
       if (!parts_.pools.totals.in_use.now) drain(10 * kMillisecond, lock);
       trim_locked(false, INT64_MAX, lock);
       parts_.pools.finish_releases(lock);
-    } else if (direct && pool.budget.releaser->bytes()) {
+    } else if (pool.budget.releaser->bytes()) {
       lock.unlocked([releaser = pool.budget.releaser] { releaser->finish(); });
     }
   } catch (const Error&) {  // the next trim tries again
@@ -384,7 +407,7 @@ void Heap::add_owner(const Allocation& allocation) {
   ++block_of(allocation).owners;
 }
 
-[[gnu::flatten]] void Heap::drop_owner(const Allocation& allocation) noexcept {
+HOT_PATH void Heap::drop_owner(const Allocation& allocation) noexcept {
   HeapLock lock(mutex_);
   if (allocation.generation != generation_) return;
   Block& block = *allocation.block;
@@ -399,7 +422,7 @@ void Heap::add_export(const Allocation& allocation, bool unknown_readers) {
   block.unknown_readers |= unknown_readers;
 }
 
-void Heap::drop_export(Block& block) noexcept {
+HOT_PATH void Heap::drop_export(Block& block) noexcept {
   HeapLock lock(mutex_);
   INVARIANT(block.state == State::live && block.exports);
   if (!--block.exports && !block.owners) retire(block, lock);

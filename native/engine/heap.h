@@ -1,6 +1,7 @@
 // All the memory of one allocator. It puts the engine's parts under one lock, and takes a block
 // through its life (heap.cpp) and itself through its own (heap_life.cpp). heap_releases.cpp has the
-// waits for blocks that the framework frees late, and heap_inspected.cpp what an inspector adds.
+// waits for blocks that the framework frees late, heap_inspected.cpp what an inspector adds, and
+// heap_recent.cpp the short cut for temporaries.
 // Any thread may call it, with or without the GIL.
 #pragma once
 
@@ -22,7 +23,7 @@ enum class Phase {
   closed,     // the same, and it refuses requests
 };
 
-class Heap {
+class Heap final : private DeferredWork {
  public:
   struct Parts {
     HeapConfig config;  // changes only while no block is out
@@ -96,6 +97,15 @@ class Heap {
   void require_open() const;
   Block& block_of(const Allocation& allocation);
 
+  Block* take_recent(const Request& request);
+  bool defer_free(uintptr_t address, Lease lease);
+  [[gnu::noinline]] bool defer_first_free(Block& block);
+  [[gnu::noinline]] void finish(HeapLock& lock) noexcept override;
+
+  [[gnu::noinline]] Allocation allocate_in_full(const Request& request);
+  [[gnu::noinline]] bool free_in_full(uintptr_t address, const StreamArgument& stream, Lease lease,
+                                      bool wait_for_device, HeapLock& lock);
+  [[gnu::noinline]] void refuse_free(uintptr_t address);
   void prepare(Pool& pool, int64_t time, HeapLock& lock);
   [[gnu::noinline]] void lift_or_refuse(Pool& pool, size_t size);
   uint32_t claim_reservation(Pool& pool, size_t size, bool last_resort, HeapLock& lock);
@@ -108,7 +118,8 @@ class Heap {
   bool once_released(std::optional<Kind> kind, Question question);
   void hand_out(Block& block, const Request& request, uint32_t holder, int64_t time);
   void end_lease(Block& block, const StreamArgument& stream, bool wait_for_device, HeapLock& lock);
-  void retire(Block& block, HeapLock& lock) noexcept;
+  [[gnu::noinline]] void retire(Block& block, HeapLock& lock) noexcept;
+  [[gnu::noinline]] void give_back_at_once(Pool& pool, HeapLock& lock) noexcept;
   [[gnu::noinline]] void place(Allocation& allocation, size_t size, HeapLock& lock);
   [[gnu::noinline]] void unplace(Block& block, HeapLock& lock) noexcept;
 
@@ -117,12 +128,14 @@ class Heap {
   [[gnu::noinline]] bool trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock,
                                      Effort effort = Effort::all);
   void wind_down(int64_t timeout, HeapLock& lock);
-  void drain(int64_t timeout, HeapLock& lock);
+  [[gnu::noinline]] void drain(int64_t timeout, HeapLock& lock);
   void end_leases(HeapLock& lock);
 
   const std::shared_ptr<SharedCap> shared_;
-  Lock own_mutex_;
-  Lock& mutex_;
+  HeapMutex own_mutex_;
+  HeapMutex& mutex_;
+  std::array<Block*, 8> recent_{};  // live in the books. Those with no owner have been freed
+  size_t recent_count_ = 0;
   Parts parts_;
   std::atomic<Phase> phase_{Phase::unstarted};
   std::atomic<uint64_t> generation_{0};

@@ -37,7 +37,7 @@ struct HolderCounts {
 class Holders {
  public:
   HolderCounts& of(uint32_t label) {
-    if (by_label.size() <= label) by_label.resize(label + 1);
+    if (by_label.size() <= label) add_labels_up_to(label);
     return by_label[label];
   }
   void allocated(const Block& block) {
@@ -58,6 +58,7 @@ class Holders {
   std::vector<HolderCounts> by_label;
 
  private:
+  [[gnu::noinline]] void add_labels_up_to(uint32_t label) { by_label.resize(label + 1); }
   void add(uint32_t label, const Block& block) {
     HolderCounts& counts = of(label);
     if (counts.in_use.now + block.size > counts.in_use.peak) note_rise(counts);

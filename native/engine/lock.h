@@ -27,6 +27,14 @@ class Lock {
     uint32_t expected = kOpen;
     return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
   }
+  // Each try takes the cache line from the holder, and so slows it. They are few, and far apart.
+  bool try_lock_for_a_moment() {
+    for (int pauses = 32; pauses <= 128; pauses *= 2) {
+      for (int count = 0; count < pauses; ++count) pause();
+      if (try_lock()) return true;
+    }
+    return false;
+  }
   void lock() {
     if (try_lock()) return;
     while (state_.exchange(kWanted, std::memory_order_acquire) != kOpen)
@@ -37,6 +45,14 @@ class Lock {
   }
 
  private:
+  static void pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+
   static constexpr uint32_t kOpen = 0, kHeld = 1, kWanted = 2;
   Futex state_;
 };

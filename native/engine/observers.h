@@ -22,6 +22,7 @@ class PressureWatch {
   std::function<void()> after_allocation(const PoolSet& pools) {
     return callback_ && !raised_ && (raised_ = over(pools)) ? callback_ : nullptr;
   }
+  bool is_quiet(const PoolSet& pools) const { return !callback_ || !over(pools); }
   void after_free(const PoolSet& pools) { raised_ = raised_ && over(pools); }
 
  private:

@@ -58,17 +58,17 @@ Stream Ordering::identify(void* handle, int device, Operator* asked) {
 }
 
 void* Ordering::take_event(int device) {
+  if (spare_events_.size() <= size_t(device) || spare_events_[device].empty())
+    return create_event(device);
+  void* const event = spare_events_[device].back();
+  return spare_events_[device].pop_back(), event;
+}
+
+void* Ordering::create_event(int device) {
   if (spare_events_.size() <= size_t(device)) spare_events_.resize(device + 1);
-  std::vector<void*>& spare = spare_events_[device];
   void* event = nullptr;
-  if (spare.empty()) {
-    CUDA_CHECK(EventCreateWithFlags, &event, cuda::kEventDisableTiming);
-    all_events_.emplace_back(event, device);
-  } else {
-    event = spare.back();
-    spare.pop_back();
-  }
-  return event;
+  CUDA_CHECK(EventCreateWithFlags, &event, cuda::kEventDisableTiming);
+  return all_events_.emplace_back(event, device).first;
 }
 
 void Ordering::recycle(const Mark& mark) { spare_events_[mark.device].push_back(mark.event); }

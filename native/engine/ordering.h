@@ -39,14 +39,14 @@ class Ordering {
   void mark(Block& block, const Stream& stream, bool just_identified = false) noexcept;
 
   // Reuse will wait for the end of an operator's tick.
-  void mark(Block& block, std::shared_ptr<TickEnd> end) noexcept;
+  [[gnu::noinline]] void mark(Block& block, std::shared_ptr<TickEnd> end) noexcept;
   // Records the ends that blocks wait for, without waiting for their ticks to be over. Returns
   // whether there were any.
   [[gnu::noinline]] bool end_ticks_early();
 
   // A stream that is capturing takes no event, and its handle may die before we hear of it again.
   // So such a mark has none until the stream is next named, or the whole device is waited for.
-  void mark_later(Block& block, uint64_t stream_id, int device);
+  [[gnu::noinline]] void mark_later(Block& block, uint64_t stream_id, int device);
   void record_late_marks(const Stream& stream) noexcept {
     if (!late_marks_.empty()) record_late_marks_slowly(stream);
   }
@@ -106,6 +106,7 @@ class Ordering {
   template <typename Covered>
   void drop_marks(Block& block, Covered covered);
   void* take_event(int device);
+  [[gnu::noinline]] void* create_event(int device);
   void recycle(const Mark& mark);
 
   const int device_;

@@ -46,7 +46,7 @@ void for_each_reader(const Block& block, Visit visit) {
   if (ticking && !block.maker->sends_to(*ticking)) visit(*ticking);  // step: freeing operator
 }
 
-void mark_ticks_of(Operator& reader, Block& block) {
+[[gnu::noinline]] void mark_ticks_of(Operator& reader, Block& block) {
   static thread_local std::vector<std::shared_ptr<TickEnd>> ends;
   reader.add_ends(block.born, block.pool->device, ends);
   for (auto& end : ends) block.pool->ordering.mark(block, std::move(end));  // step: tick ends
@@ -65,7 +65,7 @@ void mark_ticks_of(Operator& reader, Block& block) {
   return covered;
 }
 
-[[gnu::noinline]] void mark_what_a_fence_misses(Block& block) {
+void mark_what_a_fence_misses(Block& block) {
   for_each_reader(block, [&](Operator& reader) {
     if (reader.escapes_fences()) mark_ticks_of(reader, block);  // step: non-blocking reader
   });

@@ -31,7 +31,7 @@ class SharedCap {
   bool has_room_for(const std::vector<size_t>& sizes) const;
   Snapshot snapshot() const;  // of all its pools, as one
 
-  Lock lock;
+  HeapMutex lock;
   Totals totals;
   std::vector<Pool*> pools;
   std::vector<Heap*> heaps;

@@ -311,7 +311,6 @@ void bind_heap(nb::module_& module) {
       .def("add_reservation", locked(add_reservation))
       .def("arm_reservations", locked(arm))
       .def("disarm_reservations", locked(disarm))
-      .def("fill_reservation", forward(&Heap::fill_reservation))
       .def("refusal_of_reservation", refusal_of_reservation)
       .def("activity", locked(activity))
       .def("cancel_reservation", forward(&Heap::cancel_reservation))

@@ -113,6 +113,7 @@ class Worker {
       if (roll < 12)
         return first_heap().fill_reservation(reservation_),
                first_heap().locked()->reservations.arm(number_);
+      if (roll < 40) return make_temporaries();
       if (held_.empty() || (roll < 400 && held_.size() < kMostHeld)) return allocate();
     } catch (const Exhausted&) {
       ++world_.refusals;
@@ -125,6 +126,10 @@ class Worker {
 
   Held take_one() {
     std::swap(held_[dice_.below(held_.size())], held_.back());
+    return take_last();
+  }
+
+  Held take_last() {
     const Held held = held_.back();
     held_.pop_back();
     return held;
@@ -173,6 +178,18 @@ class Worker {
     if (!request.stream.given)
       LiveBlock(heap, held.allocation.address).name_stream({true, queue.handle});
     touch(held, true, &queue);
+  }
+
+  // In system memory, where the heap takes a short cut for them.
+  void make_temporaries() {
+    const Subject& subject = world_.subjects.back();
+    for (size_t left = dice_.below(12); left--;) {
+      const Request request{Kind::system, size_t{1000} << dice_.below(2), {}};
+      const Allocation allocation = subject.heap->allocate(request);
+      held_.push_back({&subject, allocation, request.size, request.lease, dice_.engine()});
+      memcpy(pointer(held_.back()), &held_.back().stamp, sizeof(uint64_t));
+      release(dice_.one_in(4) ? take_one() : take_last());
+    }
   }
 
   void read(Held& held) {

@@ -18,21 +18,22 @@ from holoscan.resources import CudaStreamPool
 
 
 class _Plan(NamedTuple):
-    """What every tick needs to know. A route is its heap and its smallest request."""
+    """What every tick needs to know. CuPy's route is its heap and its smallest request."""
 
-    allocator: Allocator | None = None
-    holder: int = 0
-    has_streams: bool = False
-    numpy: tuple[_core.Heap, int] | None = None
-    cupy: tuple[_core.Heap, int] | None = None
+    allocator: Allocator
+    scope: _core.OperatorScope
+    has_streams: bool
+    cupy: tuple[_core.Heap, int] | None
 
     @classmethod
     def of(cls, allocator: Allocator, name: str) -> "_Plan":
-        route = allocator._heap, allocator._smallest_for_a_library()
+        heap, smallest = allocator._heap, allocator._smallest_for_a_library()
         # Pinned memory that stands in for system memory is too scarce for temporaries.
         kinds = {pool.kind.name for pool in allocator._info.heap_config.pools}
-        numpy, cupy = (route if kind in kinds else None for kind in ("system", "device"))
-        return cls(allocator, holder_number(name), allocator.backend == "cuda", numpy, cupy)
+        for_numpy = heap if "system" in kinds else None
+        scope = _core.OperatorScope(holder_number(name), for_numpy, smallest)
+        for_cupy = (heap, smallest) if "device" in kinds else None
+        return cls(allocator, scope, allocator.backend == "cuda", for_cupy)
 
 
 class PooledOperator(Operator):
@@ -54,7 +55,8 @@ class PooledOperator(Operator):
         if not isinstance(allocator, Allocator):
             raise ConfigError("a PooledOperator's allocator must come from holopool.resources")
         self.allocator = allocator
-        self.dropped_frames, self.__plan = 0, _Plan()
+        self.dropped_frames = 0
+        self.__plan: _Plan | None = None
         self.__receivers: dict[str, Receivers] = {}
         self.__device = allocator.dev_id  # it may follow the thread, and the stream cannot
         has_streams = any(isinstance(arg, CudaStreamPool) for arg in (*args, *kwargs.values()))
@@ -67,19 +69,12 @@ class PooledOperator(Operator):
         raise NotImplementedError(f"{type(self).__name__} must define process(self, tick)")
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
-        if (plan := self.__plan).allocator is not self.allocator:
+        if (plan := self.__plan) is None or plan.allocator is not self.allocator:
             plan = self.__plan = _Plan.of(self.allocator, self.name)
-        outer = _core.swap_running_operator(plan.holder)
-        route = plan.numpy and _core.begin_numpy_route(*plan.numpy)
-        try:
-            if plan.has_streams:
-                self._process_on_a_stream(op_input, op_output, context, plan)
-            else:
-                self.process(Tick(self, None, op_input, op_output, context, 0))
-        finally:
-            if route:
-                _core.end_numpy_route(route)
-            _core.swap_running_operator(outer)
+        if plan.has_streams:
+            self._process_on_a_stream(op_input, op_output, context, plan)
+        else:
+            plan.scope.run(self.process, Tick(self, None, op_input, op_output, context, 0))
 
     def _process_on_a_stream(
         self, op_input: Any, op_output: Any, context: Any, plan: _Plan
@@ -93,19 +88,18 @@ class PooledOperator(Operator):
         device = _core.CurrentDevice(self.__device)
         try:
             if not (cupy := _cupy_with_a_device()):
-                return self.process(tick)
+                return plan.scope.run(self.process, tick)
             route = CupyRoute(*plan.cupy) if plan.cupy else nullcontext()
             with (
                 cupy.cuda.Device(self.__device),
                 cupy.cuda.ExternalStream(stream, self.__device),
                 route,
             ):
-                self.process(tick)
+                plan.scope.run(self.process, tick)
         finally:
             device.leave()
-            _core.forget_stream(
-                stream
-            )  # Holoscan's streams end with the run, and its deleters run late
+            # Holoscan's streams end with the run, and its deleters run late.
+            _core.forget_stream(stream)
 
     def _receivers_of(self, port: str) -> Receivers:
         if port not in self.__receivers:

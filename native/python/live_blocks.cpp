@@ -84,8 +84,6 @@ void bind_live_blocks(nb::module_& module) {
     for (const auto& heap : Heap::all()) forget_stream(*heap, handle);
     drop_references();
   });
-  module.def("swap_running_operator",
-             [](uint32_t id) { return std::exchange(running_operator, id); });
 }
 
 }  // namespace holopool::python

@@ -185,6 +185,57 @@ void end_numpy_route(nb::handle handler) {
   drop_references();
 }
 
+// What holds while one operator processes a tick: its name, and its route if it has one.
+class OperatorScope {
+ public:
+  OperatorScope(uint32_t holder, nb::object heap, size_t smallest)
+      : holder_(holder), heap_(std::move(heap)), smallest_(smallest) {}
+
+  void run(nb::handle process, nb::handle tick) {
+    struct Named {
+      ~Named() { running_operator = outer, drop_references(); }
+      const uint32_t outer;
+    } const named{std::exchange(running_operator, holder_)};
+    if (heap_.is_none()) return void(call_python(process, tick));
+    if (ticking && !PyThreadState_Get()->context) return run_in_a_copied_context(process, tick);
+    const nb::object handler = begin_numpy_route(nb::cast<const Handle&>(heap_), smallest_);
+    try {
+      call_python(process, tick);
+    } catch (const nb::python_error&) {
+      end_numpy_route(handler);
+      throw;
+    }
+    end_numpy_route(handler);
+  }
+
+ private:
+  // Holoscan gives each tick a thread state of its own, with no context. Setting a handler there
+  // and back takes 5 µs, so each gets a copy of the first tick's context, and reopens its route.
+  void run_in_a_copied_context(nb::handle process, nb::handle tick) {
+    if (context_) {
+      const nb::object copy = nb::steal(PyContext_Copy(context_.ptr()));
+      if (!copy || PyContext_Enter(copy.ptr())) throw nb::python_error();
+    } else {
+      const nb::object handler = begin_numpy_route(nb::cast<const Handle&>(heap_), smallest_);
+      route_ = &route_of(table_of(handler).allocator.ctx);
+      context_ = nb::steal(PyContext_CopyCurrent());
+      if (!context_) throw nb::python_error();
+    }
+    struct Open {
+      ~Open() { route.ended = true; }
+      Route& route;
+    } const open{*route_};
+    route_->ended = false;
+    call_python(process, tick);
+  }
+
+  const uint32_t holder_;
+  const nb::object heap_;
+  const size_t smallest_;
+  nb::object context_;
+  Route* route_ = nullptr;  // which the context keeps alive
+};
+
 // The default handler is what every thread and tick starts with, and an app's own replaces it.
 // Its arrays may come from any earlier form of it, so each route hands on to the one before.
 void serve_numpy_in_ticks(const Handle& handle) {
@@ -232,6 +283,9 @@ void bind_numpy_hook(nb::module_& module) {
   module.def("begin_numpy_route", begin_numpy_route);
   module.def("end_numpy_route", end_numpy_route);
   module.def("serve_numpy_in_ticks", serve_numpy_in_ticks);
+  nb::class_<OperatorScope>(module, "OperatorScope")
+      .def(nb::init<uint32_t, nb::object, size_t>(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("run", &OperatorScope::run);
 }
 
 }  // namespace holopool::python

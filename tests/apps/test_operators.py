@@ -51,3 +51,8 @@ def test_real_cupy_allocates_from_the_pool():
     app = SCRIPTS / "operators/real_cupy_allocates_from_pool.py"
     counts = {"last a": 30, "last b": 30, "source a": 60, "source b": 60}
     assert python(app, runtime="simulated").stdout == f"{counts}\n"
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_each_tick_has_a_context_of_its_own_and_numpy_on_the_pool(scheduler):
+    python(SCRIPTS / "operators/context_of_each_tick.py", scheduler)

@@ -14,6 +14,7 @@ struct Bin {
   std::vector<Block*> ready;                   // no work is queued on these; the warmest is last
   Block *oldest = nullptr, *newest = nullptr;  // pending
   size_t pending = 0;
+  size_t short_at = 0;           // how many fences there had been when it last had no block to give
   Block* next_to_ask = nullptr;  // where the last partial look at them ended
   FlatMap<Block> lanes;          // the newest pending block of each lane
 

@@ -1,6 +1,7 @@
 #include "cache.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cuda/calls.h"
 
@@ -18,6 +19,7 @@ constexpr size_t kFewPending = 32, kAskedInTurn = 4, kMostAtOnce = 256;
 
 void Cache::join_bin(Block& block) {
   Bin& bin = bins_[block.size];
+  if (!bin.size) bin.short_at = ordering_.fences_raised();
   bin.size = block.size;
   ++bin.members;
   bins_by_size_.set(block.size, &bin);
@@ -47,6 +49,20 @@ Block* Cache::oldest_pending(size_t size, const Need& need) const {
   Block* block = bin ? bin->oldest : nullptr;
   while (block && !Ordering::has_events(*block, need.stream)) block = block->in_bin.newer;
   return block;
+}
+
+// Batches drift against frames, so now and then one has more of a size than any before it. That
+// must not grow a warm pool. A size that was short in the last batch too has too few blocks, and
+// grows.
+Block* Cache::take_by_ending_the_batch(size_t size, const Need& need) {
+  Bin* const bin = bins_by_size_.find(size);
+  const size_t fences = ordering_.fences_raised();
+  if (!bin || !stream_ordered(need)) return nullptr;
+  if (fences < std::exchange(bin->short_at, fences) + 2) return nullptr;
+  size_t left = kAskedInTurn;
+  for (Block* block = bin->oldest; block && left--; block = block->in_bin.newer)
+    if (ordering_.awaits_only_the_next_fence(*block)) return take_after_wait(block, need);
+  return nullptr;
 }
 
 Cache::Backlog Cache::backlog_of(const Need& need, size_t size, size_t largest) {

@@ -56,6 +56,7 @@ Block* Pool::find_or_grow(const Need& need, HeapLock& lock, Shortage& shortage) 
   if (has_room && hesitates) return shortage = Shortage::hesitant, nullptr;
   if (need.stream && is_crowded())
     if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;
+  if (Block* block = cache.take_by_ending_the_batch(size, need)) return block;
   if (Block* block = grow(need, budget.room(), lock, shortage)) return block;
   if (need.stream && !cache.oldest_pending(size, need)) ordering.end_ticks_early();
   if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;

@@ -61,6 +61,21 @@ def test_fences_are_rare_and_never_come_from_a_free(sim):
     assert 0 < fences <= 20
 
 
+@pytest.mark.parametrize(("odd_frames", "grows"), [(2, False), (40, True)])
+def test_one_odd_batch_of_a_fence_does_not_grow_a_warm_pool(sim, odd_frames, grows):
+    allocator, stream = pool("1GB"), sim.stream()
+
+    def reserved_after(frames, *sizes):
+        for size in sizes * frames:
+            allocator.empty(size, stream=stream).__dlpack__(stream=-1)
+            sim.synchronize()
+        return allocator.stats().reserved
+
+    warm = reserved_after(64, MB, 256 * KB)
+    reserved_after(odd_frames, MB)
+    assert (reserved_after(32, MB, 256 * KB) > warm) == grows
+
+
 def test_a_device_without_pools_uses_cuda_malloc_and_says_so_once(sim, caplog):
     sim.configure(pools=False)
     backend._said.clear()

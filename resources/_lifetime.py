@@ -56,7 +56,7 @@ class Lifetime:
     def _stop(self) -> bool:
         end_watch(self._fragment())
         self._info.has_ended = True
-        if self._heap.foreign_blocks():
+        if self._heap.cpp_blocks():
             fragment = self._fragment()
             owners = (fragment, getattr(fragment, "application", None))
             _apps_with_tensors_out.append((self._heap, owners))
@@ -88,9 +88,7 @@ def weak_callback(method: Callable[[], bool]) -> Callable[[], bool]:
 
 
 def _let_go_of_finished_apps() -> None:
-    _apps_with_tensors_out[:] = [
-        each for each in _apps_with_tensors_out if each[0].foreign_blocks()
-    ]
+    _apps_with_tensors_out[:] = [each for each in _apps_with_tensors_out if each[0].cpp_blocks()]
 
 
 @atexit.register

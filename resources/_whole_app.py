@@ -60,25 +60,34 @@ def _wrap_an_applications_run() -> None:
     # pybind11 knows by this function's name and its `self` that it is not to call it again.
     @functools.wraps(stock_run)
     def run(self: Any) -> Any:
-        own = vars(self).get("compose")
-        if not own and type(self).compose is Application.compose:
-            _anchor(self)
-            return stock_run(self)
-
-        def restore() -> None:
-            vars(self).update(compose=own) if own else vars(self).pop("compose", None)
-
-        def composing() -> None:
-            restore()
-            _compose(self, self.compose)
-
-        vars(self)["compose"] = composing
+        restore = _wrap_compose(self)
         try:
             return stock_run(self)
         finally:
             restore()
+            # A failed app keeps this frame, out of the collector's sight.
+            del self, restore
+            locals()  # which renews the copy of them that pybind11 had made
 
     Application.run = run
+
+
+def _wrap_compose(app: Any) -> Callable[[], None]:
+    """Returns what undoes that."""
+    own = vars(app).get("compose")
+
+    def restore() -> None:
+        vars(app).update(compose=own) if own else vars(app).pop("compose", None)
+
+    def composing() -> None:
+        restore()
+        _compose(app, app.compose)
+
+    if own or type(app).compose is not Application.compose:
+        vars(app)["compose"] = composing
+    else:
+        _anchor(app)
+    return restore
 
 
 def _compose(fragment: Any, compose: Callable[[], None]) -> None:

@@ -26,7 +26,7 @@ def budget_as_json(results: Sequence[ProcessResult]) -> dict[str, object] | None
 def print_budget(results: Sequence[ProcessResult]) -> None:
     uses = [(result.pid, result.budget) for result in results if result.budget]
     for pid, use in uses:
-        pauses = ", ".join(f"{count:,} of {source}" for source, count in use.pauses.items())
+        pauses = ", ".join(f"{count:,} at {source}" for source, count in use.pauses.items())
         rows = [
             ("budget", format_size(use.stats.limit)),
             ("peak in use", format_size(use.stats.peak_in_use)),

@@ -85,6 +85,7 @@ struct Block {
 
   // While live.
   Lease lease = Lease::pointer;
+  bool for_cpp = false;
   bool unknown_readers = false, direct = false, subdivided = false, wait_for_device = false;
   uint32_t owners = 0, exports = 0;
   uint32_t serial = 0, run = 0;     // which allocation of its heap this is, and in which run

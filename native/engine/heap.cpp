@@ -266,7 +266,7 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   block.requester = block.holder = holder, block.of_a_share = request.share;
   block.serial = ++serial_, block.run = run_;
   block.since = time;
-  parts_.foreign_blocks += request.lease == Lease::foreign;
+  parts_.cpp_blocks += block.for_cpp = request.for_cpp;
 
   block.may_release_late = !ticking || ticking->readers_release_late;
   block.pool->may_release_late += block.may_release_late;
@@ -346,7 +346,7 @@ HOT_PATH void Heap::retire(Block& block, HeapLock& lock) noexcept {
   INVARIANT(!block.owners && !block.exports);
   Pool& pool = *block.pool;
   block.state = State::retiring;
-  parts_.foreign_blocks -= block.lease == Lease::foreign;
+  parts_.cpp_blocks -= block.for_cpp;
   if (cuda::lost_to_fork() && (pool.config.kind != Kind::system || !block.uses.empty())) return;
   order_reuse(block, parts_.config, parts_.streams, block.run == run_, lock);
   if (block.placed) unplace(block, lock);

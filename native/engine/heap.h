@@ -36,7 +36,7 @@ class Heap final : private DeferredWork {
     TickNeeds tick_needs;
     // Called with no lock, once for each request that waits for the GPU past `wait_timeout`.
     std::function<void(const Exhausted&)> on_long_wait;
-    size_t foreign_blocks = 0;
+    size_t cpp_blocks = 0;
   };
   struct Locked {
     Parts* operator->() const { return &parts; }

@@ -15,8 +15,10 @@ Block* Heap::take_recent(const Request& request) {
     if (block.owners || block.requested != request.size || block.maker.get() != maker ||
         block.requester != requester || block.of_a_share != bool(request.share) ||
         block.lease != request.lease || block.subdivided != request.subdivided || request.direct ||
+        block.for_cpp != request.for_cpp ||
         block.pool != &parts_.pools.for_kind(request.kind, request.arena))
       continue;
+    INVARIANT(block.lease != Lease::buffer);  // whose export would have to be noted
     if (read_clock(CLOCK_MONOTONIC_COARSE) >= next_sweep_) return nullptr;
     block.owners = 1, block.serial = ++serial_, block.run = run_;
     if (maker) block.born = maker->tick_began();

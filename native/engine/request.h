@@ -46,6 +46,7 @@ struct Request {
   bool subdivided = false;   // another allocator reuses its parts, without telling this one
   bool is_exported = false;  // it has one export, and no owner
   uint64_t arena = 0;        // requests share memory only with those of the same
+  bool for_cpp = false;      // a C++ operator's tensor, which its app has to outlive
 };
 
 struct Allocation {

@@ -71,8 +71,9 @@ Result allocate_on(void* self, uint64_t size, int32_t storage, void** out,
                    const StreamArgument& stream) {
   if (!out || storage < 0 || size_t(storage) >= kKinds) return kArgumentInvalid;
   return serve(self, [&](const Bridge& bridge) {
-    const Request request{Kind(storage), std::clamp<size_t>(size, 1, kUnlimited), stream,
-                          bridge.holder, Lease::foreign};
+    Request request{Kind(storage), std::clamp<size_t>(size, 1, kUnlimited), stream, bridge.holder,
+                    Lease::foreign};
+    request.for_cpp = true;
     *out = reinterpret_cast<void*>(bridge.heap->allocate(request).address);
     return kSuccess;
   });

@@ -180,7 +180,7 @@ size_t largest_possible(Parts& parts, Kind kind) {
   return parts.pools.largest_possible(parts.pools.for_kind(kind));
 }
 size_t in_use(Parts& parts, Kind kind) { return parts.pools.sum_of(kind, &Counts::in_use); }
-size_t foreign_blocks(Parts& parts) { return parts.foreign_blocks; }
+size_t cpp_blocks(Parts& parts) { return parts.cpp_blocks; }
 Snapshot snapshot(Parts& parts, bool thorough) { return parts.pools.snapshot(thorough); }
 void reset_peaks(Parts& parts) { parts.pools.reset_peaks(); }
 void trace_as(Parts& parts, uint16_t number) { parts.tracer.number = number; }
@@ -303,7 +303,7 @@ void bind_heap(nb::module_& module) {
       .def("tick_needs", locked(tick_needs))
       .def("largest_possible", locked(largest_possible))
       .def("in_use", locked(in_use))
-      .def("foreign_blocks", locked(foreign_blocks))
+      .def("cpp_blocks", locked(cpp_blocks))
       .def("reset_peaks", locked(reset_peaks))
       .def("trace_as", locked(trace_as))
       .def("count_failure", locked(count_failure))

@@ -15,6 +15,13 @@ def test_a_tensor_outlives_its_app(runtime, source, ending):
     assert "still held by" in python(app, source, ending, runtime=runtime).stderr
 
 
+@pytest.mark.parametrize(
+    ("launcher", "style"), [((), "pooled"), (("-m", "holopool", "run"), "plain")]
+)
+def test_a_failed_app_is_freed_with_the_arrays_of_its_last_tick(launcher, style):
+    python(*launcher, SCRIPTS / "lifetime/failed_app_is_freed.py", style)
+
+
 def test_every_order_of_destruction_is_silent():
     app = SCRIPTS / "lifetime/every_order_of_destruction_silent.py"
     result = python(app, runtime="simulated")

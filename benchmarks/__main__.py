@@ -25,14 +25,16 @@ GROUPS = {
     "growth": ["simulated"],
     "scaling": ["cuda"],
     "footprint": ["cuda", "host"],
+    "steady": ["cuda", "host"],
     "frames": ["host"],
+    "pages": ["host"],
     "frame_rate": ["cuda"],
     "tracing": ["host"],
     "sanitizer": ["host"],
     "tuning": ["host", "simulated"],
 }
 SLOW = {"tuning"}
-NEED_HOLOSCAN = {"gxf_pairs", "cuda_calls", "growth", "frames", "frame_rate", "sanitizer", "tuning"}
+NEED_NO_HOLOSCAN = {"python_pairs", "libraries", "scaling", "footprint", "pages", "tracing"}
 RESULTS = build.BUILD / "benchmarks.json"
 
 
@@ -113,7 +115,7 @@ def main():
     machine, rows = hardware(), []
     cuda = "gpu" if machine["gpu"] and options.only != "simulated" else "simulated"
     for group in options.groups or [group for group in GROUPS if group not in SLOW]:
-        if group in NEED_HOLOSCAN and not importlib.util.find_spec("holoscan"):
+        if group not in NEED_NO_HOLOSCAN and not importlib.util.find_spec("holoscan"):
             print(f"Leaving out {group}, which needs Holoscan", file=sys.stderr)
             continue
         for runtime in (cuda if each == "cuda" else each for each in GROUPS[group]):

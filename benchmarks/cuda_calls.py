@@ -7,7 +7,7 @@ from support import apps
 from holoscan.conditions import CountCondition
 
 
-def measure(sim):
+def _calls(sim, unknown_readers):
     import cupy
 
     calls = {}
@@ -19,10 +19,15 @@ def measure(sim):
             )
 
     def compose(app):
-        pool = StreamOrderedAllocator(app, device_memory_max_size="1GB")
+        pool = StreamOrderedAllocator(app, "0B", "1GB", unknown_readers=unknown_readers)
         app.add_operator(apps.pooled(app, "operator", "", process, pool, CountCondition(app, 1)))
 
     sim.configure(devices=1)
     apps.run(compose)
-    for name, count in calls.items():
-        yield bounded(f"CUDA calls for a warm temporary in a tick, {name}", "calls", count, 1)
+    return calls
+
+
+def measure(sim):
+    for policy in ("fence", "pipeline"):
+        for name, count in _calls(sim, policy).items():
+            yield bounded(f"CUDA calls for a warm {name} in a tick, {policy}", "calls", count, 1)

@@ -1,7 +1,8 @@
 """An app that prints the microseconds between its frames. Only "pooled" knows of holopool.
 
-Arguments: "plain", "premade" or "pooled"; one of SHAPES; and the number of frames. A small frame
-goes from a source to a sink. A large one is doubled into another on the way.
+Arguments: "plain", "premade" or "pooled"; one of SHAPES; the frames in a turn; and the number of
+turns. After each turn it prints a line, and waits for one. A small frame goes from a source to a
+sink. A large one is doubled into another on the way.
 """
 
 import itertools
@@ -11,7 +12,7 @@ import time
 
 import numpy as np
 
-way, size, frames = sys.argv[1], sys.argv[2], int(sys.argv[3])
+way, size, frames, turns = *sys.argv[1:3], *map(int, sys.argv[3:])
 if way == "pooled":
     from holopool.operators import PooledOperator as Operator
     from holopool.resources import StreamOrderedAllocator
@@ -22,7 +23,15 @@ from holoscan.conditions import CountCondition  # noqa: E402
 from holoscan.core import Application  # noqa: E402
 
 SHAPES = {"4 KB": (32, 32), "1080p": (1080, 1920, 3), "4K": (2160, 3840, 3)}
-SHAPE, WARM_UP, starts = SHAPES[size], 10 + frames // 10, []
+SHAPE, WARM_UP, starts = SHAPES[size], 1 + frames // 5, []
+TURN = WARM_UP + frames + 1
+
+
+def begin_frame():
+    starts.append(time.perf_counter())
+    if len(starts) == TURN:
+        input(json.dumps(list(1e6 * np.diff(starts[WARM_UP:]))) + "\n")
+        starts.clear()
 
 
 def frame_maker():
@@ -37,13 +46,13 @@ class Source(Operator):
         self.new_frame = frame_maker()
 
     def plain(self, op_input, op_output, context):
-        starts.append(time.perf_counter())
+        begin_frame()
         frame = self.new_frame()
         frame.fill(1)
         op_output.emit({"frame": frame}, "out")
 
     def process(self, tick):
-        starts.append(time.perf_counter())
+        begin_frame()
         frame = tick.empty(SHAPE, "float32")
         frame.array().fill(1)
         tick.emit({"frame": frame})
@@ -74,7 +83,7 @@ class Sink(Operator):
 class App(Application):
     def compose(self):
         pool = {"allocator": StreamOrderedAllocator(self)} if way == "pooled" else {}
-        source = Source(self, CountCondition(self, WARM_UP + frames + 1), **pool)
+        source = Source(self, CountCondition(self, turns * TURN), **pool)
         middle = [] if size == "4 KB" else [Gain(self)]
         for pair in itertools.pairwise([source, *middle, Sink(self, **pool)]):
             self.add_flow(*pair)
@@ -83,4 +92,3 @@ class App(Application):
 for kind in () if way == "pooled" else (Source, Gain, Sink):
     kind.compute = kind.plain
 App(["python", "app"]).run()
-print(json.dumps(list(1e6 * np.diff(starts[WARM_UP:]))))

@@ -104,11 +104,8 @@ def least_budget(app, enough, like=None):
     return high / MB
 
 
-def guaranteed_budget(app, guaranteed, stock, peer):
-    budget = int(1.1 * guaranteed) + 2 * MB
-    failed, _ = app.repeat("guaranteed budget", "--budget", f"{budget}B")
-    yield row(f"Guaranteed budget, {app.name}", peer, "MB", budget / MB, stock / MB)
-    yield failed
+def guaranteed_budget(app, guaranteed):
+    return app.repeat("guaranteed budget", "--budget", f"{int(1.1 * guaranteed) + 2 * MB}B")[0]
 
 
 def modelled(name, stages, folder):
@@ -125,7 +122,7 @@ def modelled(name, stages, folder):
     yield row(f"Before headroom, {name}", "least that runs", "MB", least, least_blocks(app, stages))
     # Each stage's buffers, and the same again as the next one's message.
     guaranteed = 2 * sum(itertools.chain(*(stage["tensors"] for stage in stages.values())))
-    yield from guaranteed_budget(app, guaranteed, stock * MB, "stock config")
+    yield guaranteed_budget(app, guaranteed)
 
 
 def unedited(name, folder):
@@ -138,7 +135,7 @@ def unedited(name, folder):
     failed, waits = app.repeat("tuned", "--config", app.file, "--budget", f"{budget['suggested']}B")
     peak = sum(json.loads(counts.read_text())[key] for key in ("host_peak", "cuda_peak"))
     yield failed
-    yield row(f"Tuned budget, {name}", "stock peak", "MB", budget["suggested"] / MB, peak / MB)
+    yield row(f"Before headroom, {name}", "stock peak", "MB", budget["least"] / MB, peak / MB)
     yield row(f"Most waits, tuned, {name}", "no budget", "waits", waits, waits_of(uncapped))
     measure, least, enough = f"Before headroom, {name}", budget["least"] / MB, budget["suggested"]
     as_well = least_budget(app, enough, uncapped)
@@ -146,7 +143,7 @@ def unedited(name, folder):
     yield row(measure, "least that runs", "MB", least, least_budget(app, enough))
     # An operator's peak is its buffers, what it keeps, and its messages.
     guaranteed = sum(use["peak_in_use"] for use in uncapped["operators"])
-    yield from guaranteed_budget(app, guaranteed, peak, "stock peak")
+    yield guaranteed_budget(app, guaranteed)
 
 
 def sample(name, folder):

@@ -43,6 +43,7 @@ BENCHMARKS = {
     "against CuPy, PyTorch and CUDA": "python_pairs",
     "CuPy on our routes": "libraries",
     "frame rate against stock": "frame_rate",
+    "reserved against live bytes": "footprint",
 }
 
 

@@ -1,5 +1,6 @@
 """AddressSanitizer and Valgrind are told where our blocks of system memory begin and end."""
 
+import os
 import shutil
 
 import pytest
@@ -42,6 +43,10 @@ def test_address_sanitizer_sees_a_write_outside_a_live_block(bug, sanitize):
 
 
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind")
+@pytest.mark.skipif(
+    "libasan" in os.environ.get("LD_PRELOAD", ""),
+    reason="Valgrind cannot run a build with AddressSanitizer",
+)
 def test_valgrind_sees_a_write_outside_a_live_block():
     prefix = ("valgrind", "--quiet", "--undef-value-errors=no")
     before, after = script(WRITES, False, "past", "stale", prefix=prefix).stderr.split(

@@ -203,3 +203,19 @@ def test_one_shares_backlog_does_not_hold_up_another(sim):
         allocator.trim()  # a second fence, which makes the first overdue
         second.allocate(64 * MB)
     assert allocator.stats().waits == 0
+
+
+def test_nor_does_a_backlog_that_is_too_long_to_count(sim):
+    allocator = resource("UnboundedAllocator", unknown_readers="fence")
+    first, second = allocator.share("first"), allocator.share("second")
+    many, few = (
+        [each.allocate(2 * MB) for _ in range(n)] for each, n in ((first, 200), (second, 4))
+    )
+    with Stall(sim):
+        for share, addresses in ((first, many), (second, few)):
+            for address in addresses:
+                share.free(address)
+        for _ in range(2):  # the second fence makes the first overdue
+            first.free(first.allocate(KB)), allocator.trim()
+        second.allocate(2 * MB)
+    assert allocator.stats().waits == 0

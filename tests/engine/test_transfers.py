@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import threading
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -92,6 +94,25 @@ def test_both_ends_outlive_a_queued_copy(cuda):
     assert np.array_equal(contents(manager, target), DATA)
     cuda.synchronize()
     manager.trim()
+    assert reference() is None
+
+
+def test_an_array_outlives_its_copy_while_two_threads_ask_about_it(sim, monkeypatch):
+    class SlowEvent(_core.Event):
+        def finished(self):
+            time.sleep(0.05)  # the other thread runs meanwhile
+            return super().finished()
+
+    monkeypatch.setattr(_core, "Event", SlowEvent)
+    manager, stream = engine("MemoryManager"), sim.stream(False)
+    target, array = manager.empty(100, "int32"), DATA.copy()
+    release, reference = sim.stall(stream), weakref.ref(array)
+    manager.copy(target, array, stream=stream)
+    del array
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: manager.trim(), range(2)))
+    assert reference() is not None
+    release(), sim.synchronize(), manager.trim()
     assert reference() is None
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -69,3 +70,29 @@ def test_a_pool_that_was_emptied_is_found_again_once_it_has_memory():
     with pytest.raises(ValueError, match="not live"):
         pool.fill(4096)
     pool.fill(pool.allocate(8))
+
+
+def test_and_when_it_was_emptied_while_a_request_waited():
+    pool = Pool(backend="host", max_memory="2MB", on_exhausted="wait", wait_timeout=30)
+    first = pool.allocate(2 * MB)
+    with ThreadPoolExecutor(1) as thread:
+        second = thread.submit(pool.allocate, 2 * MB)
+        while not (pool.stats().waits or second.done()):
+            time.sleep(0.001)
+        pool._heap.stop(), pool.free(first), pool.trim()
+    pool.fill(second.result()), pool.fill(second.result())  # the first look files a pool as empty
+
+
+def test_larger_holes_do_not_keep_an_idle_slab_of_device_memory(sim):
+    pool = Pool(max_memory="1GB", release_delay=0.2, release_threshold=0, unknown_readers="trust")
+    idle = pool.empty(4 * MB)
+    [pool.empty(16 * MB) for _ in range(40)]
+    kept = [pool.empty(10 * MB) for _ in range(40)]
+    pool.empty(8).free(), idle.free()
+    before = pool.stats().reserved
+    assert before <= 648 * MB  # so each of those left a hole
+    for _ in range(100):
+        time.sleep(0.01)
+        pool.empty(8).free()
+    assert pool.stats().reserved <= before - idle.nbytes
+    del kept

@@ -4,6 +4,7 @@ import gc
 import pickle
 
 import holopool
+import simulator
 from support.allocators import MB, engine, pool
 from support.stock import import_cupy
 
@@ -44,3 +45,12 @@ assert cupy.cuda.get_allocator() == usual
 with pools[0].use_for_cupy(), cupy.cuda.using_allocator(usual), pools[1].use_for_cupy():
     cupy.empty(MB)
 assert [each.stats().allocations for each in pools] == [0, 2]
+
+dropped, sim = pool("128MB"), simulator.load()
+with dropped.use_for_cupy():
+    cupy.empty(64 * MB, "uint8"), (outlives := cupy.empty(MB, "uint8"))
+gc.collect(), sim.synchronize(), sim.take_counts()
+del dropped
+gc.collect()
+counts = sim.take_counts()
+assert counts["cudaFree"] + counts["cudaFreeAsync"] == 1, "an array keeps its pool's idle memory"

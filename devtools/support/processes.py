@@ -15,6 +15,7 @@ TESTS = ROOT / "tests"
 SCRIPTS = TESTS / "scripts"
 RUNTIMES = ("host", "simulated")
 SCHEDULERS = ("greedy", "multi_thread", "event_based")
+UNDER_ADDRESS_SANITIZER = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 
 def environment(runtime="host", seed=0):

@@ -26,7 +26,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         tree = rebuild.copy_of_the_tree(folder)
         core = rebuild.core(tree, f"-Ccmake.define.CMAKE_CXX_FLAGS={FLAGS}")
-        command = [*rebuild.engine_tests(core), "--capture=sys", ROOT / "tests/engine"]
+        command = [
+            *rebuild.engine_tests(core),
+            "--maxfail=0",
+            "--capture=sys",
+            ROOT / "tests/engine",
+        ]
         return subprocess.run(command, env=os.environ | variables).returncode
 
 

@@ -46,13 +46,17 @@ def test_numpy(cuda, memory, dtype):
             np.asarray(buffer)
         return
     arrays = [np.asarray(buffer), *([buffer.array()] if memory != "managed" else [])]
-    arrays += [np.from_dlpack(buffer)] if dtype in PLAIN else []
+    try:
+        arrays.append(np.from_dlpack(buffer))
+    except (BufferError, RuntimeError) as error:
+        # Only the newest NumPy takes the narrow types.
+        if dtype in PLAIN or "dtype" not in str(error).lower():
+            raise
+    else:
+        assert not data.dtype.names
     for array in arrays:
         assert (array.ctypes.data, array.dtype, array.shape) == (buffer.ptr, data.dtype, (2, 3))
         assert (array.strides, array.tobytes()) == (data.strides, data.tobytes())
-    if dtype not in PLAIN:
-        with pytest.raises((BufferError, RuntimeError), match=r"(?i)dtype"):
-            np.from_dlpack(buffer)
 
 
 @pytest.mark.parametrize("name", NARROW)

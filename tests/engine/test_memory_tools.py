@@ -1,12 +1,11 @@
 """AddressSanitizer and Valgrind are told where our blocks of system memory begin and end."""
 
-import os
 import shutil
 
 import pytest
 
 from simulator import build
-from support.processes import script
+from support.processes import UNDER_ADDRESS_SANITIZER, script
 
 WRITES = """
     import ctypes, sys
@@ -43,10 +42,7 @@ def test_address_sanitizer_sees_a_write_outside_a_live_block(bug, sanitize):
 
 
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind")
-@pytest.mark.skipif(
-    "libasan" in os.environ.get("LD_PRELOAD", ""),
-    reason="Valgrind cannot run a build with AddressSanitizer",
-)
+@pytest.mark.skipif(UNDER_ADDRESS_SANITIZER, reason="Valgrind cannot run such a build")
 def test_valgrind_sees_a_write_outside_a_live_block():
     prefix = ("valgrind", "--quiet", "--undef-value-errors=no")
     before, after = script(WRITES, False, "past", "stale", prefix=prefix).stderr.split(

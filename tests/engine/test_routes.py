@@ -17,6 +17,7 @@ import holopool
 from holopool import _core
 from holopool._memory import routes
 from support.allocators import KB, MB, manager, on_a_new_thread, pool, soon
+from support.processes import UNDER_ADDRESS_SANITIZER
 
 
 def test_numpy_allocates_from_the_pool_on_this_thread_only():
@@ -144,7 +145,8 @@ def test_numpys_zeros_are_lazy_and_right():
     with allocator.use_for_numpy():
         for size in (1024 * MB, 1024 * MB, 5 * MB, 5 * MB):  # each is new, and then reused
             before, zeros = resident_bytes(), np.zeros(size, "uint8")
-            assert resident_bytes() - before < 16 * MB
+            # A memory tool has to see the zeros written.
+            assert resident_bytes() - before < 16 * MB or UNDER_ADDRESS_SANITIZER
             assert not zeros[:: size // 4 - 1].any()
             zeros[:: size // 4 - 1] = 1
             del zeros

@@ -61,7 +61,7 @@ Block* Cache::take_by_ending_the_batch(size_t size, const Need& need) {
   if (fences < std::exchange(bin->short_at, fences) + 2) return nullptr;
   size_t left = kAskedInTurn;
   for (Block* block = bin->oldest; block && left--; block = block->in_bin.newer)
-    if (ordering_.awaits_only_the_next_fence(*block)) return take_after_wait(block, need);
+    if (ordering_.awaits_only_this_batchs_fence(*block)) return take_after_wait(block, need);
   return nullptr;
 }
 

@@ -62,7 +62,7 @@ class Cache {
   // A pending block, for which the need's stream is made to wait. Null if a stream cannot.
   Block* take_after_wait(Block* pending, const Need& need);
   Block* oldest_pending(size_t size, const Need& need) const;
-  // The same for one that awaits only the next fence, which is raised early.
+  // The same for one that awaits only this batch's fence, which is raised early if need be.
   Block* take_by_ending_the_batch(size_t size, const Need& need);
 
   // Whether the requester is too far ahead of the GPU to be given more memory. If it is, `usable`

@@ -64,8 +64,10 @@ class Ordering {
   bool hasten_marks();
   size_t fences_raised() const { return raised_; }
   bool fenced(const Block& block) const { return block.fence <= raised_; }
-  bool awaits_only_the_next_fence(Block& block) {
-    return !fenced(block) && (block.marks.empty() || marks_finished(block));
+  // A batch lasts until the next one has a block, since its fence is seldom over at once.
+  bool awaits_only_this_batchs_fence(Block& block) {
+    const bool is_in_batch = block.fence == raised_ + (unfenced_blocks_ > 0);
+    return is_in_batch && block.fence > passed_ && (block.marks.empty() || marks_finished(block));
   }
   // Whether its fence, if it needs one, is older than the latest, and so ought to be over by now.
   bool overdue(const Block& block) const { return block.fence < raised_ || block.fence <= passed_; }

@@ -61,14 +61,17 @@ def test_fences_are_rare_and_never_come_from_a_free(sim):
     assert 0 < fences <= 20
 
 
-@pytest.mark.parametrize(("odd_frames", "grows"), [(2, False), (40, True)])
-def test_one_odd_batch_of_a_fence_does_not_grow_a_warm_pool(sim, odd_frames, grows):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("odd_frames", "grows"), [(2, False), (4, False), (40, True)])
+def test_one_odd_batch_of_a_fence_does_not_grow_a_warm_pool(sim, odd_frames, grows, seed):
+    sim.configure(seed)
     allocator, stream = pool("1GB"), sim.stream()
 
     def reserved_after(frames, *sizes):
         for size in sizes * frames:
+            release = sim.stall(stream)  # or the simulator may finish a fence as it is raised
             allocator.empty(size, stream=stream).__dlpack__(stream=-1)
-            sim.synchronize()
+            release(), sim.synchronize()
         return allocator.stats().reserved
 
     warm = reserved_after(64, MB, 256 * KB)

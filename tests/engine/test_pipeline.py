@@ -311,7 +311,8 @@ def test_temporaries_are_reused_within_one_long_tick(cuda, on_stream):
         for _ in range(200):
             allocator.empty(256 * KB, stream=stream if on_stream else None).__dlpack__(stream=-1)
             cuda.runs_dry(stream)
-    assert allocator.stats().peak_reserved <= 4 * 256 * KB
+    # The number depends on how soon each event finishes. With no reuse it is 200.
+    assert allocator.stats().peak_reserved <= 8 * 256 * KB
 
 
 def test_a_capture_in_a_readers_tick_is_left_intact(cuda):

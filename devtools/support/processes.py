@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -15,6 +16,9 @@ TESTS = ROOT / "tests"
 SCRIPTS = TESTS / "scripts"
 RUNTIMES = ("host", "simulated")
 SCHEDULERS = ("greedy", "multi_thread", "event_based")
+# PingTensorTxOp exits when an allocation fails. That destroys Holoscan's logger under its other
+# threads, which may crash, on stock pools too.
+ENDED_BY_PING = (1, -signal.SIGABRT, -signal.SIGSEGV)
 UNDER_ADDRESS_SANITIZER = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 

@@ -1,11 +1,8 @@
 """A full pool pauses, drops or explains, on every scheduler."""
 
-import signal
-
 import pytest
 
-from simulator.build import version_of
-from support.processes import RUNTIMES, SCHEDULERS, SCRIPTS, python
+from support.processes import ENDED_BY_PING, RUNTIMES, SCHEDULERS, SCRIPTS, python
 
 pytestmark = pytest.mark.parametrize("scheduler", SCHEDULERS)
 
@@ -51,10 +48,7 @@ def test_the_error_names_the_stage_that_keeps_its_inputs(scheduler, means):
 def test_a_failure_in_a_cpp_operator_is_explained(scheduler, size, words):
     app = SCRIPTS / "back_pressure/failure_in_cpp_operator_explained.py"
     result = python(app, scheduler, size, code=None)
-    # Holoscan 3.11 exits from the operator's thread, and that may abort, on stock pools too.
-    assert result.returncode in (
-        (1, -signal.SIGABRT) if version_of("holoscan-cu12") == "3.11.0" else (1,)
-    )
+    assert result.returncode in ENDED_BY_PING
     assert words in result.stderr
     assert ("Held by 'camera'" in result.stderr) == (size == 1024)
 

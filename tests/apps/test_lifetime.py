@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.processes import RUNTIMES, SCHEDULERS, SCRIPTS, python
+from support.processes import ENDED_BY_PING, RUNTIMES, SCHEDULERS, SCRIPTS, python
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -38,8 +38,7 @@ def test_ctrl_c_wakes_a_waiting_script():
 def test_ctrl_c_wakes_a_waiting_operator(scheduler, source):
     app = SCRIPTS / "lifetime/ctrl_c_wakes_waiting_operator.py"
     result = python(app, scheduler, source, code=None)
-    # PingTensorTxOp ends the process itself when an allocation fails.
-    assert result.returncode == (1 if source == "cpp" else 0), result.stderr
+    assert result.returncode in (ENDED_BY_PING if source == "cpp" else (0,)), result.stderr
     assert "interrupted while waiting for memory" in result.stderr
 
 

@@ -21,6 +21,7 @@ def compose(app):
 def interrupt(pool):
     while not pool.stats().waits:
         time.sleep(0.01)
+    time.sleep(0.2)  # Holoscan refuses an interrupt until it has marked the run as started
     os.kill(os.getpid(), signal.SIGINT)
 
 

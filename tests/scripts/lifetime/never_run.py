@@ -30,6 +30,7 @@ elif sys.argv[1] == "run":
 
     def terminate_once(message):
         if next(frames) == 0:
+            time.sleep(0.5)  # Holoscan refuses an interrupt until it has marked the run as started
             os.kill(os.getpid(), signal.SIGTERM)
 
     def compose(app):

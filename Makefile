@@ -7,10 +7,14 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo test lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
+.PHONY: demo demo-simulated test lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
+
+demo-simulated: $(VENV)/installed
+	@echo "The device path, with real kernels on the simulator. Its times say nothing of a GPU."
+	@$(RUN) simulator -m holopool demo $(ARGS)
 
 test: $(VENV)/installed lint
 	$(BIN)/pytest -n 2 -q --dist worksteal
@@ -31,7 +35,7 @@ $(VENV)/installed: $(SOURCES)
 	@touch $@
 
 # Each stack gets an environment of its own, by the command that the manual gives for it.
-TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
+TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist scipy
 INSTALL := PIP_QUIET=1
 WHEEL = $$(ls dist/*-cp3$$($(PYTHON) -c 'import sys; print(sys.version_info.minor)')-*$$(uname -m).whl)
 STACK_3.11 := existing
@@ -58,7 +62,7 @@ test-holoscan-%: wheel
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
 	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \
 	  tests/apps/test_launcher.py tests/apps/test_messages.py \
-	  tests/engine/test_contract.py
+	  tests/engine/test_contract.py tests/kernels
 
 # It needs Python 3.12 and a new libstdc++, which micromamba brings.
 test-holoscan-5:
@@ -67,7 +71,8 @@ test-holoscan-5:
 	PYTHONPATH=devtools .venv-5/bin/python -m holoscan5 wheels
 	$(INSTALL) PIP_FIND_LINKS=.venv-5/wheels .venv-5/bin/python install.py holoscan5
 	PYTHONPATH=devtools .venv-5/bin/python -m holoscan5 libraries
-	LD_LIBRARY_PATH=$(abspath .venv-5/stand-ins) .venv-5/bin/pytest -n 2 -q tests/holoscan5 tests/engine/test_pool.py
+	LD_LIBRARY_PATH=$(abspath .venv-5/stand-ins) .venv-5/bin/pytest -n 2 -q tests/holoscan5 \
+	  tests/engine/test_pool.py tests/kernels -k 'not stream_aware'
 
 test-installs: wheel
 	$(RUN) break_it.installs

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 import simulator
 from gpu_kit.outcomes import Outcomes
 from gpu_kit.run import NEEDS_A_GPU
+from simulator import real_cupy
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children ignore it
 os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")
@@ -39,7 +40,7 @@ def pytest_configure(config):
         # Streams that share a hardware queue wait for one another, which spoils a stall.
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     else:
-        simulator.load()
+        real_cupy.install()
     if path := config.getoption("--core"):
         spec = importlib.util.spec_from_file_location("holopool._core", path)
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -99,6 +100,17 @@ def cuda(request):
     sim.configure()
     gc.collect(1)
     assert sim.take_violations() == []
+
+
+@pytest.fixture
+def cupy(cuda):
+    """Its cache is emptied afterwards, since other tests count on the device's whole capacity."""
+    import cupy
+
+    cuda.synchronize()  # an earlier test may have left work on arrays that are now in the cache
+    yield cupy
+    gc.collect(1)
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 @pytest.fixture

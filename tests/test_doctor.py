@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from holopool._cli.checks import races
-from simulator import build, real_cupy
+from simulator import build
 from support.processes import SCRIPTS, environment, holopool, python
 
 SITE = Path(sysconfig.get_path("purelib"))
@@ -35,8 +35,7 @@ def test_with_a_device_it_runs_the_self_test():
     report = json.loads(holopool("doctor", "--json", runtime="simulated").stdout)
     assert "memory pools" in by_name(report["checks"])["GPU 0"]["detail"]
     statuses = {each["name"]: each["status"] for each in report["self_test"]}
-    assert statuses.pop("a CuPy kernel") == "skipped"
-    assert (len(statuses), set(statuses.values())) == (5, {"ok"})
+    assert (len(statuses), set(statuses.values())) == (6, {"ok"})
 
 
 @pytest.mark.parametrize(
@@ -50,7 +49,7 @@ def test_a_race_passes_only_if_it_can_be_lost(won_unguarded, won_guarded, status
 
 def test_the_self_test_catches_a_pool_that_ignores_readers():
     app = SCRIPTS / "doctor/self_test_catches_pool_ignores.py"
-    assert python(app, runtime="simulated", code=None).stdout == "fault ok fault ok\n"
+    assert python(app, runtime="simulated", races=True).stdout == "fault ok fault ok\n"
 
 
 class Install:
@@ -118,7 +117,6 @@ def test_a_probe_that_crashes_is_a_finding(tmp_path):
 
 
 def test_the_install_compiles_the_samples_kernels_with_no_toolkit(tmp_path):
-    real_cupy.runtime_module()
     app = SCRIPTS / "doctor/install_compiles_samples_kernels.py"
     python(app, tmp_path, runtime="simulated")
     assert len([name for name in os.listdir(tmp_path) if name.endswith(".cubin")]) > 10

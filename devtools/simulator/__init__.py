@@ -5,9 +5,10 @@ Load it before holopool and Holoscan. It is written from CUDA's documentation, a
 
 import ctypes
 import functools
+import os
 from collections import Counter
 
-from simulator import build
+from simulator import build, static_runtimes
 from simulator.runtime import Pointer, Runtime, Size, handle_of
 
 OUT_OF_MEMORY, UNKNOWN_ERROR = 2, 999
@@ -16,7 +17,28 @@ FROM_A_POOL = 1 << 31
 
 @functools.cache
 def load():
-    return Simulator(ctypes.CDLL(str(build.runtime()), ctypes.RTLD_GLOBAL))
+    library = ctypes.CDLL(str(build.runtime()), ctypes.RTLD_GLOBAL)
+    static_runtimes.redirect(library, "holoscan")
+    return Simulator(library)
+
+
+def environment(seed=0):
+    """The variables that put a new Python process, and its children, on the simulator."""
+    variables = {
+        "LD_PRELOAD": str(build.runtime()),
+        "SIMULATOR_SEED": str(seed),
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTHONPATH": search_path("PYTHONPATH", build.HERE / "startup", build.HERE.parent),
+    }
+    if build.version_of("holoscan-core-cu13"):
+        driver = build.driver_for_holoscan_5(simulated=True)
+        variables["LD_LIBRARY_PATH"] = search_path("LD_LIBRARY_PATH", driver.parent)
+    return variables
+
+
+def search_path(variable, *folders):
+    """The variable's value, with these folders first."""
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))
 
 
 class Simulator(Runtime):
@@ -27,7 +49,7 @@ class Simulator(Runtime):
         library.simTakeViolations.restype = library.simTakeCounts.restype = ctypes.c_char_p
         library.simTakeEvents.restype = ctypes.c_char_p
         library.simStall.restype = library.simLiveObjects.restype = ctypes.c_uint64
-        library.simBytes.restype = Size
+        library.simBytes.restype = library.simDevicePeak.restype = Size
         library.simFlags.restype = ctypes.c_uint
 
     def configure(
@@ -63,11 +85,16 @@ class Simulator(Runtime):
         return self.library.simFlags(Pointer(address))
 
     def take_violations(self):
+        """Queued kernels run first, unless they are stalled. A device that failed is revived."""
         return self.library.simTakeViolations().decode().splitlines()
 
     def bytes_allocated(self):
         """In all, and the most at once."""
         return self.library.simBytes(0), self.library.simBytes(1)
+
+    def device_peak(self):
+        """The most that was taken from one device at once, with what CUDA's pools had reserved."""
+        return self.library.simDevicePeak()
 
     def take_events(self):
         """How many were recorded on each stream's handle. The legacy stream's is 0."""

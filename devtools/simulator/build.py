@@ -1,12 +1,14 @@
 """Builds the simulated libcudart, and the stand-ins for NVIDIA's other libraries."""
 
 import fcntl
+import functools
 import hashlib
+import importlib.machinery
 import importlib.metadata
-import importlib.util
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -26,12 +28,17 @@ def run(*command, **options):
     return result.stdout
 
 
-def built_once(name, inputs, make):
-    """The file that `make(path)` writes, kept for as long as its inputs stay the same."""
+def digest_of(inputs):
+    """Of files' contents, and of anything else as text."""
     digest = hashlib.sha256()
     for each in inputs:
         digest.update(each.read_bytes() if isinstance(each, Path) else str(each).encode())
-    target = BUILD / "tests" / digest.hexdigest()[:16] / name
+    return digest.hexdigest()[:16]
+
+
+def built_once(name, inputs, make):
+    """The file that `make(path)` writes, kept for as long as its inputs stay the same."""
+    target = BUILD / "tests" / digest_of(inputs) / name
     target.parent.mkdir(parents=True, exist_ok=True)
     with open(target.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -42,6 +49,7 @@ def built_once(name, inputs, make):
     return target
 
 
+@functools.cache
 def version_of(distribution):
     try:
         return importlib.metadata.version(distribution)
@@ -53,8 +61,15 @@ def cuda_major():
     return 13 if version_of("holoscan-cu13") or version_of("holoscan-core-cu13") else 12
 
 
+def wheel_libraries(name):
+    """NVIDIA's own `lib<name>`, from its wheel, if that is installed."""
+    pattern = f"nvidia/*/lib/lib{name}.so.{cuda_major()}"
+    return [path for entry in sys.path for path in Path(entry).absolute().glob(pattern)][:1]
+
+
 def _package_folder(name):
-    spec = importlib.util.find_spec(name)
+    """With no import hook asked, since ours would come back here."""
+    spec = importlib.machinery.PathFinder.find_spec(name)
     return Path(spec.submodule_search_locations[0]) if spec else None
 
 
@@ -92,6 +107,7 @@ def _npp_libraries(folder, imports, major):
     return [_link(folder / name, name, ["npp*"], folder / "npp.o") for name in names]
 
 
+@functools.cache
 def runtime(*extra_flags):
     """The simulated libcudart. Loading it loads the stand-ins for NPP too."""
     major = cuda_major()
@@ -105,7 +121,7 @@ def runtime(*extra_flags):
         options = ("-pthread", "-ftls-model=initial-exec", f"-DCUDA_MAJOR={major}", *extra_flags)
         _link(target, soname, ["cuda*", "__cuda*", "sim*"], *options, source, *npp)
 
-    inputs = [*SOURCES, NPP, *sorted(HERE.glob("*.h")), Path(__file__)]
+    inputs = [*SOURCES, NPP, *sorted(HERE.glob("*.h")), HERE / "ptx/abi.h", Path(__file__)]
     return built_once(soname, [*inputs, version_of(f"holoscan-cu{major}"), *extra_flags], make)
 
 
@@ -120,12 +136,20 @@ def driver_for_holoscan_5(simulated):
         source = _with_stubs(target.with_name("driver.cpp"), sources, wanted, answer)
         _link(target, "libcuda.so.1", ["cu*"], source, *([runtime()] if simulated else []))
 
-    inputs = [Path(__file__), CONTEXTS, DRIVER, simulated, version_of("holoscan-core-cu13")]
+    inputs = [
+        Path(__file__),
+        CONTEXTS,
+        DRIVER,
+        simulated and str(runtime()),
+        version_of("holoscan-core-cu13"),
+    ]
     return built_once("libcuda.so.1", inputs, make)
 
 
 def driver():
-    """A libcuda whose kernels do nothing."""
-    return built_once(
-        "libcuda.so.1", [DRIVER], lambda target: _link(target, "libcuda.so.1", ["cu*"], DRIVER)
-    )
+    """A libcuda that loads and launches CuPy's kernels."""
+
+    def make(target):
+        _link(target, "libcuda.so.1", ["cu*"], DRIVER, runtime())
+
+    return built_once("libcuda.so.1", [DRIVER, str(runtime())], make)

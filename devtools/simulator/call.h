@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <utility>
 
 #include "launch.h"
 #include "machine.h"
@@ -63,17 +64,17 @@ template <typename Forbids>
 void respect_captures(const char* call, Status status, Forbids forbids) {
   bool broke = false;
   for (auto& stream : machine.streams)
-    if (stream->alive && stream->capturing && forbids(*stream))
-      stream->capture_broken = broke = true;
+    if (stream->capture && forbids(*stream)) stream->capture->broken = broke = true;
   if (broke) refuse(status, std::string(call) + " broke a graph capture");
 }
 
 // For the calls that CUDA's guide names as potentially unsafe during a capture.
 inline void unsafe_in_capture(const char* call) {
   respect_captures(call, kCaptureUnsupported, [](const Stream& stream) {
-    if (capture_mode == kRelaxedCapture || stream.capture_mode == kRelaxedCapture) return false;
-    return stream.capture_thread == std::this_thread::get_id() ||
-           (capture_mode == kGlobalCapture && stream.capture_mode == kGlobalCapture);
+    const Capture& capture = *stream.capture;
+    if (capture_mode == kRelaxedCapture || capture.mode == kRelaxedCapture) return false;
+    return capture.thread == std::this_thread::get_id() ||
+           (capture_mode == kGlobalCapture && capture.mode == kGlobalCapture);
   });
 }
 
@@ -88,6 +89,38 @@ inline Stream& use_stream(void* handle, const char* call) {
   return used;
 }
 
+// Calls `queue(stream)` now or, on a capturing stream, at each launch of the graph.
+template <typename Queue>
+void submit(Stream& stream, Queue queue) {
+  if (!stream.capture) return queue(stream);
+  Capture& capture = *stream.capture;
+  if (capture.broken) throw Refusal{kCaptureInvalidated};
+  const auto branch = std::find(capture.streams.begin(), capture.streams.end(), &stream);
+  auto& nodes = capture.graph->nodes;
+  nodes.push_back({std::move(queue), size_t(branch - capture.streams.begin()), stream.last_nodes});
+  stream.last_nodes = {nodes.size() - 1};
+}
+
+inline void require_no_kernel_failure() {
+  if (machine.kernel_failure) throw Refusal{machine.kernel_failure};
+}
+
+inline Graph& find_graph(Graph* graph, const char* call) {
+  if (!machine.graphs.count(graph)) refuse(kInvalidValue, std::string(call) + " on a dead graph");
+  return *graph;
+}
+
+inline void destroy_graph(Graph* graph) {
+  machine.graphs.erase(graph);
+  delete graph;
+}
+
+inline Graph* end_capture(std::shared_ptr<Capture> capture) {
+  for (Stream* stream : capture->streams) stream->capture = nullptr;
+  capture->ended = true;
+  return capture->graph;
+}
+
 struct Range {
   Range(const void* pointer, size_t size, const char* call)
       : address(static_cast<char*>(const_cast<void*>(pointer))),
@@ -99,6 +132,13 @@ struct Range {
     return allocation ? allocation->backing + allocation->offset_of(address) : address;
   }
   bool on_device() const { return allocation && allocation->memory == Memory::device; }
+
+  // A graph keeps the addresses that it captured, whatever becomes of their memory.
+  void require_live(const char* call) const {
+    if (allocation && allocation->freed_at)
+      throw Refusal{machine.fail_kernel(
+          kIllegalAddress, std::string(call) + " in a graph, on memory that was freed")};
+  }
 
   char* address;
   std::shared_ptr<Allocation> allocation;  // null for pageable memory
@@ -112,7 +152,7 @@ inline Stream& ask_stream(void* handle, const char* call) {
 }
 
 inline void require_device_address(const Allocation& allocation, const void* address) {
-  if (size_t(static_cast<const char*>(address) - allocation.device_address) >= allocation.size)
+  if (!allocation.has_device_address(address))
     refuse(kIllegalAddress, "the GPU was given the host address of write-combined memory");
 }
 

@@ -15,6 +15,13 @@ namespace {
                      machine.mutex.unlock();
                    });
 
+// A race between kernels that no one waited for is still reported.
+[[maybe_unused]] const int exit_handler = atexit([] {
+  std::lock_guard guard(machine.mutex);
+  machine.exiting = true;
+  if (!machine.forked) machine.run_queued_kernels();
+});
+
 const char* text(std::string value) {
   static thread_local std::string kept;
   return (kept = std::move(value)).c_str();
@@ -31,6 +38,7 @@ SIM_API void simConfigure(uint64_t seed, int devices, size_t capacity, int pools
   machine.has_pools = pools, machine.has_peers = peers, machine.jetson = jetson;
   machine.checks = checks;
   machine.calls_until_failure = -1;
+  machine.kernel_failure = kSuccess;
 }
 
 // Holds back the stream's later work, until `simRelease`.
@@ -73,8 +81,11 @@ SIM_API int simFailureIsPending() {
   return machine.calls_until_failure >= 0;
 }
 
+// Taking them also revives a device on which a kernel has failed.
 SIM_API const char* simTakeViolations() {
   std::lock_guard guard(machine.mutex);
+  machine.run_queued_kernels();
+  machine.kernel_failure = kSuccess;
   std::string lines;
   for (const std::string& violation : machine.violations) lines += violation + "\n";
   machine.violations.clear();
@@ -104,11 +115,16 @@ SIM_API size_t simBytes(int peak) {
   return peak ? machine.bytes_at_most : machine.bytes_ever;
 }
 
-// Live allocations, events, streams and pools.
+SIM_API size_t simDevicePeak() {
+  std::lock_guard guard(machine.mutex);
+  return machine.device_bytes_at_most;
+}
+
+// Live allocations, events, streams, pools, graphs and user objects.
 SIM_API size_t simLiveObjects() {
   std::lock_guard guard(machine.mutex);
   return machine.allocations.size() + machine.events.size() + machine.stream_handles.size() +
-         machine.pools.size();
+         machine.pools.size() + machine.graphs.size() + machine.user_objects.size();
 }
 
 SIM_API int simHasContext(int device) { return machine.devices[device].has_context; }

@@ -7,6 +7,30 @@ using namespace sim;
 
 namespace {
 
+constexpr int kComputeCapability = 8, kMultiprocessors = 4;
+
+// cudaDeviceProp. CUDA 13 dropped several fields, which moved those after them.
+struct DeviceProperties {
+  char name[256] = {}, identifiers[32] = {};
+  size_t total_memory = 0, shared_memory_per_block = kDefaultSharedMemory;
+  int registers_per_block = 65536, warp_size = 32;
+  size_t max_pitch = INT32_MAX;
+  int max_threads_per_block = kMaxThreadsInBlock;
+  int max_block[3] = {kMaxThreadsInBlock, kMaxThreadsInBlock, kMaxBlockDepth};
+  int max_grid[3] = {INT32_MAX, kMaxGridHeight, kMaxGridHeight};
+  size_t constant_memory = 65536;
+  int major = kComputeCapability, minor = 0;
+  size_t texture_alignment = 512, texture_pitch_alignment = 32;
+#if CUDA_MAJOR < 13
+  int overlaps_copies = 1, multiprocessors = kMultiprocessors, has_kernel_timeout = 0;
+#else
+  int multiprocessors = kMultiprocessors;
+#endif
+  int integrated = 0, can_map_host_memory = 1;
+  char rest[CUDA_MAJOR < 13 ? 628 : 612] = {};
+};
+static_assert(sizeof(DeviceProperties) == (CUDA_MAJOR < 13 ? 1032 : 1008));
+
 void* context_of(int device) { return &machine.devices[device]; }
 
 int cuDeviceGet(int* device, int ordinal) {
@@ -79,19 +103,39 @@ SIM_API int cudaSetDevice(int device) {
 SIM_API int cudaDeviceGetAttribute(int* value, int attribute, int device) {
   return simulate(__func__, [&] {
     require_device(device);
-    const std::map<int, int> known = {{18 /* Integrated */, machine.jetson},
+    const std::map<int, int> known = {{1 /* MaxThreadsPerBlock */, kMaxThreadsInBlock},
+                                      {2 /* MaxBlockDimX */, kMaxThreadsInBlock},
+                                      {3 /* MaxBlockDimY */, kMaxThreadsInBlock},
+                                      {4 /* MaxBlockDimZ */, kMaxBlockDepth},
+                                      {5 /* MaxGridDimX */, INT32_MAX},
+                                      {6 /* MaxGridDimY */, kMaxGridHeight},
+                                      {7 /* MaxGridDimZ */, kMaxGridHeight},
+                                      {8 /* MaxSharedMemoryPerBlock */, kDefaultSharedMemory},
+                                      {10 /* WarpSize */, 32},
+                                      {16 /* MultiProcessorCount */, kMultiprocessors},
+                                      {18 /* Integrated */, machine.jetson},
                                       {41 /* UnifiedAddressing */, 1},
-                                      {75 /* ComputeCapabilityMajor */, 8},
+                                      {75 /* ComputeCapabilityMajor */, kComputeCapability},
                                       {83 /* ManagedMemory */, machine.has_managed},
                                       {89 /* ConcurrentManagedAccess */, !machine.jetson},
+                                      {97 /* MaxSharedMemoryPerBlockOptin */, kMaxSharedMemory},
                                       {115 /* MemoryPoolsSupported */, machine.has_pools}};
     *value = known.count(attribute) ? known.at(attribute) : 0;
   });
 }
 
-// Only the name is filled in: the rest of the layout differs between versions.
-SIM_API int cudaGetDeviceProperties(char* properties, int device) {
-  return cuDeviceGetName(properties, 256, device);
+SIM_API int cudaGetDeviceProperties(DeviceProperties* properties, int device) {
+  return simulate(__func__, [&] {
+    require_device(device);
+    *properties = {};
+    snprintf(properties->name, sizeof properties->name, "Simulated GPU %d", device);
+    properties->total_memory = machine.capacity;
+    properties->integrated = machine.jetson;
+  });
+}
+
+SIM_API int cudaGetDeviceProperties_v2(DeviceProperties* properties, int device) {
+  return cudaGetDeviceProperties(properties, device);
 }
 
 SIM_API int cudaDeviceSynchronize() {
@@ -101,6 +145,7 @@ SIM_API int cudaDeviceSynchronize() {
     respect_captures("cudaDeviceSynchronize", kCaptureUnsupported,
                      [&](const Stream& stream) { return stream.device == device; });
     machine.wait_for_device(device);
+    require_no_kernel_failure();
     for (Pool* pool : machine.pools) machine.trim(*pool, pool->threshold);
   });
 }
@@ -149,9 +194,23 @@ SIM_API const char* cudaGetErrorName(int status) {
     case kNoDevice: return "cudaErrorNoDevice";
     case kInvalidDevice: return "cudaErrorInvalidDevice";
     case kInvalidHandle: return "cudaErrorInvalidResourceHandle";
+    case kInvalidDeviceFunction: return "cudaErrorInvalidDeviceFunction";
+    case kNotReady: return "cudaErrorNotReady";
+    case kIllegalAddress: return "cudaErrorIllegalAddress";
+    case kLaunchFailure: return "cudaErrorLaunchFailure";
+    case kCaptureUnsupported: return "cudaErrorStreamCaptureUnsupported";
+    case kCaptureInvalidated: return "cudaErrorStreamCaptureInvalidated";
+    case kCaptureUnjoined: return "cudaErrorStreamCaptureUnjoined";
+    case kCaptureIsolation: return "cudaErrorStreamCaptureIsolation";
+    case kCaptureImplicit: return "cudaErrorStreamCaptureImplicit";
     case kNotSupported: return "cudaErrorNotSupported";
     default: return "cudaErrorUnknown";
   }
 }
 
-SIM_API const char* cudaGetErrorString(int status) { return cudaGetErrorName(status); }
+SIM_API const char* cudaGetErrorString(int status) {
+  static thread_local std::string text;
+  std::lock_guard guard(machine.mutex);
+  if (!status || status != machine.kernel_failure) return cudaGetErrorName(status);
+  return (text = machine.kernel_failure_text).c_str();
+}

@@ -1,4 +1,5 @@
-// Kernel launches. GPU code cannot run here, so each kernel that is known has a twin for the CPU.
+// Launches from C++ code. Its kernels are machine code for a GPU, so each that is known has a
+// stand-in for the CPU.
 #include "call.h"
 
 using namespace sim;
@@ -45,18 +46,18 @@ Launch segmentation(bool softmax, bool planar, void** arguments) {
           label};
 }
 
-Launch twin_of(const void* kernel, void** arguments) {
+Launch stand_in_for(const void* kernel, void** arguments) {
   const std::string& name = kernel_names()[kernel];
   const auto has = [&](const char* part) { return name.find(part) != name.npos; };
   if (!has("postprocessing_kernel"))
-    refuse(kInvalidDeviceFunction, "there is no stand-in for the kernel " + name);
+    throw Refusal{
+        machine.fail_kernel(kInvalidDeviceFunction, "there is no stand-in for the kernel " + name)};
   return segmentation(has("OutputTypeE1"), has("DataFormatE0"),
                       arguments);  // its template's values
 }
 
 void queue(void* handle, const Launch& launch) {
   Stream& stream = use_stream(handle, launch.name);
-  if (stream.capturing) return;
   const Range from(launch.from, launch.from_size, launch.name);
   const Range to(launch.to, launch.to_size, launch.name);
   for (const Range* end : {&from, &to}) {
@@ -67,9 +68,13 @@ void queue(void* handle, const Launch& launch) {
   }
   const auto run = [from, to, body = launch.run] { body(from.bytes(), to.bytes()); };
   if (!machine.checks) return run();
-  machine.enqueue(stream, {{}, run});
-  machine.access(*from.allocation, launch.from, launch.from_size, false, &stream);
-  machine.access(*to.allocation, launch.to, launch.to_size, true, &stream);
+  submit(stream, [=](Stream& on) {
+    from.require_live(launch.name);
+    to.require_live(launch.name);
+    machine.enqueue(on, {{}, run});
+    machine.access(*from.allocation, launch.from, launch.from_size, false, &on);
+    machine.access(*to.allocation, launch.to, launch.to_size, true, &on);
+  });
 }
 
 }  // namespace
@@ -87,7 +92,7 @@ SIM_API int simLaunch(void* stream, const Launch& launch) {
 
 SIM_API int cudaLaunchKernel(const void* kernel, Dimensions, Dimensions, void** arguments, size_t,
                              void* stream) {
-  return simulate(__func__, [&] { queue(stream, twin_of(kernel, arguments)); });
+  return simulate(__func__, [&] { queue(stream, stand_in_for(kernel, arguments)); });
 }
 
 // What nvcc's own code calls, in CUDA 12 and 13.

@@ -11,17 +11,6 @@ namespace sim {
 Machine& machine = *new Machine;  // leaked, since libraries call in while the process exits
 thread_local bool in_host_callback = false;
 
-void Clock::advance(Point point) {
-  if (ticks.size() <= point.slot) ticks.resize(point.slot + 1);
-  ticks[point.slot] = std::max(ticks[point.slot], point.tick);
-}
-
-void Clock::join(const Clock& other) {
-  if (ticks.size() < other.ticks.size()) ticks.resize(other.ticks.size());
-  for (size_t slot = 0; slot < other.ticks.size(); ++slot)
-    ticks[slot] = std::max(ticks[slot], other.ticks[slot]);
-}
-
 Status Machine::report(Status status, const std::string& what) {
   if (violations.size() >= 100) return status;
   violations.push_back(what);
@@ -29,9 +18,17 @@ Status Machine::report(Status status, const std::string& what) {
   return status;
 }
 
+Status Machine::fail_kernel(Status status, const std::string& what) {
+  if (!kernel_failure) {
+    kernel_failure = status;
+    kernel_failure_text = what;
+  }
+  return report(status, what);
+}
+
 Stream& Machine::add_stream(int device, bool blocking) {
   auto vacant = std::find_if(streams.begin(), streams.end(), [&](auto& stream) {
-    return !stream->alive && stream->work.empty() &&
+    return !stream->alive && !stream->capture && stream->work.empty() &&
            (!stream->queued || host.covers(stream->end()));
   });
   if (vacant == streams.end()) vacant = streams.insert(vacant, std::make_unique<Stream>());
@@ -41,7 +38,6 @@ Stream& Machine::add_stream(int device, bool blocking) {
   stream.device = device;
   stream.blocking = blocking;
   stream.alive = true;
-  stream.capturing = false;
   stream.clock = {};
   return stream;
 }
@@ -57,9 +53,21 @@ Point Machine::enqueue(Stream& stream, Work work) {
   ++stream.queued;
   stream.clock.join(host);
   stream.clock.advance(stream.end());
+  if (work.kernel) {
+    const char* name = work.kernel->kernel;
+    *work.kernel = next_step(&stream);
+    work.kernel->kernel = name;
+    checker.kernel_was_queued(work.kernel);
+  }
   stream.work.push_back(std::move(work));
   if (random() % 8 == 0) run_some();
   return stream.end();
+}
+
+// The stream's latest work, or with no stream the host's present moment.
+Step Machine::next_step(const Stream* stream) {
+  if (!stream) return {++last_order, 0, {0, 0}, host};
+  return {++last_order, stream->id, stream->end(), stream->clock};
 }
 
 void Machine::run_front(Stream& stream) {
@@ -67,6 +75,11 @@ void Machine::run_front(Stream& stream) {
   stream.work.pop_front();
   if (work.run) work.run();
   ++stream.done;
+  if (!work.kernel) return;
+  checker.kernel_has_run(*work.kernel);
+  auto& freed = freed_under_kernels_;
+  while (!freed.empty() && !checker.has_kernel_queued_before(freed.front()->freed_at))
+    freed.pop_front();
 }
 
 // One stream races ahead by a few steps, and the others stay behind.
@@ -119,6 +132,27 @@ void Machine::wait_for_device(int device) {
   for (const auto& [point, clock] : ends) wait(point), host.join(clock);
 }
 
+// So that the checker has seen every kernel, but for those behind a stall. The host learns nothing.
+void Machine::run_queued_kernels() {
+  for (Point point : checker.queued_kernels()) run_until(point);
+}
+
+// A GPU gets on with its work when no one asks. This does so only where the app awaits a callback,
+// and late. `then` runs without the lock, on a thread of CUDA's, after all that `after` covers.
+void Machine::in_the_background(Clock after, std::function<void()> then) {
+  std::thread([this, after = std::move(after), then = std::move(then)] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    std::unique_lock guard(mutex);
+    for (size_t slot = 0; slot < after.ticks.size(); ++slot)
+      while (!exiting && !run_until({slot, after.ticks[slot]})) gate_opened.wait(mutex);
+    if (exiting || !then) return;
+    host.join(after);
+    guard.unlock();
+    in_host_callback = true;
+    then();
+  }).detach();
+}
+
 void Machine::open_gate(uint64_t gate) {
   gate ? void(closed_gates.erase(gate)) : closed_gates.clear();
   gate_opened.notify_all();
@@ -151,10 +185,26 @@ std::shared_ptr<Allocation> Machine::add_allocation(size_t size, Memory memory, 
 
   char* address = mapping + offset;
   char* device_address = flags & kWriteCombined ? map(size, PROT_NONE) : address;
-  bytes_ever += size, bytes_at_most = std::max(bytes_at_most, bytes_now += size);
   return allocations[address] = allocations[device_address] =
-             std::shared_ptr<Allocation>(new Allocation{
-                 address, backing, device_address, size, memory, device, flags, nullptr, 0, {}});
+             std::shared_ptr<Allocation>(new Allocation{address,
+                                                        backing,
+                                                        device_address,
+                                                        size,
+                                                        memory,
+                                                        device,
+                                                        flags,
+                                                        nullptr,
+                                                        0,
+                                                        {},
+                                                        ++last_order});
+}
+
+void Machine::remove_allocation(const std::shared_ptr<Allocation>& allocation) {
+  allocation->freed_at = ++last_order;
+  if (checker.has_kernel_queued_before(allocation->freed_at))
+    freed_under_kernels_.push_back(allocation);
+  allocations.erase(allocation->address);
+  allocations.erase(allocation->device_address);
 }
 
 std::shared_ptr<Allocation> Machine::allocation_at(const void* pointer) {
@@ -165,25 +215,27 @@ std::shared_ptr<Allocation> Machine::allocation_at(const void* pointer) {
   return size_t(address - start) < found->size ? found : nullptr;
 }
 
+// A kernel runs late, and may use what was allocated at the moment of its launch.
+std::shared_ptr<Allocation> Machine::allocation_seen_by(const Step& kernel, const void* address) {
+  auto found = allocation_at(address);
+  for (auto each = freed_under_kernels_.begin(); !found && each != freed_under_kernels_.end();
+       ++each)
+    if ((*each)->freed_at > kernel.order && (*each)->has_device_address(address)) found = *each;
+  const bool existed = found && found->made_at < kernel.order;
+  return existed && found->has_device_address(address) ? found : nullptr;
+}
+
 // By the stream's latest work, or by the host.
 void Machine::access(Allocation& allocation, const void* address, size_t size, bool write,
                      Stream* stream) {
-  const size_t begin = allocation.offset_of(address), end = begin + size;
-  const Clock& clock = stream ? stream->clock : host;
-  size_t kept = 0;
-  for (const Access& earlier : allocation.accesses) {
-    const bool ordered = clock.covers(earlier.point);
-    if (earlier.begin < end && begin < earlier.end && (write || earlier.write) && !ordered)
-      report(kSuccess, std::string("unordered access: a ") + (write ? "write" : "read") + " by " +
-                           (stream ? "stream " + std::to_string(stream->id) : "the host") +
-                           " races with a " + (earlier.write ? "write" : "read") + " by stream " +
-                           std::to_string(streams[earlier.point.slot]->id));
-    const bool superseded = stream && ordered && (write || !earlier.write) &&
-                            begin <= earlier.begin && earlier.end <= end;
-    if (!superseded && !host.covers(earlier.point)) allocation.accesses[kept++] = earlier;
-  }
-  allocation.accesses.resize(kept);
-  if (stream) allocation.accesses.push_back({begin, end, stream->end(), write});
+  const size_t begin = allocation.offset_of(address);
+  access(allocation, {std::make_shared<Step>(next_step(stream)), write ? Use::write : Use::read,
+                      ByteSet(begin, begin + size)});
+}
+
+void Machine::access(Allocation& allocation, Access access) {
+  for (const std::string& race : checker.check(allocation.accesses, std::move(access), host))
+    report(kSuccess, race);
 }
 
 size_t Pool::place(size_t size) {
@@ -224,8 +276,12 @@ void Machine::trim(Pool& pool, size_t keep) {
   const size_t wanted = std::max(pool.used, std::min(keep, pool.reserved));
   const size_t needed =
       std::max((wanted + Pool::kChunk - 1) / Pool::kChunk * Pool::kChunk, pool.pinned_down(host));
-  devices[pool.device].used += needed - pool.reserved;
-  pool.reserved = needed;
+  devices[pool.device].used -= pool.reserved;
+  take_from_device(pool.device, pool.reserved = needed);
+}
+
+void Machine::take_from_device(int device, size_t size) {
+  device_bytes_at_most = std::max(device_bytes_at_most, devices[device].used += size);
 }
 
 }  // namespace sim

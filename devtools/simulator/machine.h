@@ -1,8 +1,8 @@
 // The simulated machine: streams whose work is deferred and runs in a seeded, legal order, and
-// memory that reports unordered access. Ordering is judged with vector clocks when work is queued,
-// so a race is reported whether or not this run's order exposes it.
+// memory whose accesses go to the ordering checker.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <cstdlib>
@@ -17,6 +17,9 @@
 #include <thread>
 #include <vector>
 
+#include "checker.h"
+#include "graph.h"
+
 namespace sim {
 
 enum Status : int {
@@ -27,63 +30,61 @@ enum Status : int {
   kInvalidDeviceFunction = 98,
   kNoDevice = 100,
   kInvalidDevice = 101,
+  kInvalidImage = 200,
   kInvalidHandle = 400,
   kIllegalState = 401,
+  kNotFound = 500,
   kNotReady = 600,
   kIllegalAddress = 700,
   kPeerAlreadyEnabled = 704,
+  kLaunchFailure = 719,
   kNotPermitted = 800,
   kNotSupported = 801,
   kCaptureUnsupported = 900,
   kCaptureInvalidated = 901,
+  kCaptureMerge = 902,
+  kCaptureUnmatched = 903,
+  kCaptureUnjoined = 904,
   kCaptureIsolation = 905,
   kCaptureImplicit = 906,
   kCapturedEvent = 907,
+  kCaptureWrongThread = 908,
+  kGraphUpdateFailure = 910,
 };
 
 constexpr int kMaxDevices = 4;
+constexpr int kMaxThreadsInBlock = 1024, kMaxBlockDepth = 64, kMaxGridHeight = 65535;
+constexpr int kDefaultSharedMemory = 48 << 10, kMaxSharedMemory = 163 << 10;
 constexpr unsigned kWriteCombined = 4;
 constexpr int kGlobalCapture = 0, kThreadLocalCapture = 1, kRelaxedCapture = 2;
-
-struct Point {  // a place in one stream's work
-  size_t slot;
-  uint64_t tick;
-};
-
-struct Clock {
-  std::vector<uint64_t> ticks;
-  bool covers(Point point) const {
-    return point.slot < ticks.size() && ticks[point.slot] >= point.tick;
-  }
-  void advance(Point point);
-  void join(const Clock& other);
-};
 
 struct Work {
   std::vector<Point> after;
   std::function<void()> run;
   uint64_t gate = 0;
+  std::shared_ptr<Step> kernel = nullptr;  // for a kernel: `enqueue` fills in its place and clock
 };
 
 struct Stream {
   size_t slot;
   uint64_t id;
-  int device;
+  int device, priority = 0;
   bool blocking, legacy = false, alive = true;
   uint64_t queued = 0, done = 0;
   Clock clock;
   std::deque<Work> work;
-  bool capturing = false, capture_broken = false;
-  int capture_mode = 0;
-  std::thread::id capture_thread;
+  std::shared_ptr<Capture> capture;
+  std::set<size_t> last_nodes;  // during a capture, those that its next node depends on
   Point end() const { return {slot, queued}; }
 };
 
 struct Event {
   int device;
-  bool captured = false;
   Point point{0, 0};
   Clock clock;
+  std::shared_ptr<Capture> capture;  // if it was last recorded in one, in place of the point
+  std::set<size_t> nodes;
+  std::chrono::steady_clock::time_point recorded_at;
 };
 
 // It reserves in large chunks, and cannot give back one that any allocation lies in.
@@ -107,18 +108,15 @@ struct Pool {
 
 enum class Memory { pinned = 1, device = 2, managed = 3 };  // as cudaMemoryType
 
-struct Access {
-  size_t begin, end;
-  Point point;
-  bool write;
-};
-
 // Device addresses fault if the CPU touches them; their bytes live at `backing`.
 struct Allocation {
   ~Allocation();
   size_t offset_of(const void* pointer) const {
     const size_t offset = static_cast<const char*>(pointer) - address;
     return offset < size ? offset : static_cast<const char*>(pointer) - device_address;
+  }
+  bool has_device_address(const void* pointer) const {
+    return size_t(static_cast<const char*>(pointer) - device_address) < size;
   }
   char *address, *backing, *device_address;  // the last differs only if it is write-combined
   size_t size;
@@ -128,6 +126,7 @@ struct Allocation {
   Pool* pool = nullptr;
   size_t pool_offset = 0;
   std::vector<Access> accesses;
+  uint64_t made_at = 0, freed_at = 0;  // as `Step::order`
 };
 
 struct Device {
@@ -156,19 +155,29 @@ struct Machine {
   std::set<Event*> events;
   std::set<Pool*> pools;
   std::map<const char*, std::shared_ptr<Allocation>> allocations;
+  std::set<Graph*> graphs;
+  std::set<UserObject*> user_objects;
   std::set<uint64_t> closed_gates;
-  uint64_t last_id = 0;
+  uint64_t last_id = 0, last_order = 0;
   Clock host;  // all that any host thread knows to have finished
+  Checker checker;
+  bool exiting = false;
 
   std::vector<std::string> violations;
   std::map<std::string, uint64_t, std::less<>> counts;
   size_t bytes_ever = 0, bytes_now = 0, bytes_at_most = 0;  // of every kind of memory
+  size_t device_bytes_at_most = 0;                          // on one device, with pools' reserves
   std::map<void*, uint64_t> events_recorded;                // by handle; null for the legacy stream
   std::string failing_call;                                 // "*" for any
   int64_t calls_until_failure = -1;
   int failure_status = 0;
 
+  // As on a GPU, a kernel that fails makes every later wait fail, so no one reads its output.
+  Status kernel_failure = kSuccess;
+  std::string kernel_failure_text;
+
   Status report(Status status, const std::string& what);
+  Status fail_kernel(Status status, const std::string& what);
 
   Stream& add_stream(int device, bool blocking);
   Point enqueue(Stream& stream, Work work);
@@ -176,17 +185,27 @@ struct Machine {
   bool poll(Point point);
   void wait(Point point);
   void wait_for_device(int device);
+  void run_queued_kernels();
+  void in_the_background(Clock after, std::function<void()> then);
   void open_gate(uint64_t gate);  // 0 for all
 
   std::shared_ptr<Allocation> add_allocation(size_t size, Memory memory, int device,
                                              unsigned flags = 0);
+  void remove_allocation(const std::shared_ptr<Allocation>& allocation);
   std::shared_ptr<Allocation> allocation_at(const void* address);
+  std::shared_ptr<Allocation> allocation_seen_by(const Step& kernel, const void* address);
   void access(Allocation& allocation, const void* address, size_t size, bool write, Stream* stream);
+  void access(Allocation& allocation, Access access);
   void trim(Pool& pool, size_t keep);
+  void take_from_device(int device, size_t size);
 
  private:
   bool run_until(Point point);
   void run_front(Stream& stream);
+  Step next_step(const Stream* stream);
+
+  // Memory that was freed in stream order, while kernels that may use it are still queued.
+  std::deque<std::shared_ptr<Allocation>> freed_under_kernels_;
 };
 
 extern Machine& machine;

@@ -28,6 +28,15 @@ struct {
   bool free = false;
 } last_block;
 
+// Memory that the app asked for, which counts in the totals.
+std::shared_ptr<Allocation> add_counted(size_t size, Memory memory, int device, unsigned flags) {
+  const auto allocation = machine.add_allocation(size, memory, device, flags);
+  if (!allocation) throw Refusal{kOutOfMemory};
+  machine.bytes_ever += size;
+  machine.bytes_at_most = std::max(machine.bytes_at_most, machine.bytes_now += size);
+  return allocation;
+}
+
 void allocate(const char* call, void** address, size_t size, Memory memory, unsigned flags = 0) {
   Device& device = machine.devices[current_device()];
   unsafe_in_capture(call);
@@ -38,9 +47,8 @@ void allocate(const char* call, void** address, size_t size, Memory memory, unsi
   if (!size) return;
   if (size + (memory == Memory::device ? device.used : 0) > machine.capacity)
     throw Refusal{kOutOfMemory};
-  const auto allocation = machine.add_allocation(size, memory, current_device(), flags);
-  if (!allocation) throw Refusal{kOutOfMemory};
-  if (memory == Memory::device) device.used += size;
+  const auto allocation = add_counted(size, memory, current_device(), flags);
+  if (memory == Memory::device) machine.take_from_device(allocation->device, size);
   *address = allocation->address;
 }
 
@@ -50,8 +58,7 @@ std::shared_ptr<Allocation> take_back(const char* call, void* address, bool pinn
       (allocation->memory == Memory::pinned) != pinned)
     refuse(kInvalidValue, std::string(call) + " of an address that it cannot free");
   machine.bytes_now -= allocation->size;
-  machine.allocations.erase(allocation->address);
-  machine.allocations.erase(allocation->device_address);
+  machine.remove_allocation(allocation);
   if (allocation->pool) {
     allocation->pool->used -= allocation->size;
     allocation->pool->vacate(allocation->pool_offset);
@@ -73,18 +80,19 @@ void release(const char* call, void* address, bool pinned) {
 }
 
 Pool& find_pool(Pool* pool, const char* call) {
+  for (Device& device : machine.devices)
+    if (pool == &device.default_pool) return *pool;
   if (!machine.pools.count(pool)) refuse(kInvalidValue, std::string(call) + " on a dead pool");
   return *pool;
 }
 
 void allocate_from(Pool& pool, void** address, size_t size, Stream& stream) {
-  if (stream.capturing) refuse(kCaptureUnsupported, "a pool allocation was captured into a graph");
+  if (stream.capture) refuse(kCaptureUnsupported, "a pool allocation was captured into a graph");
   *address = nullptr;
   if (!size) return;
   const size_t others = machine.devices[pool.device].used - pool.reserved;
   if (others + pool.used + size > machine.capacity) throw Refusal{kOutOfMemory};
-  const auto allocation = machine.add_allocation(size, Memory::device, pool.device);
-  if (!allocation) throw Refusal{kOutOfMemory};
+  const auto allocation = add_counted(size, Memory::device, pool.device, 0);
   allocation->pool = &pool;
   pool.used += size;
   allocation->pool_offset = machine.checks ? pool.place(size) : SIZE_MAX;
@@ -114,7 +122,7 @@ int prefetch(const void* address, int device, void* stream) {
   return simulate("cudaMemPrefetchAsync", [&] {
     find_managed(address, device);
     if (machine.jetson) throw Refusal{kInvalidDevice};  // to the host too
-    machine.enqueue(use_stream(stream, "cudaMemPrefetchAsync"), {});
+    submit(use_stream(stream, "cudaMemPrefetchAsync"), [](Stream& on) { machine.enqueue(on, {}); });
   });
 }
 
@@ -174,9 +182,24 @@ SIM_API int cudaMemPoolCreate(Pool** pool, const PoolProperties* properties) {
   });
 }
 
+SIM_API int cudaDeviceGetDefaultMemPool(Pool** pool, int device) {
+  return simulate(__func__, [&] {
+    require_device(device);
+    if (!machine.has_pools) throw Refusal{kNotSupported};
+    *pool = &machine.devices[device].default_pool;
+    (*pool)->device = device;
+  });
+}
+
+SIM_API int cudaDeviceGetMemPool(Pool** pool, int device) {
+  return cudaDeviceGetDefaultMemPool(pool, device);
+}
+
 SIM_API int cudaMemPoolDestroy(Pool* pool) {
   return simulate(__func__, [&] {
-    find_pool(pool, "cudaMemPoolDestroy").freed.clear();
+    if (pool == &machine.devices[find_pool(pool, "cudaMemPoolDestroy").device].default_pool)
+      throw Refusal{kInvalidValue};
+    pool->freed.clear();
     machine.trim(*pool, 0);
     machine.pools.erase(pool);
     if (!pool->used) delete pool;  // else it lasts as long as its allocations do
@@ -245,7 +268,7 @@ SIM_API int cudaFreeAsync(void* address, void* handle) {
   }
   return simulate(__func__, [&] {
     Stream& stream = use_stream(handle, "cudaFreeAsync");
-    if (stream.capturing) refuse(kCaptureUnsupported, "a pool free was captured into a graph");
+    if (stream.capture) refuse(kCaptureUnsupported, "a pool free was captured into a graph");
     if (!address) return;
     const auto allocation = take_back("cudaFreeAsync", address, false);
     if (!machine.checks) return;

@@ -5,6 +5,7 @@ import ctypes
 import time
 
 Pointer, Size = ctypes.c_void_p, ctypes.c_size_t
+STALL_SECONDS = 5  # a stall on a GPU ends by itself after this, and tests give up on one then too
 GLOBAL_CAPTURE, THREAD_LOCAL_CAPTURE = 0, 1
 
 
@@ -18,6 +19,28 @@ class Stream:
         if self.ptr:
             self._runtime.call("cudaStreamDestroy", Pointer(self.ptr))
         self.ptr = 0
+
+    __del__ = destroy
+
+
+class Graph:
+    """What a capture recorded. It is destroyed when it is dropped."""
+
+    def __init__(self, runtime):
+        self._runtime, self.handle, self.executable = runtime, Pointer(), Pointer()
+
+    def launch(self, stream):
+        if not self.executable:
+            executable = ctypes.byref(self.executable)
+            self._runtime.call("cudaGraphInstantiate", executable, self.handle, Size(0))
+        self._runtime.call("cudaGraphLaunch", self.executable, handle_of(stream))
+
+    def destroy(self):
+        if self.executable:
+            self._runtime.call("cudaGraphExecDestroy", self.executable)
+        if self.handle:
+            self._runtime.call("cudaGraphDestroy", self.handle)
+        self.handle, self.executable = Pointer(), Pointer()
 
     __del__ = destroy
 
@@ -103,9 +126,10 @@ class Runtime:
 
     @contextlib.contextmanager
     def capture(self, stream, mode=GLOBAL_CAPTURE):
-        """Raises at the end if the capture was broken."""
+        """Gives the graph, which is whole at the end. Raises then if the capture was broken."""
+        graph = Graph(self)
         self.call("cudaStreamBeginCapture", handle_of(stream), mode)
         try:
-            yield
+            yield graph
         finally:
-            self.call("cudaStreamEndCapture", handle_of(stream), ctypes.byref(Pointer()))
+            self.call("cudaStreamEndCapture", handle_of(stream), ctypes.byref(graph.handle))

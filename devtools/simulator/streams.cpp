@@ -1,4 +1,4 @@
-// Streams, events and graph capture.
+// Streams, events and host callbacks.
 #include "call.h"
 
 using namespace sim;
@@ -17,6 +17,7 @@ void finish(const char* call, Point point, Clock clock, bool blocking) {
   else if (!machine.poll(point))
     throw Refusal{kNotReady};
   machine.host.join(clock);
+  require_no_kernel_failure();
   if (blocking)
     for (Pool* pool : machine.pools) machine.trim(*pool, pool->threshold);
 }
@@ -29,31 +30,74 @@ void finish_stream(const char* call, void* handle, bool blocking) {
 
 void finish_event(const char* call, Event* handle, bool blocking) {
   const Event& event = find_event(handle, call);
-  if (event.captured) refuse(kCapturedEvent, std::string(call) + " on a captured event");
+  if (event.capture) refuse(kCapturedEvent, std::string(call) + " on a captured event");
   finish(call, event.point, event.clock, blocking);
+}
+
+// A wait for a captured event is a dependency in the graph, and draws its stream into the capture.
+void wait_in_capture(Stream& stream, const Event& event) {
+  const auto break_captures = [&](Status status, const char* why) {
+    for (const auto& capture : {stream.capture, event.capture})
+      if (capture) capture->broken = true;
+    refuse(status, std::string("cudaStreamWaitEvent ") + why);
+  };
+  if (!event.capture || event.capture->ended || stream.legacy)
+    break_captures(kCaptureIsolation, "crossed the boundary of a graph capture");
+  if (stream.capture && stream.capture != event.capture)
+    break_captures(kCaptureMerge, "would merge two graph captures");
+  if (!stream.capture) {
+    stream.capture = event.capture;
+    stream.last_nodes.clear();
+    event.capture->streams.push_back(&stream);
+  }
+  stream.last_nodes.insert(event.nodes.begin(), event.nodes.end());
+}
+
+// The callback runs on a thread of CUDA's, and holds back only its own stream.
+void queue_callback(Stream& stream, const std::function<void()>& callback) {
+  const uint64_t gate = *machine.closed_gates.insert(++machine.last_id).first;
+  const auto call = [=] {
+    in_host_callback = true;
+    callback();
+    std::lock_guard guard(machine.mutex);
+    machine.open_gate(gate);
+  };
+  machine.enqueue(stream, {});  // this takes in the order that the legacy stream imposes
+  const auto start = [call, earlier_work = stream.clock] {
+    if (machine.exiting) return;
+    machine.host.join(earlier_work);
+    std::thread(call).detach();
+  };
+  machine.enqueue(stream, {{}, start});
+  machine.in_the_background(stream.clock, nullptr);
+  machine.enqueue(stream, {{}, {}, gate});
 }
 
 }  // namespace
 
-SIM_API int cudaStreamCreateWithFlags(void** handle, unsigned flags) {
-  return simulate(__func__, [&] {
+SIM_API int cudaStreamCreateWithPriority(void** handle, unsigned flags, int priority) {
+  return simulate("cudaStreamCreateWithFlags", [&] {
     uintptr_t value = 0x1000;  // the lowest that is free, so that handles are reused at once
     while (machine.stream_handles.count(value)) value += 0x10;
     machine.stream_handles[value] = &machine.add_stream(current_device(), !(flags & 1));
+    machine.stream_handles[value]->priority = priority;
     *handle = reinterpret_cast<void*>(value);
   });
 }
 
-SIM_API int cudaStreamCreate(void** handle) { return cudaStreamCreateWithFlags(handle, 0); }
-
-SIM_API int cudaStreamCreateWithPriority(void** handle, unsigned flags, int) {
-  return cudaStreamCreateWithFlags(handle, flags);
+SIM_API int cudaStreamCreateWithFlags(void** handle, unsigned flags) {
+  return cudaStreamCreateWithPriority(handle, flags, 0);
 }
+
+SIM_API int cudaStreamCreate(void** handle) { return cudaStreamCreateWithFlags(handle, 0); }
 
 SIM_API int cudaStreamDestroy(void* handle) {
   return simulate(__func__, [&] {
     if (reinterpret_cast<uintptr_t>(handle) <= 2) throw Refusal{kInvalidHandle};
-    find_stream(handle, "cudaStreamDestroy").alive = false;  // its work still runs
+    Stream& stream = find_stream(handle, "cudaStreamDestroy");
+    if (stream.capture && stream.capture->streams.front() == &stream)
+      destroy_graph(end_capture(stream.capture));
+    stream.alive = false;  // its work still runs
     machine.stream_handles.erase(reinterpret_cast<uintptr_t>(handle));
   });
 }
@@ -65,6 +109,11 @@ SIM_API int cudaStreamGetId(void* handle, unsigned long long* id) {
 
 SIM_API int cudaStreamGetFlags(void* handle, unsigned* flags) {
   return simulate(__func__, [&] { *flags = !ask_stream(handle, "cudaStreamGetFlags").blocking; });
+}
+
+SIM_API int cudaStreamGetPriority(void* handle, int* priority) {
+  return simulate(__func__,
+                  [&] { *priority = ask_stream(handle, "cudaStreamGetPriority").priority; });
 }
 
 SIM_API int cudaStreamGetDevice(void* handle, int* device) {
@@ -86,11 +135,9 @@ SIM_API int cudaStreamWaitEvent(void* handle, Event* event, unsigned) {
   UNCHECKED(void());
   return simulate(__func__, [&] {
     Stream& stream = use_stream(handle, "cudaStreamWaitEvent");
-    if (find_event(event, "cudaStreamWaitEvent").captured != stream.capturing) {
-      stream.capture_broken = true;
-      refuse(kCaptureIsolation, "cudaStreamWaitEvent crossed the boundary of a graph capture");
-    }
-    if (stream.capturing || !event->point.tick) return;
+    if (find_event(event, "cudaStreamWaitEvent").capture || stream.capture)
+      return wait_in_capture(stream, *event);
+    if (!event->point.tick) return;
     stream.clock.join(event->clock);
     machine.enqueue(stream, {{event->point}, {}});
   });
@@ -99,24 +146,22 @@ SIM_API int cudaStreamWaitEvent(void* handle, Event* event, unsigned) {
 SIM_API int cudaLaunchHostFunc(void* handle, void (*function)(void*), void* data) {
   UNCHECKED(function(data));
   return simulate(__func__, [&] {
-    Stream& stream = use_stream(handle, "cudaLaunchHostFunc");
-    if (stream.capturing) return;
-    // It runs on a thread of CUDA's, and holds back only its own stream.
-    const uint64_t gate = *machine.closed_gates.insert(++machine.last_id).first;
-    const auto call = [=] {
-      in_host_callback = true;
-      function(data);
-      std::lock_guard guard(machine.mutex);
-      machine.open_gate(gate);
-    };
-    machine.enqueue(stream, {{}, [call] { std::thread(call).detach(); }});
-    machine.enqueue(stream, {{}, {}, gate});
+    submit(use_stream(handle, "cudaLaunchHostFunc"),
+           [=](Stream& on) { queue_callback(on, [=] { function(data); }); });
+  });
+}
+
+SIM_API int cudaStreamAddCallback(void* handle, void (*function)(void*, int, void*), void* data,
+                                  unsigned) {
+  return simulate(__func__, [&] {
+    queue_callback(ask_stream(handle, "cudaStreamAddCallback"),
+                   [=] { function(handle, kSuccess, data); });
   });
 }
 
 SIM_API int cudaEventCreateWithFlags(Event** event, unsigned) {
   return simulate(__func__, [&] {
-    machine.events.insert(*event = new Event{current_device(), false, {}, {}});
+    machine.events.insert(*event = new Event{current_device(), {}, {}, {}, {}, {}});
   });
 }
 
@@ -136,7 +181,10 @@ SIM_API int cudaEventRecord(Event* event, void* handle) {
     if (find_event(event, "cudaEventRecord").device != stream.device)
       refuse(kInvalidHandle, "cudaEventRecord with an event of another device");
     ++machine.events_recorded[stream.legacy ? nullptr : handle];
-    if ((event->captured = stream.capturing)) return;
+    event->capture = stream.capture;
+    event->nodes = stream.last_nodes;
+    if (event->capture) return;
+    event->recorded_at = std::chrono::steady_clock::now();
     event->point = machine.enqueue(stream, {});
     event->clock = stream.clock;
   });
@@ -152,39 +200,12 @@ SIM_API int cudaEventSynchronize(Event* event) {
   return simulate(__func__, [&] { finish_event("cudaEventSynchronize", event, true); });
 }
 
-SIM_API int cudaStreamBeginCapture(void* handle, int mode) {
+// The time between the two calls that recorded them, since the simulator knows no GPU time.
+SIM_API int cudaEventElapsedTime(float* milliseconds, Event* start, Event* end) {
   return simulate(__func__, [&] {
-    Stream& stream = find_stream(handle, "cudaStreamBeginCapture");
-    if (stream.legacy || stream.capturing)
-      throw Refusal{stream.legacy ? kCaptureUnsupported : kIllegalState};
-    stream.capturing = true;
-    stream.capture_broken = false;
-    stream.capture_mode = mode;
-    stream.capture_thread = std::this_thread::get_id();
+    for (Event* event : {start, end}) finish_event("cudaEventElapsedTime", event, false);
+    if (!start->point.tick || !end->point.tick) throw Refusal{kInvalidHandle};
+    using Milliseconds = std::chrono::duration<float, std::milli>;
+    *milliseconds = Milliseconds(end->recorded_at - start->recorded_at).count();
   });
-}
-
-SIM_API int cudaStreamEndCapture(void* handle, void** graph) {
-  return simulate(__func__, [&] {
-    Stream& stream = find_stream(handle, "cudaStreamEndCapture");
-    if (!stream.capturing) throw Refusal{kIllegalState};
-    stream.capturing = false;
-    *graph = nullptr;  // captured work is dropped: graphs cannot be launched here
-    if (stream.capture_broken) throw Refusal{kCaptureInvalidated};
-  });
-}
-
-SIM_API int cudaStreamIsCapturing(void* handle, int* status) {
-  UNCHECKED(*status = 0);
-  return simulate(__func__, [&] {
-    const Stream& stream = find_stream(handle, "cudaStreamIsCapturing");
-    for (auto& other : machine.streams)  // an error, but the capture stays valid
-      if (other->alive && other->capturing && ties_up_legacy(*other, stream))
-        throw Refusal{kCaptureImplicit};
-    *status = stream.capturing ? 1 + stream.capture_broken : 0;
-  });
-}
-
-SIM_API int cudaThreadExchangeStreamCaptureMode(int* mode) {
-  return std::swap(*mode, capture_mode), kSuccess;
 }

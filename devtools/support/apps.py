@@ -8,6 +8,7 @@ from holopool.operators import PooledOperator
 from holoscan.conditions import CountCondition
 from holoscan.core import Application, IOSpec, Operator
 from holoscan.operators import PingTensorTxOp
+from holoscan.resources import UnboundedAllocator
 
 
 def _ports(spec, ports, capacity=None):
@@ -66,6 +67,28 @@ def ping(parent, allocator, frames, *conditions, name="ping", size=1024, **optio
         columns=1,
         name=name,
         **options,
+    )
+
+
+def converting(parent, allocator, frames, pixels):
+    """A source, and a C++ operator that asks `allocator` for 12 bytes of device memory a pixel.
+
+    It raises an error when that fails. PingTensorTxOp would call exit(), which destroys Holoscan's
+    logger under its other threads, and may crash.
+    """
+    from holoscan.operators import FormatConverterOp  # it needs NPP, which the host lacks
+
+    image = {
+        "rows": pixels,
+        "columns": 1,
+        "channels": 3,
+        "storage_type": "device",
+        "tensor_name": "",
+    }
+    count = CountCondition(parent, frames)
+    return (
+        PingTensorTxOp(parent, count, allocator=UnboundedAllocator(parent), **image),
+        FormatConverterOp(parent, pool=allocator, out_dtype="float32", name="converter"),
     )
 
 

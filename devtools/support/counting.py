@@ -4,12 +4,10 @@ Arguments: "ticks" or "totals", a file for the JSON, the app, and its arguments.
 Python operator's bytes, by CuPy's hooks and tracemalloc. "totals" gives peaks and CUDA calls.
 """
 
-import ctypes
 import json
 import resource
 import runpy
 import sys
-import sysconfig
 import threading
 import tracemalloc
 from collections import Counter
@@ -68,10 +66,6 @@ def main():
     if mode == "ticks":
         count_ticks()
     trace_from_the_first_operator()
-    # Any real CuPy app loads it with its first kernel, but the simulator runs none.
-    for nvrtc in Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib/libnvrtc.so.*"):
-        if "import_cupy" in Path(sys.argv[0]).read_text():
-            ctypes.CDLL(str(nvrtc))
     runpy.run_path(sys.argv[0], run_name="__main__")
     sim = simulator.load()
     totals = {"host_peak": tracemalloc.get_traced_memory()[1], "calls": sim.take_counts()}

@@ -5,13 +5,18 @@ import ctypes
 import cupy
 
 from holopool._cudart import loaded_path
-from simulator.runtime import Runtime, handle_of
+from simulator.runtime import STALL_SECONDS, Runtime, handle_of
 
+# It ends by itself, since some CUDA calls wait for every kernel. The timer counts nanoseconds.
 _SPIN = """
-extern "C" __global__ void spin(volatile int* released, long long most_cycles) {
-  for (long long start = clock64(); !*released && clock64() - start < most_cycles;) {}
+__device__ long long now() {
+  long long time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+extern "C" __global__ void spin(volatile int* released, long long most_nanoseconds) {
+  for (long long start = now(); !*released && now() - start < most_nanoseconds;) {}
 }"""
-_MOST_CYCLES = 2_000_000_000  # about a second, since some CUDA calls wait for every kernel
 
 
 class Gpu(Runtime):
@@ -34,7 +39,7 @@ class Gpu(Runtime):
     def stall(self, stream):
         index, self._stalls = self._stalls, self._stalls + 1
         self._flags[index] = 0
-        arguments = (cupy.uint64(self._memory.ptr + 4 * index), cupy.int64(_MOST_CYCLES))
+        arguments = (cupy.uint64(self._memory.ptr + 4 * index), cupy.int64(STALL_SECONDS * 10**9))
         with cupy.cuda.ExternalStream(handle_of(stream).value or 0):
             self._spin((1,), (1,), arguments)
         return lambda: self._flags.__setitem__(index, 1)

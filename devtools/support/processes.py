@@ -2,45 +2,37 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
-import sysconfig
 import textwrap
 from pathlib import Path
 
-from simulator import build
+import simulator
+from simulator import build, search_path
 
 ROOT = Path(__file__).parents[2]
 TESTS = ROOT / "tests"
 SCRIPTS = TESTS / "scripts"
 RUNTIMES = ("host", "simulated")
 SCHEDULERS = ("greedy", "multi_thread", "event_based")
-# PingTensorTxOp exits when an allocation fails. That destroys Holoscan's logger under its other
-# threads, which may crash, on stock pools too.
-ENDED_BY_PING = (1, -signal.SIGABRT, -signal.SIGSEGV)
 UNDER_ADDRESS_SANITIZER = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 
+# Most of a short child's time would go on compiling our modules, and on OpenBLAS's idle threads.
+_QUICK_START = {"PYTHONDONTWRITEBYTECODE": "", "OPENBLAS_NUM_THREADS": "1"}
+_QUIET = {"HOLOSCAN_LOG_LEVEL": "ERROR", "PYTHONWARNINGS": "ignore:Current stack size"}
+
+
 def environment(runtime="host", seed=0):
-    variables = os.environ | {"PYTHONPATH": _before(ROOT / "devtools", "PYTHONPATH")}
-    variables |= {"HOLOSCAN_LOG_LEVEL": "ERROR", "PYTHONWARNINGS": "ignore:Current stack size"}
-    if runtime != "gpu":
-        variables["CUDA_VISIBLE_DEVICES"] = ""
+    variables = os.environ | _QUICK_START | _QUIET
     if runtime == "simulated":
-        if build.version_of("holoscan-core-cu13"):
-            driver = build.driver_for_holoscan_5(simulated=True)
-            variables["LD_LIBRARY_PATH"] = _before(driver.parent, "LD_LIBRARY_PATH")
-        return variables | {"LD_PRELOAD": str(build.runtime()), "SIMULATOR_SEED": str(seed)}
-    # Scripts that do not import holopool have to find the real libcudart themselves.
-    wheels = Path(sysconfig.get_path("purelib"), "nvidia")
-    for real in wheels.glob(f"*/lib/libcudart.so.{build.cuda_major()}"):
-        variables["LD_LIBRARY_PATH"] = _before(real.parent, "LD_LIBRARY_PATH")
-    return variables
-
-
-def _before(folder, variable):
-    return os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
+        return variables | simulator.environment(seed)
+    variables["PYTHONPATH"] = search_path("PYTHONPATH", ROOT / "devtools")
+    if runtime == "host":
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    # Scripts that do not import holopool have to find NVIDIA's libraries themselves.
+    folders = [each.parent for name in ("cudart", "nvrtc") for each in build.wheel_libraries(name)]
+    return variables | {"LD_LIBRARY_PATH": search_path("LD_LIBRARY_PATH", *folders)}
 
 
 def private_network():
@@ -52,7 +44,10 @@ def private_network():
     return [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def python(*arguments, runtime="host", seed=0, code=0, cwd=TESTS, prefix=(), **variables):
+def python(
+    *arguments, runtime="host", seed=0, code=0, races=False, cwd=TESTS, prefix=(), **variables
+):
+    """`code=None` takes any exit code. Only with `races` may the simulator report a broken rule."""
     result = subprocess.run(
         [*prefix, sys.executable, *map(str, arguments)],
         env=environment(runtime, seed) | variables,
@@ -63,6 +58,7 @@ def python(*arguments, runtime="host", seed=0, code=0, cwd=TESTS, prefix=(), **v
     )
     if code is not None:
         assert result.returncode == code, result.stdout + result.stderr[-5000:]
+    if not races:
         assert "[simulator]" not in result.stderr, result.stderr[-5000:]
     return result
 

@@ -10,23 +10,9 @@ from holoscan.core import Application, Operator
 SIMULATED = "SIMULATOR_SEED" in os.environ
 
 
-def import_cupy():
-    if SIMULATED:
-        from simulator import real_cupy
-
-        real_cupy.install()
-    import cupy
-
-    return cupy
-
-
 def changed(frame):
-    """A new CuPy array. The simulator runs no kernel, so there it is a copy."""
-    if not SIMULATED:
-        return frame * 3 + 1
-    copy = type(frame)(frame.shape, frame.dtype)
-    copy.data.copy_from_device_async(frame.data, frame.nbytes)
-    return copy
+    """A new array, from two kernels and a temporary."""
+    return frame * 3 + 1
 
 
 def stage(parent, name, function, *conditions, inputs=("in",), sends=True):

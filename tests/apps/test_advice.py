@@ -6,7 +6,6 @@ import re
 import pytest
 
 from holopool import OutOfMemoryError, parse_size
-from simulator import real_cupy
 from support.allocators import KB, MB, engine, pool
 from support.processes import RUNTIMES, SCRIPTS, holopool
 from support.sizing import PLAIN, blocks, follow, results, stages
@@ -75,7 +74,6 @@ def test_the_figures_of_a_small_pool_agree():
 
 @pytest.mark.simulated
 def test_an_unbounded_allocator_is_given_a_budget_and_pooled():
-    real_cupy.runtime_module()
     app = SCRIPTS / "whole/converter.py"
     advice = holopool("tune", app, **CUDA).stdout
     assert re.search(r"^  NumPy +library", advice, re.M)

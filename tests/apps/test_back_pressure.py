@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.processes import ENDED_BY_PING, RUNTIMES, SCHEDULERS, SCRIPTS, python
+from support.processes import RUNTIMES, SCHEDULERS, SCRIPTS, python
 
 pytestmark = pytest.mark.parametrize("scheduler", SCHEDULERS)
 
@@ -39,18 +39,17 @@ def test_the_error_names_the_stage_that_keeps_its_inputs(scheduler, means):
 
 
 @pytest.mark.parametrize(
-    ("size", "words"),
+    ("pixels", "words"),
     [
-        (1024, "the count is short"),
-        (2000, "(2,000 bytes) of system memory: the block size is only 1,024"),
+        (100, "the count is short"),
+        (200, "(2,400 bytes) of device memory: the block size is only 1,200"),
     ],
 )
-def test_a_failure_in_a_cpp_operator_is_explained(scheduler, size, words):
+def test_a_failure_in_a_cpp_operator_is_explained(scheduler, pixels, words):
     app = SCRIPTS / "back_pressure/failure_in_cpp_operator_explained.py"
-    result = python(app, scheduler, size, code=None)
-    assert result.returncode in ENDED_BY_PING
+    result = python(app, scheduler, pixels, runtime="simulated", code=1)
     assert words in result.stderr
-    assert ("Held by 'camera'" in result.stderr) == (size == 1024)
+    assert ("Held by 'camera'" in result.stderr) == (pixels == 100)
 
 
 def test_scalars_do_not_eat_the_frame_kept_for_a_stage(scheduler):

@@ -6,7 +6,6 @@ import pytest
 
 from holopool._core import TraceEvent
 from holopool._trace.reader import Trace
-from simulator import real_cupy
 from support.allocators import GB, KB, MB
 from support.processes import SCHEDULERS, SCRIPTS, holopool, python, script
 from support.sizing import PLAIN, blocks, follow, results, stages
@@ -65,13 +64,11 @@ def test_a_pool_that_a_condition_names_keeps_its_limit(condition):
 @pytest.mark.parametrize("app", ["cupy_chain", "radar", "replayer", "plain"])
 def test_too_small_a_budget_fails_with_a_bound_and_advice_that_works(tmp_path, app):
     """CuPy, NumPy, a C++ operator's own allocator and a pool: none may go round the budget."""
-    real_cupy.runtime_module()
     command = (PLAIN, "", 2) if app == "plain" else (SCRIPTS / f"whole/{app}.py", tmp_path)
     if app == "replayer":
         python(SCRIPTS / "whole/record.py", tmp_path, **CUDA)
     budget = {"cupy_chain": "6MB", "plain": "100KB"}.get(app, "500KB")
-    failed = holopool("run", "--budget", budget, *command, code=None, **CUDA)
-    assert failed.returncode
+    failed = holopool("run", "--budget", budget, *command, code=1, **CUDA)
     assert re.search(r"over the budget.\n.* It needs at least [\d.]+ [KM]B", failed.stderr)
     advice = follow(failed.stderr, "tune", **CUDA).stdout
     done = follow(advice.splitlines()[-1], "--budget", **CUDA)

@@ -15,10 +15,9 @@ CLASSES = ("StreamOrderedAllocator", "RMMAllocator", "BlockMemoryPool", "Unbound
 
 @pytest.fixture
 def on_stock(tmp_path, cuda_runtime):
-    def masks(class_name):
-        result = python(
-            APP, class_name, "greedy", tmp_path / "stock.npy", runtime=cuda_runtime, code=None
-        )
+    def masks(class_name, races=False):
+        command = (APP, class_name, "greedy", tmp_path / "stock.npy")
+        result = python(*command, runtime=cuda_runtime, code=None, races=races)
         if "libnpp" in result.stderr:
             pytest.skip("FormatConverterOp needs NPP, which is not installed")
         assert result.returncode == 0, result.stderr
@@ -32,8 +31,7 @@ def test_the_masks_are_those_of_stock_with_no_unordered_access(
     tmp_path, cuda_runtime, on_stock, class_name
 ):
     # The stock StreamOrderedAllocator loses a race here, so it cannot be the reference.
-    expected, complaints = on_stock(class_name.replace("StreamOrdered", "Unbounded"))
-    assert "[simulator]" not in complaints
+    expected, _ = on_stock(class_name.replace("StreamOrdered", "Unbounded"))
     for seed, scheduler in enumerate(SCHEDULERS):
         command = (APP, class_name, scheduler, tmp_path / "ours.npy")
         result = holopool("run", "--json", *command, runtime=cuda_runtime, seed=seed)
@@ -56,12 +54,12 @@ def test_the_masks_are_the_cines(on_stock):
 
 @pytest.mark.simulated
 def test_the_stock_stream_ordered_allocator_frees_a_frame_that_is_still_to_be_read(on_stock):
-    _, complaints = on_stock("StreamOrderedAllocator")
+    _, complaints = on_stock("StreamOrderedAllocator", races=True)
     assert "races with a read" in complaints
 
 
 @pytest.mark.simulated
 def test_a_reader_that_ignores_the_kernels_stream_is_caught(tmp_path):
     command = (APP, "RMMAllocator", "greedy", tmp_path / "masks.npy", "stray")
-    result = holopool("run", *command, runtime="simulated", code=None)
+    result = holopool("run", *command, runtime="simulated", races=True)
     assert "unordered access: a read" in result.stderr

@@ -36,9 +36,9 @@ def test_an_unmodified_script_gives_the_same_output(
     replayed = "0" if class_name == "StreamOrderedAllocator" else "20"
     runtime, storage = (cuda_runtime, on_cuda) if runtime == "cuda" else (runtime, "system")
     command = (TESTS / "scripts/stock_app.py", class_name, scheduler, storage, tmp_path)
-    plain = python(*command, runtime=runtime, code=None)
+    plain = python(*command, runtime=runtime, code=3)
     ours = holopool("run", *command, runtime=runtime, code=3)
-    assert (plain.returncode, plain.stdout) == (3, ours.stdout)
+    assert plain.stdout == ours.stdout
     assert [line.split()[-1] for line in ours.stdout.splitlines()] == ["20", replayed]
     assert ours.stderr.count(f"{class_name} 'pool' (") == 2
     counts = [line.split()[1] for line in ours.stderr.splitlines() if "allocations" in line]

@@ -160,7 +160,8 @@ time.sleep(60)
 def test_a_signal_reaches_the_app_once_and_its_death_is_passed_on(send, leaves):
     command = [sys.executable, "-m", "holopool", "run", "-c", COUNTS_SIGNALS, str(leaves)]
     options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
-    with subprocess.Popen(command, env=environment(), cwd=SCRIPTS, **options) as launcher:
+    variables = environment() | {"OPENBLAS_NUM_THREADS": "2"}  # its threads may take a signal
+    with subprocess.Popen(command, env=variables, cwd=SCRIPTS, **options) as launcher:
         launcher.stdout.readline()
         send(launcher.pid, signal.SIGINT)
         assert [launcher.stdout.readline() for _ in range(2)] == ["\n", "1\n"]

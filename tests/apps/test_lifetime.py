@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.processes import ENDED_BY_PING, RUNTIMES, SCHEDULERS, SCRIPTS, python
+from support.processes import RUNTIMES, SCHEDULERS, SCRIPTS, python
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -37,8 +37,7 @@ def test_ctrl_c_wakes_a_waiting_script():
 @pytest.mark.parametrize("source", ["cpp", "python"])
 def test_ctrl_c_wakes_a_waiting_operator(scheduler, source):
     app = SCRIPTS / "lifetime/ctrl_c_wakes_waiting_operator.py"
-    result = python(app, scheduler, source, code=None)
-    assert result.returncode in (ENDED_BY_PING if source == "cpp" else (0,)), result.stderr
+    result = python(app, scheduler, source, runtime="simulated", code=int(source == "cpp"))
     assert "interrupted while waiting for memory" in result.stderr
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from simulator import real_cupy
 from support.processes import SCHEDULERS, SCRIPTS, python, script
 
 RELAY = SCRIPTS / "operators/relay.py"
@@ -41,13 +40,11 @@ def test_it_keeps_to_the_device_that_was_current_when_it_was_made():
 
 
 def test_the_same_app_is_caught_when_it_copies_on_a_stray_stream():
-    result = python(RELAY, "greedy", "stray", 1, runtime="simulated", code=None)
+    result = python(RELAY, "greedy", "stray", 1, runtime="simulated", code=None, races=True)
     assert "unordered access" in result.stderr
 
 
-@pytest.mark.timeout(600)
 def test_real_cupy_allocates_from_the_pool():
-    real_cupy.runtime_module()
     app = SCRIPTS / "operators/real_cupy_allocates_from_pool.py"
     counts = {"last a": 30, "last b": 30, "source a": 60, "source b": 60}
     assert python(app, runtime="simulated").stdout == f"{counts}\n"

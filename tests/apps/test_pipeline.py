@@ -33,7 +33,7 @@ def two_blocks(sink, *options, class_name="BlockMemoryPool", **variables):
 def test_two_blocks_need_no_barrier_and_one_event_for_each_stream_and_tick(sink, options):
     app = APPS / "two_blocks.py"
     # The stock pool fails, or races, while its blocks are pending. So it gets enough for all.
-    stock = counts_of(python(app, sink, "BlockMemoryPool", FRAMES, runtime="simulated", code=None))
+    stock = counts_of(python(app, sink, "BlockMemoryPool", FRAMES, runtime="simulated", races=True))
     pools, ours = two_blocks(sink, *options)
     assert [(pool["allocations"], pool["fences"], pool["device_waits"]) for pool in pools] == [
         (FRAMES, 0, 0)
@@ -117,7 +117,7 @@ def test_with_the_watch_off_a_stalled_branch_does(cuda_runtime):
 def test_a_reader_on_a_private_stream_is_safe_by_default(cuda_runtime, reader):
     app, options = APPS / "private_reader.py", {"runtime": cuda_runtime}
     unguarded = holopool(
-        "run", "--unknown-readers", "trust", app, reader, "stock", code=None, **options
+        "run", "--unknown-readers", "trust", app, reader, "stock", races=True, **options
     )
     assert verdict(unguarded) == "False", "the race did not happen, so this proves nothing"
     assert verdict(python(app, reader, "ours", **options)) == "True"

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from simulator import real_cupy
 from support.allocators import MB
 from support.processes import ROOT, SCRIPTS, holopool, python, script
 from support.sizing import blocks, results, stages
@@ -48,8 +47,6 @@ def test_each_bug_is_found_in_host_memory(way, scheduler):
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 @pytest.mark.parametrize("way", ["cupy", "device", "pinned"])
 def test_each_bug_is_found_in_cuda_memory(cuda_runtime, way, scheduler):
-    if cuda_runtime == "simulated":
-        real_cupy.runtime_module()
     check_the_planted(
         findings(PLANTED / "planted.py", way, scheduler, code=1, runtime=cuda_runtime)
     )
@@ -96,7 +93,6 @@ def test_a_sample_gives_no_finding(name):
     "name", ["replayer", "cupy_chain", "converter", "fan_out", "radar", "tracker"]
 )
 def test_an_unedited_app_gives_the_same_bytes_and_no_finding(tmp_path, name):
-    real_cupy.runtime_module()
     if name == "replayer":
         python(SCRIPTS / "whole/record.py", tmp_path, runtime="simulated")
     app = SCRIPTS / f"whole/{name}.py", tmp_path

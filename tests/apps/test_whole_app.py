@@ -7,11 +7,9 @@ import pytest
 
 from holopool._core import TraceEvent
 from holopool._trace.reader import Trace
-from simulator import real_cupy
 from support.allocators import MB
 from support.processes import SCRIPTS, holopool, python, script
 
-pytestmark = pytest.mark.timeout(600)  # the first may build CuPy's runtime module
 APPS = ("replayer", "cupy_chain", "converter", "fan_out", "radar", "tracker")
 CPP_OPERATORS = {"replayer": "replayer", "converter": "convert"}
 BLOCKING = ("Malloc", "Free", "HostAlloc", "MallocHost", "FreeHost", "Memcpy")
@@ -22,8 +20,6 @@ LIBRARIES = SCRIPTS / "libraries"
 @pytest.fixture
 def command(tmp_path, cuda_runtime):
     def of(name):
-        if cuda_runtime == "simulated":
-            real_cupy.runtime_module()
         if name == "replayer":
             python(SCRIPTS / "whole/record.py", tmp_path, runtime=cuda_runtime)
         return SCRIPTS / f"whole/{name}.py", tmp_path
@@ -31,11 +27,10 @@ def command(tmp_path, cuda_runtime):
     return of
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("name", APPS)
-def test_real_kernels_give_the_same_bytes(command, name):
-    app = command(name)
-    assert python(*app, runtime="gpu").stdout == holopool("run", *app, runtime="gpu").stdout != ""
+def test_real_kernels_give_the_same_bytes(command, cuda_runtime, name):
+    app, options = command(name), {"runtime": cuda_runtime}
+    assert python(*app, **options).stdout == holopool("run", *app, **options).stdout != ""
 
 
 def bytes_by_operator(path):
@@ -57,8 +52,7 @@ def test_an_app_is_served_whole_and_no_worse(command, tmp_path, name):
         return result, json.loads((tmp_path / "counts.json").read_text())
 
     app, trace = command(name), tmp_path / "run.trace"
-    plain, stock = counted("totals")
-    assert holopool("run", *app, runtime="simulated").stdout == plain.stdout != ""
+    _, stock = counted("totals")
     served, ours = counted("totals", "-m", "holopool", "run", "--json", "--trace", trace)
 
     ticks, counts = counted("ticks")[1], bytes_by_operator(trace)
@@ -105,21 +99,18 @@ def sources(*arguments, **options):
     ],
 )
 def test_cupy_behaves_as_it_does_alone(case, served):
-    real_cupy.runtime_module()
     found = sources(LIBRARIES / "choices.py", case, runtime="simulated")
     assert (("op", "CuPy") in found) == served
 
 
 @pytest.mark.simulated
 def test_no_libraries_leaves_them_alone():
-    real_cupy.runtime_module()
     command = (LIBRARIES / "choices.py", "nothing_special")
     assert sources("--no-libraries", *command, runtime="simulated") == {}
 
 
 @pytest.mark.simulated
 def test_use_for_cupy_keeps_its_errors_garbage_collection_and_scopes():
-    real_cupy.runtime_module()
     python(LIBRARIES / "cupy_routes.py", runtime="simulated")
 
 

@@ -20,7 +20,7 @@ KINDS = {
 
 def outcomes(command, batch, share, first):
     arguments = (*command, "cuda", first, batch, share)
-    result = python(*arguments, runtime="simulated", seed=first, code=None)
+    result = python(*arguments, runtime="simulated", seed=first, code=None, races=True)
     has_findings = "--sanitize" in command and "the sanitizer found nothing" not in result.stderr
     if result.returncode or "[simulator]" in result.stderr or has_findings:
         print(f"From seed {first}, with {share:.0%} of the room:\n{result.stderr[-3000:]}")

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from holopool import ConfigError, InvalidBufferError, Pool
-from simulator import real_cupy
 from support.allocators import HAS_HOLOSCAN, KINDS, contents
 from support.processes import SCRIPTS, python
 
@@ -123,5 +122,4 @@ def test_the_calls_that_the_manual_warns_of_still_need_it(cuda, torch):
 @pytest.mark.simulated
 @pytest.mark.skipif(not HAS_HOLOSCAN, reason="needs Holoscan")
 def test_cupy_and_holoscan():
-    real_cupy.runtime_module()
     python(SCRIPTS / "libraries/arrays.py", runtime="simulated")

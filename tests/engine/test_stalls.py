@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from simulator.runtime import STALL_SECONDS
 from support.allocators import KB, MB, engine, manager, pool, resource, soon
 from support.races import SIZE
 
@@ -46,7 +47,7 @@ class Stall:
 
     def __enter__(self):
         self.release = self.cuda.stall(self.stream)
-        self.timer = threading.Timer(5, self.release)
+        self.timer = threading.Timer(STALL_SECONDS, self.release)
         self.timer.start()
         return self.stream
 

@@ -7,15 +7,6 @@ from holopool import OutOfMemoryError
 from support.allocators import MB, engine, pool, soon
 from support.races import SIZE, race
 
-pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture
-def cupy(cuda):
-    import cupy
-
-    return cupy
-
 
 def test_kernels_run_on_pooled_memory(cupy):
     allocator = pool("8MB")
@@ -63,6 +54,7 @@ def test_an_array_that_a_kernel_still_reads_is_not_overwritten(cuda, guard, cupy
     return set(seen.get()) == {14}
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("class_name", ["RMMAllocator", "UnboundedAllocator"])
 def test_small_blocks_can_back_a_texture(cupy, class_name):
     texture, runtime, allocator = cupy.cuda.texture, cupy.cuda.runtime, engine(class_name)
@@ -74,6 +66,7 @@ def test_small_blocks_can_back_a_texture(cupy, class_name):
         assert texture.TextureObject(memory, texture.TextureDescriptor()).ptr
 
 
+@pytest.mark.gpu
 def test_rmms_memory_can_be_shared_between_processes_and_a_cuda_pools_cannot(cupy):
     plain, pooled = engine("RMMAllocator").empty(MB), pool().empty(MB)
     assert len(cupy.cuda.runtime.ipcGetMemHandle(plain.ptr)) == 64

@@ -2,21 +2,32 @@
 
 import json
 
+import numpy as np
 import pytest
 
-from support.processes import holopool
+from support.processes import ROOT, SCHEDULERS, SCRIPTS, holopool, python
 
 
 def demo(app, runtime):
     return json.loads(holopool("demo", "--json", app, runtime=runtime).stdout)
 
 
-@pytest.mark.gpu
-def test_ultrasound_gives_what_the_host_back_end_gives():
-    on_gpu, on_host = demo("ultrasound", "gpu"), demo("ultrasound", "host")
-    assert (on_gpu["backend"], on_gpu["frames"]) == ("cuda", 300)
-    share = pytest.approx(on_host["mean_segmented_share"], rel=1e-3)
-    assert on_gpu["mean_segmented_share"] == share
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_ultrasound_gives_what_the_host_back_end_gives(tmp_path, cuda_runtime, scheduler):
+    config = tmp_path / "app.yaml"
+    text = (ROOT / "configs/ultrasound.yaml").read_text()
+    config.write_text(text.replace("frames: 300", "frames: 8").replace("greedy ", f"{scheduler} "))
+
+    def result_on(runtime):
+        script = SCRIPTS / "samples/ultrasound_equals_plain_numpy.py"
+        python(script, config, tmp_path / "out.npz", runtime=runtime, seed=len(scheduler))
+        return dict(np.load(tmp_path / "out.npz"))
+
+    on_device, on_host = result_on(cuda_runtime), result_on("host")
+    assert (on_device["backend"], on_host["backend"]) == ("cuda", "host")
+    assert len(set(on_host["areas"])) == 8
+    assert np.array_equal(on_device["areas"], on_host["areas"])
+    assert np.array_equal(on_device["mask"], on_host["mask"])
 
 
 @pytest.mark.parametrize("app", ["ecg", "cameras"])

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from holopool._memory.frameworks import holoscan_has_resources
-from simulator import real_cupy
 from support.processes import SCRIPTS, holopool, python, script
 from support.sizing import follow, results
 
@@ -55,9 +54,7 @@ def test_numpy_is_served_and_counted_by_operator(way):
     assert uses["louder"]["peak_in_use"] == 16384 + 4096
 
 
-@pytest.mark.timeout(600)
 def test_cupy_is_served_and_counted_by_operator():
-    real_cupy.runtime_module()
     run = holopool("run", "--json", SCRIPTS / "holoscan5/cupy_stages.py", runtime="simulated")
     assert str([*range(9)] * 2) in run.stderr
     uses = json.loads(run.stdout)["operators"]
@@ -95,17 +92,10 @@ def test_what_it_has_no_place_for_gives_one_clear_error(module):
     assert "Holoscan 5 has no resources" in error.splitlines()[-1]
 
 
-@pytest.mark.timeout(600)
-def test_the_samples_cuda_path_is_ordered():
-    real_cupy.runtime_module()
-    source = """
-        from simulator import real_cupy
-        real_cupy.install()
-        from holopool.apps import holoscan5
-        summary = holoscan5.main()
-        assert (summary["backend"], summary["frames"]) == ("cuda", 60)
-    """
-    script(source, runtime="simulated")
+def test_the_samples_cuda_path_gives_the_hosts_result():
+    on_device, on_host = results("demo", runtime="simulated"), results("demo")
+    assert (on_device["backend"], on_device["frames"]) == ("cuda", 60)
+    assert on_device["mean_segmented_share"] == on_host["mean_segmented_share"]
 
 
 def test_the_demo_and_the_doctor():

@@ -1,18 +1,16 @@
-// The part of libcuda that Holoscan 5 calls, on top of the simulated runtime. A context is a
-// device's number, plus one.
+// The part of libcuda that Holoscan 5 calls, on top of the simulated runtime.
 #include <dlfcn.h>
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#define HAS_CONTEXTS
 #include "driver.cpp"
 
-extern "C" int cudaGetDevice(int*), cudaSetDevice(int), cudaGetDeviceCount(int*),
-    cudaStreamGetDevice(void*, int*), cudaStreamDestroy(void*), cudaStreamQuery(void*),
-    cudaStreamSynchronize(void*), cudaStreamIsCapturing(void*, int*),
-    cudaStreamCreateWithFlags(void**, unsigned), cudaDeviceGetAttribute(int*, int, int);
+extern "C" int cudaSetDevice(int), cudaGetDeviceCount(int*), cudaStreamGetDevice(void*, int*),
+    cudaStreamDestroy(void*), cudaStreamQuery(void*), cudaStreamSynchronize(void*),
+    cudaStreamIsCapturing(void*, int*), cudaStreamCreateWithFlags(void**, unsigned),
+    cudaDeviceGetAttribute(int*, int, int);
 
 namespace {
 
@@ -36,11 +34,6 @@ SIM_API int cuDevicePrimaryCtxRelease_v2() { return 0; }
 SIM_API int cuCtxGetId(intptr_t context, uint64_t* id) { return *id = context, 0; }
 SIM_API int cuCtxGetDevice(int* device) { return cudaGetDevice(device); }
 SIM_API int cuCtxSetCurrent(intptr_t context) { return context ? cudaSetDevice(context - 1) : 0; }
-SIM_API int cuCtxGetCurrent(intptr_t* context) {
-  int device = 0;
-  const int status = cudaGetDevice(&device);
-  return *context = device + 1, status;
-}
 SIM_API int cuCtxPushCurrent_v2(intptr_t context) {
   cudaGetDevice(&pushed.emplace_back());
   return cuCtxSetCurrent(context);

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from holopool import _core
 from holopool._cli.checks import races
 from holopool._cli.checks.finding import Finding
 from holopool._config.schemas import STREAM_ORDERED
@@ -23,8 +22,6 @@ def _verdict(name: str, right: bool, detail: str) -> list[Finding]:
 
 
 def cupy_kernel() -> list[Finding]:
-    if _core.device_name(0).startswith("Simulated"):
-        return [Finding(_KERNEL, "skipped", "it needs a real GPU")]
     if util.find_spec("cupy") is None:
         return [Finding(_KERNEL, "skipped", "CuPy is not installed")]
     import cupy

@@ -2,9 +2,6 @@ import os
 import sys
 
 os.environ.update(CUDA_PATH=sys.argv[1], CUPY_CACHE_DIR=sys.argv[1])
-from simulator import real_cupy
-
-real_cupy.install()
 import cupy
 
 from holopool.apps import imaging

@@ -2,12 +2,8 @@
 
 from datetime import timedelta
 
-import numpy as np
-
-from simulator import real_cupy
-
-real_cupy.install()
 import cupy
+import numpy as np
 
 import holoscan as hs
 
@@ -25,8 +21,7 @@ class Camera(hs.Operator):
 
     def compute(self, ctx):
         with ctx.stream():
-            frame = cupy.empty(8192, "uint8")
-            frame.data.memset_async(self.number, frame.nbytes)
+            frame = cupy.full(8192, self.number, "uint8")
             self.out.emit(frame)
         self.number += 1
 
@@ -42,8 +37,7 @@ class Viewer(hs.Operator):
 
     def compute(self, ctx):
         with ctx.stream():
-            frame, copy = cupy.from_dlpack(self.inp.receive_data()), cupy.empty(4096, "uint8")
-            copy.data.copy_from_device_async(frame.data, copy.nbytes)
+            copy = cupy.from_dlpack(self.inp.receive_data())[:4096] * 1
             seen.append(int(np.unique(copy.get()).item()))
 
 

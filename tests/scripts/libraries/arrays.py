@@ -2,15 +2,15 @@
 
 import itertools
 
+import cupy
 import numpy as np
 import pytest
 
 from holopool import Pool
-from support.stock import import_cupy
 
 from holoscan.core import Tensor
 
-cupy, pool = import_cupy(), Pool()
+pool = Pool()
 PLAIN = ("uint8", "int16", "float16", "float64", "complex64")
 OTHERS = ("bfloat16", "float8_e5m2", [("time", "u8"), ("x", "f4")])
 
@@ -34,18 +34,15 @@ for memory, dtype in itertools.product(pool.memory_kinds, (*PLAIN, "bool", *OTHE
         copy = cupy.asarray(buffer)
         assert (copy.shape, copy.dtype) == ((2, 3), buffer.dtype)
 
-    # Holoscan orders device memory with a CUDA runtime of its own, which is not the simulator.
-    unordered = type("Unordered", (), {"__dlpack_device__": buffer.__dlpack_device__})()
-    unordered.__dlpack__ = lambda buffer=buffer, **_: buffer.__dlpack__(stream=-1)
     if dtype in PLAIN:
-        tensor = Tensor.from_dlpack(unordered)
+        tensor = Tensor.from_dlpack(buffer)
         assert (tensor.data, tensor.shape, tensor.strides) == expected
         assert tensor.dtype.bits == 8 * buffer.itemsize
         pool.copy(tensor, pool.from_array(tensor))
         assert pool.from_array(tensor).dtype == np.dtype(dtype)
     else:
         with pytest.raises((RuntimeError, BufferError), match="dtype"):
-            Tensor.from_dlpack(unordered)
+            Tensor.from_dlpack(buffer)
 
 
 @pool.use_for_cupy()

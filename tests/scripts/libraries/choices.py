@@ -5,14 +5,15 @@ import mmap
 import sys
 from pathlib import Path
 
+import cupy
 import numpy as np
 
 import simulator
-from support.stock import import_cupy, run, stage
+from support.stock import run, stage
 
 from holoscan.conditions import CountCondition
 
-MB, cupy = 2**20, import_cupy()
+MB = 2**20
 sim, own = simulator.load(), cupy.get_default_memory_pool()
 
 

@@ -3,12 +3,13 @@
 import gc
 import pickle
 
+import cupy
+
 import holopool
 import simulator
 from support.allocators import MB, engine, pool
-from support.stock import import_cupy
 
-cupy, allocator = import_cupy(), pool("32MB")
+allocator = pool("32MB")
 
 gc.disable()
 with allocator.use_for_cupy():

@@ -5,15 +5,15 @@ import threading
 import time
 
 from holopool.resources import BlockMemoryPool
-from support.apps import chain, ping, pooled, run, sink
+from support.apps import chain, converting, pooled, run, sink
 
 
 def compose(app):
-    pool = BlockMemoryPool(app, "system", 1024, 1, on_exhausted="wait", wait_timeout=1000)
+    pool = BlockMemoryPool(app, "device", 1024, 1, on_exhausted="wait", wait_timeout=1000)
     app.held = pool.empty(1)
     threading.Thread(target=interrupt, args=(pool,)).start()
     if sys.argv[2] == "cpp":
-        chain(app, ping(app, pool, 1), sink(app))
+        chain(app, *converting(app, pool, 1, pixels=8), sink(app))
     else:
         app.add_operator(pooled(app, "waiter", "", lambda tick: tick.empty(1), pool))
 

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 
+import cupy
 import ml_dtypes
 import numpy as np
 
 from holopool.operators import PooledOperator
 from support.apps import chain, pooled, run, sink
-from support.stock import SIMULATED, import_cupy
+from support.stock import SIMULATED
 
 from holoscan.conditions import CountCondition
 from holoscan.core import ConditionType, IOSpec, Tensor
 
 GRID, FRAMES = np.arange(6000, dtype="int16").reshape(60, 100), 4
-ARRAYS = (np.ndarray, import_cupy().ndarray) if SIMULATED else np.ndarray
+ARRAYS = np.ndarray, cupy.ndarray
 arrived = []
 
 

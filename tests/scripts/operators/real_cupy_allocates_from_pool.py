@@ -1,11 +1,9 @@
 import simulator
-from simulator import real_cupy
 from support.apps import chain, pooled, run
 
 from holoscan.conditions import CountCondition
 
 sim = simulator.load()
-real_cupy.install()
 import cupy
 import numpy as np
 

@@ -1,6 +1,6 @@
 """An app that knows nothing of holopool, with each kind of bug in a branch of its own.
 
-Arguments: where frames come from (see MAKERS), and a scheduler. On a GPU, "cupy" uses a kernel.
+Arguments: where frames come from (see MAKERS), and a scheduler. "cupy" uses a kernel.
 """
 
 import ctypes
@@ -10,7 +10,6 @@ import numpy as np
 
 from support.apps import chain, plain, run, sink
 from support.children import cuda_runtime
-from support.stock import SIMULATED, import_cupy
 
 from holoscan.conditions import CountCondition
 from holoscan.core import Tensor
@@ -18,7 +17,8 @@ from holoscan.resources import BlockMemoryPool, UnboundedAllocator
 
 (way, scheduler), FRAMES, ROWS, COLUMNS = sys.argv[1:], 20, 60, 101
 SIZE, SHAPE = ROWS * COLUMNS, (ROWS, COLUMNS)
-cupy = import_cupy() if way == "cupy" else None
+if way == "cupy":
+    import cupy
 MAKERS = {
     "numpy": lambda pools: np.empty(SHAPE, "uint8"),
     "cupy": lambda pools: cupy.empty(SHAPE, "uint8"),
@@ -33,10 +33,10 @@ KERNEL = """extern "C" __global__ void write(unsigned char* to, int size, int va
 
 
 def write(address, size, value=7):
-    if way == "cupy" and not SIMULATED:
+    if way == "cupy":
         kernel = cupy.RawKernel(KERNEL, "write")
         kernel((size // 256 + 1,), (256,), (np.uint64(address), np.int32(size), np.int32(value)))
-    elif way in ("cupy", "device"):
+    elif way == "device":
         cuda_runtime().fill(address, value, size, 0)
     else:
         ctypes.memset(address, value, size)
@@ -47,7 +47,7 @@ def compose(app):
 
     def source(name, written=SIZE, then=lambda address: None):
         def compute(op_input, op_output, context):
-            frame = Tensor.from_dlpack(NoSync(MAKERS[way](pools)))
+            frame = Tensor.from_dlpack(MAKERS[way](pools))
             write(frame.data, written)
             then(frame.data)
             op_output.emit({"frame": frame}, "out")
@@ -82,16 +82,6 @@ def compose(app):
     branch("reader", shared, stage("reader"))
     branch("marker", shared, stage("marker", lambda it: write(it.data + 50, 1, 9)))
     app.add_flow(source("kept_source"), sink(app, kept.append, name="keeper"))
-
-
-class NoSync:
-    """Holoscan would ask for an ordering that its own CUDA runtime has to make."""
-
-    def __init__(self, array):
-        self.__dlpack_device__ = array.__dlpack_device__
-        self.__dlpack__ = lambda **_: array.__dlpack__(
-            stream=-1 if way in ("cupy", "device") else None
-        )
 
 
 kept = []

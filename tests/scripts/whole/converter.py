@@ -1,14 +1,15 @@
 """A NumPy camera, FormatConverterOp on an UnboundedAllocator, and a CuPy consumer."""
 
+import cupy
 import numpy as np
 
-from support.stock import changed, import_cupy, printer, run, stage
+from support.stock import changed, printer, run, stage
 
 from holoscan.conditions import CountCondition
 from holoscan.operators import FormatConverterOp
 from holoscan.resources import UnboundedAllocator
 
-cupy, dice = import_cupy(), np.random.default_rng(2)
+dice = np.random.default_rng(2)
 
 
 def compose(app):

@@ -1,12 +1,13 @@
 """Plain operators that upload a frame, work on it with CuPy, and download it."""
 
+import cupy
 import numpy as np
 
-from support.stock import changed, import_cupy, printer, run, stage
+from support.stock import changed, printer, run, stage
 
 from holoscan.conditions import CountCondition
 
-cupy, dice = import_cupy(), np.random.default_rng(1)
+dice = np.random.default_rng(1)
 
 
 def camera():

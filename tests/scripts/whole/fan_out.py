@@ -1,12 +1,13 @@
 """One frame goes to two stages, and a join takes both results."""
 
+import cupy
 import numpy as np
 
-from support.stock import changed, import_cupy, printer, run, stage
+from support.stock import changed, printer, run, stage
 
 from holoscan.conditions import CountCondition
 
-cupy, dice = import_cupy(), np.random.default_rng(3)
+dice = np.random.default_rng(3)
 
 
 def compose(app):

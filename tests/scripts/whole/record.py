@@ -2,14 +2,15 @@
 
 import sys
 
+import cupy
 import numpy as np
 
-from support.stock import import_cupy, run, stage
+from support.stock import run, stage
 
 from holoscan.conditions import CountCondition
 from holoscan.operators import VideoStreamRecorderOp
 
-cupy, dice = import_cupy(), np.random.default_rng(0)
+dice = np.random.default_rng(0)
 
 
 def compose(app):

@@ -2,13 +2,12 @@
 
 import sys
 
+import cupy
 import numpy as np
 
-from support.stock import import_cupy, printer, run
+from support.stock import printer, run
 
 from holoscan.operators import VideoStreamReplayerOp
-
-cupy = import_cupy()
 
 
 def compose(app):

@@ -2,13 +2,14 @@
 
 from collections import deque
 
+import cupy
 import numpy as np
 
-from support.stock import changed, import_cupy, printer, run, stage
+from support.stock import changed, printer, run, stage
 
 from holoscan.conditions import CountCondition
 
-cupy, dice = import_cupy(), np.random.default_rng(5)
+dice = np.random.default_rng(5)
 history, stream = deque(maxlen=5), cupy.cuda.Stream()
 
 

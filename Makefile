@@ -7,7 +7,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo demo-simulated test lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs faults mutate soak fuzz
+.PHONY: demo demo-simulated test lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs twins faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
@@ -89,7 +89,7 @@ gpu-kit: $(VENV)/installed
 bench: $(VENV)/installed
 	@$(RUN) benchmarks $(ARGS)
 
-break-it: stress sanitize races graphs faults mutate soak fuzz
+break-it: stress sanitize races graphs twins faults mutate soak fuzz
 
 stress: $(VENV)/installed
 	$(RUN) break_it.stress
@@ -104,6 +104,9 @@ races: $(VENV)/installed
 
 graphs: $(VENV)/installed
 	$(RUN) break_it.graphs
+
+twins: $(VENV)/installed
+	$(RUN) twins $(ARGS)
 
 faults: $(VENV)/installed
 	$(BIN)/pytest -q tests/engine/test_faults.py

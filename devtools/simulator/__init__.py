@@ -30,9 +30,8 @@ def environment(seed=0):
         "CUDA_VISIBLE_DEVICES": "",
         "PYTHONPATH": search_path("PYTHONPATH", build.HERE / "startup", build.HERE.parent),
     }
-    if build.version_of("holoscan-core-cu13"):
-        driver = build.driver_for_holoscan_5(simulated=True)
-        variables["LD_LIBRARY_PATH"] = search_path("LD_LIBRARY_PATH", driver.parent)
+    if build.version_of("holoscan-core-cu13"):  # which links libcuda
+        variables["LD_LIBRARY_PATH"] = search_path("LD_LIBRARY_PATH", build.driver().parent)
     return variables
 
 

@@ -131,7 +131,7 @@ def driver_for_holoscan_5(simulated):
     def make(target):
         wanted = set(re.findall(r"U (cu[A-Z]\w+)", _symbols_that_holoscan_imports()))
         sources, answer = (
-            ([CONTEXTS], _NOT_SUPPORTED) if simulated else ([HERE / "launch.h"], _NO_DEVICE)
+            ([DRIVER, CONTEXTS], _NOT_SUPPORTED) if simulated else ([HERE / "launch.h"], _NO_DEVICE)
         )
         source = _with_stubs(target.with_name("driver.cpp"), sources, wanted, answer)
         _link(target, "libcuda.so.1", ["cu*"], source, *([runtime()] if simulated else []))
@@ -148,6 +148,8 @@ def driver_for_holoscan_5(simulated):
 
 def driver():
     """A libcuda that loads and launches CuPy's kernels."""
+    if version_of("holoscan-core-cu13"):
+        return driver_for_holoscan_5(simulated=True)
 
     def make(target):
         _link(target, "libcuda.so.1", ["cu*"], DRIVER, runtime())

@@ -195,6 +195,8 @@ SIM_API const char* cudaGetErrorName(int status) {
     case kInvalidDevice: return "cudaErrorInvalidDevice";
     case kInvalidHandle: return "cudaErrorInvalidResourceHandle";
     case kInvalidDeviceFunction: return "cudaErrorInvalidDeviceFunction";
+    case kInvalidImage: return "cudaErrorInvalidKernelImage";
+    case kNotFound: return "cudaErrorSymbolNotFound";
     case kNotReady: return "cudaErrorNotReady";
     case kIllegalAddress: return "cudaErrorIllegalAddress";
     case kLaunchFailure: return "cudaErrorLaunchFailure";

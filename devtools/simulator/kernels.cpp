@@ -95,6 +95,16 @@ SIM_API int cudaLaunchKernel(const void* kernel, Dimensions, Dimensions, void** 
   return simulate(__func__, [&] { queue(stream, stand_in_for(kernel, arguments)); });
 }
 
+// CUB asks this before a launch, and on an error returns with its output unwritten.
+SIM_API int cudaFuncGetAttributes() {
+  return simulate(__func__, [] {
+    throw Refusal{machine.fail_kernel(kInvalidDeviceFunction,
+                                      "there is no stand-in for a kernel of CUB's or Thrust's")};
+  });
+}
+
+SIM_API int cudaLaunchKernelExC() { return cudaFuncGetAttributes(); }
+
 // What nvcc's own code calls, in CUDA 12 and 13.
 SIM_API int __cudaLaunchKernel(const void* kernel, Dimensions grid, Dimensions block,
                                void** arguments, size_t shared_memory, void* stream) {

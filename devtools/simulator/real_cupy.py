@@ -35,8 +35,7 @@ def install():
         raise RuntimeError("CuPy was imported before real_cupy.install(); call that first")
     library = simulator.load().library
     library.simSetTranslator(_translate)
-    if not build.version_of("holoscan-core-cu13"):  # which has a libcuda of its own
-        ctypes.CDLL(str(build.driver()))
+    ctypes.CDLL(str(build.driver()))
     for nvrtc in build.wheel_libraries("nvrtc"):  # CuPy 13 does not look there
         ctypes.CDLL(str(nvrtc))
     # CUB's kernels are machine code. Without it, CuPy compiles reductions and scans of its own.

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support.processes import script
+
 SOURCE = Path(__file__).with_name("raw.cu").read_text()
 NUMBERS = np.random.default_rng(0).integers(-1000, 1000, 256, "int32")
 
@@ -111,9 +113,20 @@ def test_a_reduction_that_cannot_be_translated_gives_no_number(sim, cupy, monkey
     monkeypatch.setenv("CC", "false")
     values = cupy.asarray(NUMBERS)
     reduce = cupy.ReductionKernel("T x", "T y", "x", "a ^ b", "y = a", "0", "never_built")
-    with pytest.raises(RuntimeError, match=r"could not be translated|cudaErrorUnknown"):
+    with pytest.raises(RuntimeError, match=r"could not be translated|InvalidKernelImage"):
         reduce(values).item()
     assert "could not be translated" in sim.take_violations()[0]
+
+
+@pytest.mark.simulated
+def test_cub_gives_no_number_if_an_app_turns_it_on():
+    source = """
+        import cupy
+        cupy._core.set_routine_accelerators(["cub"])
+        print(cupy.asarray([1, 2]).cumsum())
+    """
+    run = script(source, runtime="simulated", code=1, races=True)
+    assert (run.stdout, "no stand-in" in run.stderr) == ("", True)
 
 
 @pytest.mark.parametrize("expression", ["linalg.inv(square)", "linalg.svd(square)"])

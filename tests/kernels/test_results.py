@@ -37,7 +37,7 @@ EXPRESSIONS = {
     "ndimage": [
         "ndimage.gaussian_filter(f, 1.5)",
         "ndimage.median_filter(u, 3)",
-        "ndimage.zoom(f, 1.7, order=1)",
+        "ndimage.zoom(d, 1.7, order=1)",
         "ndimage.label(u > 128)[0]",
     ],
     "sorting": [

@@ -1,13 +1,13 @@
-// The part of libcuda that Holoscan 5 calls, on top of the simulated runtime.
+// The part of libcuda that Holoscan 5 calls, beyond driver.cpp, on top of the simulated runtime.
 #include <dlfcn.h>
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "driver.cpp"
+#include "../launch.h"
 
-extern "C" int cudaSetDevice(int), cudaGetDeviceCount(int*), cudaStreamGetDevice(void*, int*),
+extern "C" int cuCtxGetCurrent(intptr_t*), cudaGetDevice(int*), cudaSetDevice(int), cudaGetDeviceCount(int*), cudaStreamGetDevice(void*, int*),
     cudaStreamDestroy(void*), cudaStreamQuery(void*), cudaStreamSynchronize(void*),
     cudaStreamIsCapturing(void*, int*), cudaStreamCreateWithFlags(void**, unsigned),
     cudaDeviceGetAttribute(int*, int, int);

@@ -8,6 +8,8 @@ import importlib.util
 import sys
 from pathlib import Path
 
+import wrapt
+
 _HERE = Path(__file__).parent
 _MODULES = {
     "cupy.cuda.thrust": "thrust",
@@ -29,8 +31,21 @@ class _Finder:
         return None
 
 
+def _skip_loading_libraries(package):
+    """CuPy 14 loads NVIDIA's library in the package's `__getattr__`, before it imports a module."""
+    if original := vars(package).get("__getattr__"):
+
+        def get(name):
+            module = f"{package.__name__}.{name}"
+            return importlib.import_module(module) if module in _MODULES else original(name)
+
+        package.__getattr__ = get
+
+
 def install():
     sys.meta_path.insert(0, _Finder)
+    for package in ("cupy.cuda", "cupy_backends.cuda.libs"):
+        wrapt.register_post_import_hook(_skip_loading_libraries, package)
 
 
 def refusing_the_rest(module_name):

@@ -1,0 +1,92 @@
+"""Runs generated apps with and without holopool. Fails on any fault with no known cause."""
+
+import argparse
+import os
+import shlex
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from simulator import build
+from twins import known, runs
+from twins.diagnose import diagnose, smallest_with
+from twins.generate import draw
+from twins.source import source_of
+from twins.symptoms import InvalidTwinError
+
+
+def write(plan, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(source_of(plan))
+
+
+def commands_for(plan, path, mode, seed, cuda_runtime):
+    """To run it by hand."""
+    python = sys.executable
+    variables = runs.variables_to_repeat(plan, cuda_runtime, seed)
+    if runs.runtime_of(plan, cuda_runtime) == "simulated":
+        python += " -m simulator"
+    app = shlex.join([str(path), *runs.arguments_of(plan)])
+    ours = {"run": ["run"], "budget": ["tune", "run --budget SIZE"], "sanitize": ["run --sanitize"]}
+    launchers = ["", *(f"-m holopool {each} " for each in ours[mode])]
+    return [f"{variables} {python} {launcher}{app}" for launcher in launchers]
+
+
+def try_seed(options, seed):
+    """Returns the known causes that it showed, and a report of all else."""
+    plan, path = draw(seed), options.output / f"twin_{seed}.py"
+    how = {"cuda_runtime": "gpu" if options.gpu else "simulated", "seed": seed}
+    try:
+        diagnosis = diagnose(plan, [] if options.no_known else known.CAUSES, **how)
+    except InvalidTwinError as error:
+        write(error.plan, path)
+        return [], f"Seed {seed}: {path} goes wrong on stock, with {error}"
+    if not diagnosis.unexplained:
+        return diagnosis.causes, None
+
+    symptom, plan = diagnosis.unexplained[0], diagnosis.plan
+    if not options.no_shrink:
+        plan = smallest_with(symptom, plan, **how)
+    write(plan, path)
+    lines = [*map(str, diagnosis.unexplained), f"The first is in {plan}. To see it:"]
+    lines += commands_for(plan, path, symptom.mode, **how)
+    return diagnosis.causes, "\n  ".join([f"Seed {seed}:", *lines])
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make twins", description=__doc__)
+    parser.add_argument("seeds", nargs="*", type=int, help="in place of --first and --count")
+    parser.add_argument("--first", type=int, default=0, help="the first seed (%(default)s)")
+    parser.add_argument("--count", type=int, default=300, help="(%(default)s)")
+    parser.add_argument("--output", type=Path, default=build.BUILD / "twins", metavar="FOLDER")
+    parser.add_argument("--write", action="store_true", help="only write the apps")
+    parser.add_argument("--no-known", action="store_true", help="treat known faults as new")
+    parser.add_argument("--no-shrink", action="store_true", help="leave a failing app as it is")
+    parser.add_argument("--gpu", action="store_true", help="use a GPU, not the simulator")
+    options = parser.parse_args()
+    seeds = options.seeds or range(options.first, options.first + options.count)
+    if not seeds:
+        parser.error("there are no seeds to try; give a --count of 1 or more")
+    if options.write:
+        for seed in seeds:
+            write(draw(seed), path := options.output / f"twin_{seed}.py")
+            print(path)
+        return 0
+
+    counts, clean, new = Counter(), 0, 0
+    with ThreadPoolExecutor(os.cpu_count() + 1) as workers:  # a twin also sleeps
+        for done, (causes, report) in enumerate(workers.map(partial(try_seed, options), seeds), 1):
+            counts.update(causes)
+            clean, new = clean + (not causes and not report), new + bool(report)
+            if report or done % 25 == 0:
+                print(report or f"{done} of {len(seeds)} done.", flush=True)
+    print(f"Of {len(seeds)} twins, {clean} showed no fault, and {new} one with no known cause.")
+    for name, count in counts.most_common():
+        print(f"{count:5} showed that {name}")
+    return int(new > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""Puts an app's symptoms down to known causes by experiment, and shrinks the app for any other."""
+
+from dataclasses import dataclass, field
+
+from twins import known, runs
+from twins.plan import Plan
+from twins.shrink import shrink
+from twins.symptoms import MEASURED, InvalidTwinError, Symptom, examine
+
+
+@dataclass
+class Diagnosis:
+    plan: Plan  # without the traits of the known causes that were suspected
+    causes: list[str] = field(default_factory=list)
+    unexplained: list[Symptom] = field(default_factory=list)
+
+
+def diagnose(plan, causes=known.CAUSES, ignored=(), **options):
+    """A suspect is taken out of the app, which is run again. So it cannot hide another fault."""
+
+    def symptoms_of(plan, modes):
+        return [each for each in examine(plan, modes, **options) if each.kind not in ignored]
+
+    def modes_of(symptoms):
+        return [mode for mode in runs.MODES if any(each.mode == mode for each in symptoms)]
+
+    symptoms, confirmed = symptoms_of(plan, runs.MODES), []
+    while suspect := next((c for c in causes for it in symptoms if c.may_explain(plan, it)), None):
+        suspected = [each for each in symptoms if suspect.may_explain(plan, each)]
+        modes, smaller = modes_of(suspected), suspect.removed_from(plan)
+        remaining = symptoms_of(smaller, modes)
+        if {_signature(it) for it in suspected} - {_signature(it) for it in remaining}:
+            confirmed.append(suspect.name)
+        # What was seen in the other modes stands, unless this trait has to do with it too.
+        if others := modes_of([each for each in symptoms if each.mode not in modes]):
+            remaining += symptoms_of(smaller, others)
+        plan, symptoms = smaller, remaining
+
+    if measured := [each for each in symptoms if each.kind in MEASURED]:
+        again = set(map(_signature, symptoms_of(plan, modes_of(measured))))
+        symptoms = [it for it in symptoms if it.kind not in MEASURED or _signature(it) in again]
+    return Diagnosis(plan, confirmed, symptoms)
+
+
+def _signature(symptom):
+    """An exit code may have one cause after another."""
+    words = symptom.detail.split()[:3] if symptom.kind == "exit code" else ()
+    return symptom.mode, symptom.kind, *words
+
+
+def smallest_with(symptom, plan, **options):
+    def still_fails(candidate):
+        try:
+            return all(
+                _signature(symptom)
+                in map(_signature, examine(candidate, [symptom.mode], **options))
+                for _ in range(2 if symptom.kind in MEASURED else 1)
+            )
+        except InvalidTwinError:
+            return False
+
+    return shrink(plan, still_fails)

@@ -1,0 +1,140 @@
+"""The application, its schedulers, and the ways to start it."""
+
+import sys
+import threading
+
+import cupy
+
+from twins.parts.stage import OUTPUT, PROGRESS, complain
+
+from holoscan.conditions import CountCondition
+from holoscan.core import Application, Tracker
+from holoscan.resources import BlockMemoryPool
+from holoscan.schedulers import EventBasedScheduler, MultiThreadScheduler
+
+
+class Pipeline(Application):
+    def __init__(self):
+        super().__init__([sys.executable, "app"])  # or Holoscan would parse sys.argv
+
+    def compose(self):
+        for copy in range(self.copies):
+            made = {}
+            for name, stage in self.stages.items():
+                conditions = [] if stage.senders else [CountCondition(self, self.frames)]
+                made[name] = stage.add_to(self, f"{name}_{copy}", conditions)
+                ports = getattr(stage, "input_ports", stage.senders)
+                for sender, port in zip(stage.senders, ports, strict=True):
+                    output = getattr(self.stages[sender], "output_port", "out")
+                    self.add_flow(made[sender], made[name], {(output, port)})
+                if not stage.senders and not stage.sends:
+                    self.add_operator(made[name])
+
+    @classmethod
+    def main(cls):
+        for stage in cls.stages.values():
+            if hasattr(stage, "prepare"):
+                stage.prepare(cls.frames)
+        try:
+            cls.launch()
+        finally:
+            print("".join(f"output: {line}\n" for line in sorted(OUTPUT)), end="")
+
+    @classmethod
+    def launch(cls):
+        cls().run()
+
+
+class MultiThread:
+    def __init__(self):
+        super().__init__()
+        options = {"worker_thread_number": 3, "stop_on_deadlock_timeout": 300}
+        self.scheduler(MultiThreadScheduler(self, check_recession_period_ms=1, **options))
+
+
+class EventBased:
+    def __init__(self):
+        super().__init__()
+        options = {"worker_thread_number": 3, "stop_on_deadlock_timeout": 300}
+        self.scheduler(EventBasedScheduler(self, **options))
+
+
+class RunsAsync:
+    @classmethod
+    def launch(cls):
+        app = cls()
+        app.run_async().result()
+
+
+class RunsInATracker:
+    @classmethod
+    def launch(cls):
+        app = cls()
+        with Tracker(app):
+            app.run()
+
+
+class ComposesFirst:
+    @classmethod
+    def launch(cls):
+        app = cls()
+        app.compose_graph()
+        app.run()
+
+
+class RunsTwice:
+    @classmethod
+    def launch(cls):
+        """Holoscan cannot run an app again on a scheduler that it was given."""
+        app = cls()
+        app.run()
+        (app if cls.__init__ is Pipeline.__init__ else cls()).run()
+
+
+class HasABusyStream:
+    """Work that has nothing to do with the pipeline keeps a stream busy while frames flow."""
+
+    @classmethod
+    def launch(cls):
+        def stay_busy(_):
+            last = f" {cls.frames:03} "
+            while not ended.is_set() and not any(last in line for line in list(OUTPUT)):
+                if not PROGRESS.wait(3):
+                    return complain("an unrelated stream held up the frames")
+                PROGRESS.clear()
+
+        stream, ended = cupy.cuda.Stream(non_blocking=True), threading.Event()
+        stream.launch_host_func(stay_busy, None)
+        try:
+            super().launch()
+        finally:
+            ended.set()
+            PROGRESS.set()
+            stream.synchronize()
+
+
+class WorksAfterTheRun:
+    """It needs again, outside any tick, as much as the largest frame."""
+
+    @classmethod
+    def launch(cls):
+        super().launch()
+        rows = max(stage.rows for stage in cls.stages.values())
+        arrays = [cupy.zeros((rows, 8, 3), "uint8") for _ in range(3)]
+        OUTPUT.append(f"after the run: {[int(each[-1, -1, -1]) for each in arrays]}")
+
+
+class HasAnUnusedPool:
+    """A unit test might build such a pool, and never run it."""
+
+    @classmethod
+    def launch(cls):
+        BlockMemoryPool(cls(), storage_type=1, block_size=4096, num_blocks=2, name="unused")
+        super().launch()
+
+
+class TakesArguments:
+    @classmethod
+    def launch(cls):
+        OUTPUT.append(f"the arguments: {sys.argv[1:]}")
+        super().launch()

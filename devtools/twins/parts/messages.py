@@ -1,0 +1,47 @@
+"""What a frame is sent in."""
+
+import weakref
+
+from holoscan.core import Tensor
+
+
+class SendsTensors:
+    def pack(self, frame):
+        return {"frame": Tensor.from_dlpack(frame)}
+
+
+class SendsBareArrays:
+    def pack(self, frame):
+        return frame
+
+
+class SendsNestedValues:
+    def pack(self, frame):
+        contours = [[(x, float(y)) for x in range(16)] for y in range(16)]
+        return {"frame": frame, "found": {"contours": contours, "label": "tissue", "score": None}}
+
+
+class Envelope:
+    """It contains itself, and objects to being looked into."""
+
+    __slots__ = ("__weakref__", "frame", "rest")
+
+    def __init__(self, frame):
+        self.frame, self.rest = frame, [iter(()), {1, 2}, b"bytes", 10**30]
+        self.rest.append(self.rest)
+
+    def __eq__(self, other):
+        raise TypeError("envelopes cannot be compared")
+
+    def __len__(self):
+        raise TypeError("an envelope has no length")
+
+
+class SendsOddObjects:
+    def pack(self, frame):
+        return Envelope(frame)
+
+
+class SendsADeadProxy:
+    def pack(self, frame):
+        return {"frame": frame, "label": "tissue", "owner": weakref.proxy(Envelope(None))}

@@ -1,0 +1,157 @@
+"""Where an app did worse under holopool than on stock."""
+
+import re
+from typing import NamedTuple
+
+from twins import runs
+from twins.plan import KB, MB
+from twins.traits import CAPTURES, HOARDS, SIZE_PATTERNS, STOCK_POOLS, THREADED, WORKERS, Place
+
+# These depend on how threads took turns, so a new one counts only if it comes again.
+MEASURED = ("device memory", "resident memory", "blocking calls", "time")
+_SHARE = 1.1
+_MORE_DEVICE_MEMORY = 4 * MB
+_MORE_RESIDENT_MEMORY = 32 * MB  # holopool's own modules take most of this
+_MORE_CALLS = 10  # a pool takes its memory at the start, and gives it back at the end
+
+
+class Symptom(NamedTuple):
+    mode: str
+    kind: str
+    detail: str
+
+    def __str__(self):
+        return f"{self.mode}: {self.kind}: {self.detail}"
+
+
+class InvalidTwinError(Exception):
+    """The app goes wrong on stock, so the fault is the generator's."""
+
+    def __init__(self, plan, outcome):
+        super().__init__(f"exit code {outcome.code}:\n{outcome.printed[-2000:]}")
+        self.plan = plan
+
+
+def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0):
+    def run(mode, plan=plan):
+        return runs.run(plan, mode, cuda_runtime, seed)
+
+    # A stock pool may reuse a frame too early, which is no excuse for ours to. UnboundedAllocator
+    # waits for the device, so it gives the right output.
+    stock = run("python")
+    safe_plan = plan.without(*STOCK_POOLS)
+    right = stock if safe_plan == plan else run("python", safe_plan)
+    if stock.code != 0:
+        raise InvalidTwinError(plan, stock)
+    if right.code != 0 or right.violations or not right.output:
+        raise InvalidTwinError(safe_plan, right)
+    return [it for mode in modes for it in compare(plan, mode, run(mode), stock, right.output)]
+
+
+def compare(plan, mode, ours, stock, right_output):
+    if ours is None:
+        return [] if _may_grow(plan) else [Symptom(mode, "unwatched", "tune gave no budget")]
+    if failure := _failure(ours):  # all else would follow from it
+        return [Symptom(mode, *failure)]
+    found = [*_results(mode, ours, stock, right_output)]
+    if mode == "sanitize":  # it is meant to take more memory and time, and to wait
+        found += _findings(plan, ours)
+    else:
+        found += _costs(plan, ours, stock)
+    if mode == "run" and _has_frames_to_count(plan) and not ours.results.get("operators"):
+        found.append(("unwatched", "no operator's memory was counted"))
+    return [Symptom(mode, *each) for each in found]
+
+
+def _failure(ours):
+    if ours.code is None:
+        return "exit code", f"it had not ended after {runs.TIME_LIMIT} s"
+    has_errors = any(it["severity"] == "error" for it in ours.results.get("findings") or [])
+    if ours.code == int(has_errors) and "Traceback" not in ours.printed:
+        return None
+    errors = re.findall(r"^[\w.]*Error\b.*", ours.printed, re.M)[-1:]
+    errors += re.findall(r"^holopool: .*", ours.printed, re.M)
+    why = [*ours.violations, *errors, " ".join(ours.printed.split())[-300:]][0]
+    return "exit code", f"{ours.code}: {why[:300]}"
+
+
+def _results(mode, ours, stock, right_output):
+    if ours.violations:
+        yield "race", ours.violations[0]
+    if ours.output != right_output:
+        wrong = sorted(set(ours.output) - set(right_output)) or ["lines are missing"]
+        yield "output", wrong[0]
+    for complaint in set(ours.lines("complaint:")) - set(stock.lines("complaint:")):
+        # The sanitizer waits for the device. It and a budget must take the place of CuPy's pool.
+        if mode == "run" or (mode == "budget" and "CuPy's pool" not in complaint):
+            yield "complaint", complaint
+
+
+def _in_ticks(plan, *traits):
+    """The stages with one of these traits that do that work in their own ticks."""
+    return [each for each in plan.stages if each.has(*traits) and not each.has(*WORKERS)]
+
+
+def _may_grow(plan):
+    return plan.has(*HOARDS, "Grows", "ReadsLate")
+
+
+def _has_frames_to_count(plan):
+    return any(
+        Place(stage, plan).computes
+        and stage.size >= 4 * KB
+        and not stage.has(*WORKERS, *SIZE_PATTERNS)
+        for stage in plan.stages
+    )
+
+
+def _findings(plan, ours):
+    findings = ours.results.get("findings") or []
+    allowed = {"leak": _may_grow(plan), "overrun": plan.has("Overruns")}
+    allowed["uninitialized"] = plan.has("Ping")
+    for finding in findings:
+        if not allowed.get(finding["kind"]):
+            yield "false finding", f"{finding['kind']} by {finding['operator']}"
+            break
+    leakers = _in_ticks(plan, "KeepsSmallArrays", "KeepsPinnedArrays") if plan.frames >= 24 else []
+    for kind, stages in (("overrun", _in_ticks(plan, "Overruns")), ("leak", leakers)):
+        named = " ".join(each["operator"] for each in findings if each["kind"] == kind)
+        if missed := [stage.name for stage in stages if stage.name not in named]:
+            yield "missed finding", f"{kind} by {missed[0]}"
+
+
+def _queued_bytes(plan):
+    """On a threaded scheduler, this much more may be in flight in one run than in another."""
+    if not plan.has(*THREADED):
+        return 0
+    largest = max(stage.size for stage in plan.stages) * (4 if plan.has("Converter") else 1)
+    slots = sum(len(it.senders) * (16 if it.has("DeepQueue") else 1) for it in plan.stages)
+    return plan.copies * largest * min(slots + 1, plan.frames * len(plan.stages))
+
+
+def _costs(plan, ours, stock):
+    def in_mb(*sizes):
+        return "{:.1f} MB against {:.1f}".format(*(size / MB for size in sizes))
+
+    device, stock_device = (each.figures.get("device", 0) for each in (ours, stock))
+    if ours.budget is None:
+        if device > _SHARE * stock_device + _MORE_DEVICE_MEMORY + _queued_bytes(plan):
+            yield "device memory", in_mb(device, stock_device)
+    else:
+        is_partly_outside = plan.has(*WORKERS, *CAPTURES, "CallsCudaMalloc", "WorksAfterTheRun")
+        if device > ours.budget + stock_device * is_partly_outside:
+            yield "device memory", f"{in_mb(device, ours.budget)} of budget"
+
+    # The simulator keeps device memory in the process, where it must not count a second time.
+    resident, stock_resident = (each.figures["resident"] for each in (ours, stock))
+    more = _MORE_RESIDENT_MEMORY + max(device - stock_device, 0) + _queued_bytes(plan)
+    if resident > _SHARE * stock_resident + more:
+        yield "resident memory", in_mb(resident, stock_resident)
+
+    if ours.blocking_calls > _SHARE * stock.blocking_calls + _MORE_CALLS * plan.copies:
+        yield "blocking calls", f"{ours.blocking_calls} against {stock.blocking_calls}"
+
+    # This is no benchmark. It catches only a cost that grows faster than the app.
+    seconds, stock_seconds = (each.figures["cpu_seconds"] for each in (ours, stock))
+    if seconds > 4 * stock_seconds + 3:
+        yield "time", f"{seconds:.1f} s of CPU against {stock_seconds:.1f}"

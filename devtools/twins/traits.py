@@ -1,0 +1,274 @@
+"""All that the generator varies. Each trait is a class of the same name in `parts`.
+
+An app must be right on stock allocators, or a fault would be its own. So each trait has a rule for
+where it fits, and `mixins_of` adds what a careful author would have added.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from twins.plan import KB, MB, Plan, Stage
+
+CPP_OPERATORS = ("Converter", "Segmenter", "Replayer", "Ping")
+STOCK_POOLS = ("OnBlocks", "OnRmm", "OnStreamOrdered")
+HOLOSCANS_STREAMS = ("HoloscansStream", "NonBlockingHoloscansStream")
+OWN_STREAMS = ("PrivateStream", "NonBlockingStream", "StreamPerFrame")
+STREAMS = (*HOLOSCANS_STREAMS, *OWN_STREAMS)
+CAPTURES = ("CapturesAtStart", "CapturesInCompose", "CapturesEachFrame")
+WORKERS = ("WorksOnAThread", "TakesTurnsWithAThread")
+HOARDS = ("KeepsEveryFrame", "KeepsSmallArrays", "KeepsPinnedArrays", "KeepsAGrowingArray")
+SIZE_PATTERNS = ("Bursts", "Phases", "Grows", "RandomSizes")
+MESSAGES = ("SendsTensors", "SendsBareArrays", "SendsNestedValues", "SendsOddObjects")
+MESSAGES += ("SendsADeadProxy",)
+THREADED = ("MultiThread", "EventBased")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A stage in its plan, for rules to ask about."""
+
+    stage: Stage
+    plan: Plan
+
+    def has(self, *traits):
+        return self.stage.has(*traits)
+
+    @property
+    def senders(self):
+        return [Place(each, self.plan) for each in self.plan.senders_of(self.stage)]
+
+    @property
+    def receivers(self):
+        return [Place(each, self.plan) for each in self.plan.receivers_of(self.stage)]
+
+    @property
+    def maker(self):
+        return Place(self.plan.maker_of(self.stage), self.plan)
+
+    @property
+    def is_plain(self):
+        """It is a subclass of Operator, and so takes mixins."""
+        return not self.has("Decorated", *CPP_OPERATORS)
+
+    @property
+    def computes(self):
+        return self.is_plain and not self.has("Forwards")
+
+    @property
+    def sends_device_memory(self):
+        return self.maker.has("OnDevice", "Converter", "Segmenter")
+
+    @property
+    def sends_plainly(self):
+        """One RGB tensor in a dict, with nothing for a receiver to do about streams."""
+        return not self.has("Forwards", "Converter", "Segmenter", *STREAMS, *MESSAGES)
+
+
+def _on_device(place):
+    return place.computes and place.has("OnDevice")
+
+
+def _computes(place):
+    return place.computes
+
+
+def _makes_frames(place):
+    return place.computes and bool(place.receivers)
+
+
+def _reads(place):
+    return place.computes and bool(place.senders)
+
+
+def _is_a_cpp_source(place):
+    return not place.senders and bool(place.receivers) and place.stage.size <= MB
+
+
+def _can_convert(place):
+    if len(place.senders) != 1 or not place.receivers:
+        return False
+    (sender,) = place.senders
+    is_steady = not sender.has(*SIZE_PATTERNS) and sender.stage.size <= MB
+    return sender.sends_plainly and is_steady and not sender.has("Ping")
+
+
+def _can_segment(place):
+    is_after_a_converter = [each.has("Converter") for each in place.senders] == [True]
+    return is_after_a_converter and bool(place.receivers)
+
+
+def _can_be_decorated(place):
+    senders = place.senders
+    return len(senders) < 2 and all(it.sends_plainly and not it.has("Ping") for it in senders)
+
+
+def _can_forward(place):
+    """It reads nothing, so it must not take a frame whose maker's stream comes with it."""
+    if not place.is_plain or len(place.senders) != 1 or not place.receivers:
+        return False
+    return not place.senders[0].has("Ping", *HOLOSCANS_STREAMS) and not place.has("OnDevice")
+
+
+def _can_draw_in_place(place):
+    """Every other reader of its first input sends to it, and so has finished with that frame."""
+    if not place.computes or len(place.senders) < 2 or place.has("OnDevice", "KeepsAHistory"):
+        return False
+    first, *others = place.senders
+    readers = [each for each in first.receivers if each != place]
+    have_finished = all(
+        each in others and each.computes and not each.has("OnDevice", "KeepsAHistory", *HOARDS)
+        for each in readers
+    )
+    return first.computes and not first.sends_device_memory and bool(readers) and have_finished
+
+
+def _can_be_in_a_subgraph(place):
+    return place.is_plain and not place.has("InACycle") and bool(place.senders or place.receivers)
+
+
+def _has_a_device_allocator(place):
+    """The replayer stages device frames through pinned memory, which these pools lack."""
+    return place.has("Converter", "Segmenter") or (place.has("Ping") and place.has("OnDevice"))
+
+
+def _replays_on_the_device(place):
+    return place.has("Replayer") and place.has("OnDevice")
+
+
+@dataclass(frozen=True)
+class Group:
+    """A stage or an app has one of a group's traits at most, by this chance."""
+
+    chance: float
+    rules: dict[str, Callable]  # by trait: whether it fits a Place, or for an app's trait a Plan
+
+
+def _all(traits, rule):
+    return dict.fromkeys(traits, rule)
+
+
+# Traits are drawn in this order, so a rule may count on those above it. Mixins wrap in reverse.
+STAGE_GROUPS = [
+    Group(0.6, {"OnDevice": lambda place: not place.has("Converter", "Segmenter", "Forwards")}),
+    Group(
+        0.5,
+        {
+            "Converter": _can_convert,
+            "Segmenter": _can_segment,
+            "Replayer": _is_a_cpp_source,
+            "Ping": lambda it: _is_a_cpp_source(it) and all(r.computes for r in it.receivers),
+            "Decorated": _can_be_decorated,
+        },
+    ),
+    Group(0.2, {"Forwards": _can_forward}),
+    Group(
+        0.8,
+        {
+            "OnBlocks": _has_a_device_allocator,
+            "OnStreamOrdered": _has_a_device_allocator,
+            "OnRmm": lambda it: _has_a_device_allocator(it) or _replays_on_the_device(it),
+            "OnItsOwnAllocator": lambda place: place.has("Replayer", "Ping"),
+        },
+    ),
+    Group(0.4, {"DeepQueue": lambda place: place.is_plain and bool(place.senders)}),
+    Group(0.2, {"Slow": _reads}),
+    Group(0.25, _all(("OptionalPort", "InACycle"), lambda it: it.is_plain)),
+    Group(0.2, {"InASubgraph": _can_be_in_a_subgraph}),
+    Group(0.6, _all(STREAMS, _on_device)),
+    Group(
+        0.5,
+        {
+            "Synchronises": lambda place: place.has(*STREAMS),
+            "ReadsLate": lambda it: _on_device(it) and bool(it.senders) and not it.receivers,
+        },
+    ),
+    Group(0.25, {"ReadsByArrayInterface": lambda it: _on_device(it) and bool(it.senders)}),
+    Group(0.3, _all(CAPTURES, _on_device)),
+    Group(0.25, _all(WORKERS, lambda place: place.computes and not place.has(*CAPTURES))),
+    Group(0.4, _all(SIZE_PATTERNS, _makes_frames)),
+    Group(
+        0.4,
+        {
+            "KeepsAHistory": _reads,
+            "KeepsEveryFrame": lambda it: _reads(it) and it.senders[0].maker.stage.size <= MB,
+            "KeepsSmallArrays": lambda place: place.computes and place.plan.copies == 1,
+            "KeepsAGrowingArray": _computes,
+            "KeepsPinnedArrays": _on_device,
+        },
+    ),
+    Group(
+        0.3,
+        {
+            "ScratchInTwoSizes": lambda place: place.computes and place.plan.copies == 1,
+            "ScratchOnManyStreams": lambda place: _on_device(place) and place.plan.copies == 1,
+            "ShrinksArrays": lambda it: it.computes and it.plan.copies == 1,
+            "CallsCudaMalloc": _on_device,
+            "AsksCupysPool": _on_device,
+            "Overruns": _on_device,
+        },
+    ),
+    Group(0.9, {"DrawsInPlace": _can_draw_in_place}),
+    Group(0.5, _all(MESSAGES, _makes_frames)),
+]
+
+
+def uses_cuda(plan):
+    return plan.has("OnDevice", "Converter", "Segmenter")
+
+
+APP_GROUPS = [
+    Group(0.6, _all(THREADED, lambda plan: True)),
+    Group(
+        0.7,
+        _all(("RunsAsync", "RunsInATracker", "ComposesFirst", "RunsTwice"), lambda plan: True),
+    ),
+    Group(0.25, {"HasABusyStream": uses_cuda}),
+    Group(0.25, {"WorksAfterTheRun": lambda plan: plan.has("OnDevice")}),
+    Group(0.15, {"HasAnUnusedPool": lambda plan: True}),
+    Group(0.1, {"TakesArguments": lambda plan: True}),
+]
+STAGE_RULES = {name: rule for group in STAGE_GROUPS for name, rule in group.rules.items()}
+APP_RULES = {name: rule for group in APP_GROUPS for name, rule in group.rules.items()}
+SIZES = (48, KB + 32, 4 * KB, 60 * KB, 300 * KB, MB, 3 * MB, 8 * MB)
+
+
+def is_valid(plan):
+    places = [Place(stage, plan) for stage in plan.stages]
+    return (
+        bool(places)
+        and all(APP_RULES[name](plan) for name in plan.traits)
+        and all(STAGE_RULES[name](place) for place in places for name in place.stage.traits)
+    )
+
+
+def without(plan, traits):
+    """Also without each trait that needed one of those."""
+    plan = plan.without(*traits)
+    while not is_valid(plan):
+        plan = replace(plan, traits=tuple(it for it in plan.traits if APP_RULES[it](plan)))
+        for stage in plan.stages:
+            fitting = (it for it in stage.traits if STAGE_RULES[it](Place(stage, plan)))
+            plan = plan.with_stage(replace(stage, traits=tuple(fitting)))
+    return plan
+
+
+def mixins_of(place):
+    """For a plain stage, outermost first."""
+    added = []
+    makers = [each.maker for each in place.senders]
+    if place.has("OnDevice") and not place.has("Synchronises"):
+        # CuPy reuses a dropped array at once on its maker's stream, whoever else still reads it.
+        # With a C++ operator's frame, that is for its allocator to get right.
+        from_cupy = [
+            each for each in makers if each.has("OnDevice") and not each.has(*CPP_OPERATORS)
+        ]
+        if from_cupy and any(each.has(*STREAMS) for each in (place, *from_cupy)):
+            added.append("HoldsInputsUntilRead")
+    if any(each.has("Ping") for each in makers):
+        added.append("IgnoresBlankFrames")
+    own = [name for name in reversed(STAGE_RULES) if place.has(name) and name != "OnDevice"]
+    if place.has("OnDevice"):
+        added.append("OnDevice")
+    elif any(each.sends_device_memory for each in place.senders):
+        added.append("UsesCuda")
+    return [*own, *added]

@@ -81,7 +81,7 @@ wheel: $(VENV)/installed
 	@$(RUN) wheels $(ARCH)
 
 test-gpu: $(VENV)/installed
-	@$(RUN) gpu_kit.run --managed --output build/gpu-results.json $(ARGS)
+	@$(RUN) gpu_kit.run --managed --seconds inf --output build/gpu-results.json $(ARGS)
 
 gpu-kit: $(VENV)/installed
 	@$(RUN) gpu_kit.pack

@@ -27,15 +27,17 @@ settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use a real GPU, not the simulator")
     parser.addoption("--rehearse", action="store_true", help="simulate the tests that --gpu runs")
-    parser.addoption("--outcomes", help="a file to add a line of JSON to for each test")
+    parser.addoption("--outcomes", help="a folder in which to keep each test's outcome")
+    parser.addoption("--test-seconds", type=float, help="with --outcomes, when a test has hung")
     parser.addoption("--no-managed", action="store_true", help="never ask for managed memory")
     parser.addoption("--with-torch", action="store_true", help="fail, not skip, with no PyTorch")
     parser.addoption("--core", help="a build of holopool._core to test in place of the installed")
 
 
 def pytest_configure(config):
-    if (path := config.getoption("--outcomes")) and not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Outcomes(path))
+    if folder := config.getoption("--outcomes"):
+        seconds, is_a_worker = config.getoption("--test-seconds"), hasattr(config, "workerinput")
+        config.pluginmanager.register(Outcomes(folder, seconds, is_a_worker))
     if config.getoption("--gpu"):
         # Streams that share a hardware queue wait for one another, which spoils a stall.
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")

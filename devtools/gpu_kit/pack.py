@@ -40,7 +40,7 @@ FOLDERS = (
 )
 FILES = ("CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml")
 LAUNCHER = """#!/bin/sh
-# Installs holopool into a temporary folder and tests it. It needs no network. Try --help.
+# Installs holopool under the temporary folder, and tests it. It needs no network. Try --help.
 kit=$(cd "$(dirname "$0")" && pwd)
 PYTHONPATH="$kit/source/devtools${PYTHONPATH:+:$PYTHONPATH}" \\
   exec "${PYTHON:-python3}" -B -m gpu_kit.run --install-from "$kit" "$@"

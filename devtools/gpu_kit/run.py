@@ -1,50 +1,36 @@
-"""Runs the doctor, the GPU tests and a short benchmark, and writes one JSON file.
+"""Runs the doctor, the GPU tests and short benchmarks, and writes one JSON file.
 
-Each step is a process of its own with a time limit, so a failure, a crash or a hang costs no other.
+It stops when its time is up, and --resume goes on from there. The exit code is 0 if all passed, 1
+if anything failed, and 3 if nothing has failed yet but steps are left.
 """
 
 import argparse
-import contextlib
 import ctypes
 import json
 import os
-import signal
-import subprocess
+import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
+from gpu_kit.runner import Runner
+from gpu_kit.steps import PARTS, STEPS
+from simulator import build, search_path
+
 NEEDS_A_GPU = "needs a real GPU"
-TOTAL_SECONDS = 460
-# These depend on timing, so each has the GPU to itself.
-_RACES, _STALLS, _CAPTURES = (f"test_{name}.py" for name in ("races", "stalls", "captures"))
-_PIPELINE = "test_pipeline.py"
-_THE_REST = " ".join(f"--ignore-glob=*/{name}" for name in (_RACES, _STALLS, _CAPTURES, _PIPELINE))
-_UNMODIFIED = "test_drop_in.py::test_an_unmodified_script_gives_the_same_output"
-SUITES = {  # the time limit, and pytest's arguments
-    "races": (70, f"tests/engine/{_RACES}"),
-    "stalls and captures": (50, f"tests/engine/{_STALLS} tests/engine/{_CAPTURES}"),
-    "races in pipelines": (40, f"tests/engine/{_PIPELINE}"),
-    "pipelines": (90, f"tests/apps/{_PIPELINE} -m on_cuda"),
-    "engine": (120, f"-n4 tests/engine {_THE_REST}"),
-    "CuPy": (40, "tests/gpu/test_cupy.py"),
-    "PyTorch": (60, "tests/gpu/test_torch.py"),
-    "demo": (70, "-n3 tests/gpu/test_demo.py"),
-    "C++ operators": (90, "-n4 tests/apps/test_cpp_operators.py"),
-    "whole apps": (90, "-n4 tests/apps/test_whole_app.py -m on_cuda"),
-    "sanitizer": (70, "-n6 tests/apps/test_sanitizer.py -m on_cuda"),
-    "drop-in apps": (90, f"-n4 tests/apps/{_UNMODIFIED} -k cuda"),
-    "InferenceOp and HolovizOp": (90, "-n3 tests/gpu/test_optional_operators.py"),
-}
-BENCHMARKS = {
-    "against stock Holoscan": "gxf_pairs",
-    "against CuPy, PyTorch and CUDA": "python_pairs",
-    "CuPy on our routes": "libraries",
-    "frame rate against stock": "frame_rate",
-    "reserved against live bytes": "footprint",
-}
+SOURCE = Path(__file__).parents[2]
+_FOLDERS = (
+    "apps",
+    "benchmarks",
+    "devtools",
+    "holopool",
+    "native",
+    "operators",
+    "resources",
+    "tests",
+)
+_GOOD, _TO_DO = ("passed", "skipped"), ("unfinished", "not run")
 
 
 def has_a_gpu():
@@ -54,184 +40,152 @@ def has_a_gpu():
         return False
 
 
-class Run:
-    def __init__(self, options, work):
-        self.options, self.work, self.started = options, work, time.monotonic()
-        self.source, self.variables = Path(__file__).parents[2], dict(os.environ)
-        self.steps, self.needs_a_gpu, self.runs_on = [], [], None
+def source_version():
+    paths = (path for name in _FOLDERS for path in sorted((SOURCE / name).rglob("*.*")))
+    return build.digest_of(it for it in paths if it.is_file() and "__pycache__" not in it.parts)
 
-    def python(self, limit, *arguments, **variables):
-        """Returns how it went, and what it printed."""
-        started = time.monotonic()
-        limit = max(0, min(limit, self.started + TOTAL_SECONDS - started))
-        # Files, since a pipe would stay open for as long as any grandchild lives.
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-            child = subprocess.Popen(
-                [sys.executable, *map(str, arguments)],
-                cwd=self.work,
-                env=self.variables | variables,
-                stdout=out,
-                stderr=errors,
-                start_new_session=True,
-            )
-            try:
-                status = "failed" if child.wait(limit) else "passed"
-            except subprocess.TimeoutExpired:
-                status = "timed out"
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-            out.seek(0), errors.seek(0)
-            printed, complaints = (each.read().decode(errors="replace") for each in (out, errors))
-        step = {"status": status, "seconds": round(time.monotonic() - started, 1)}
-        if status != "passed":
-            step |= {"exit_code": child.poll(), "output": (printed[-3000:] + complaints[-3000:])}
-        return step, printed
 
-    def python_json(self, limit, *arguments, **variables):
-        step, printed = self.python(limit, *arguments, **variables)
-        with contextlib.suppress(json.JSONDecodeError):  # it crashed, and `output` has the rest
-            step["result"] = json.loads(printed)
-        return step
+class Results:
+    """The JSON is replaced after every step, so that a run that is cut off leaves what it has."""
 
-    def add(self, name, step):
-        self.steps.append({"name": name} | step)
-        counts = ", ".join(f"{count} {word}" for word, count in step.get("counts", {}).items())
-        print(
-            f"{name:<44} {step['status']:<10} {step.get('seconds', 0):>6.1f} s  {counts}",
-            flush=True,
+    def __init__(self, path, setting, steps):
+        self._path, self.setting = path, setting
+        self.steps = {each.title: {"part": each.part, "status": "not run"} for each in steps}
+
+    def take_over(self, path):
+        earlier = json.loads(path.read_text())
+        if changed := [key for key, value in self.setting.items() if earlier[key] != value]:
+            raise ValueError(f"its {changed[0]} differs from this run's")
+        self.steps |= {it["name"]: it for it in earlier["steps"] if it["name"] in self.steps}
+
+    def record(self, title, result):
+        self.steps[title] = {"part": self.steps.get(title, {}).get("part")} | result
+        counts = ", ".join(f"{count} {word}" for word, count in result.get("counts", {}).items())
+        seconds = result.get("seconds", 0)
+        print(f"{title:<44} {result['status']:<10} {seconds:>6.1f} s  {counts}", flush=True)
+        self.write()
+
+    def has_failed(self):
+        return any(
+            each["status"] not in _GOOD + _TO_DO or each.get("counts", {}).get("failed")
+            for each in self.steps.values()
         )
-        self.write(finished=False)
-        return step["status"] == "passed"
 
-    def install(self):
-        step, _ = self.python(200, "-m", "gpu_kit.install", self.options.install_from, self.work)
-        self.source = self.work / "source"
+    def left(self, parts=PARTS):
+        steps = self.steps.items()
+        return [title for title, it in steps if it["status"] in _TO_DO and it["part"] in parts]
+
+    def write(self):
+        tests = [test for step in self.steps.values() for test in step.get("tests", [])]
+        summary = {"ok": not self.has_failed() and not self.left(), "finished": not self.left()}
+        summary["failures"] = [each for each in tests if each["outcome"] == "failed"]
+        needing = [each["test"] for each in tests if each.get("reason") == NEEDS_A_GPU]
+        steps = [{"name": title} | step for title, step in self.steps.items()]
+        whole = summary | self.setting | {"needs_real_hardware": needing, "steps": steps}
+        partial = self._path.with_name(f"{self._path.name}.partial")
+        partial.write_text(json.dumps(whole, indent=1))
+        partial.replace(self._path)
+
+
+def run_steps(runner, steps, results, parts=PARTS):
+    for step in steps:
+        started, earlier = time.monotonic(), results.steps[step.title]
+        if step.title in results.left(parts) and started < runner.deadline:
+            result = getattr(runner, step.kind)(step, earlier)
+            seconds = earlier.get("seconds", 0) + time.monotonic() - started
+            results.record(step.title, result | {"seconds": round(seconds, 1)})
+
+
+def prepare(runner, kit, version):
+    """Returns the result of the install, if that failed. A later run finds it installed."""
+    work = build.BUILD / "gpu-tests"
+    if kit:
+        work = Path(tempfile.gettempdir(), f"holopool-kit-{os.getuid()}-{version}")
+    work.mkdir(0o700, parents=True, exist_ok=True)
+    if work.stat().st_uid != os.getuid():
+        sys.exit(f"{work} is another user's; set TMPDIR to a folder of your own")
+    if kit and not (work / "installed").exists():
+        for name in ("source", "site"):  # what an install that was cut short left
+            shutil.rmtree(work / name, ignore_errors=True)
+        print("Installing. This takes a minute or two.", flush=True)
+        result, _ = runner.python("-m", "gpu_kit.install", kit.absolute(), work, limit=600)
+        if result["status"] != "passed":
+            return result
+        (work / "installed").touch()
+    if kit:
+        runner.source = work / "source"
         # The toolkit has NPP, which FormatConverterOp needs.
-        libraries = [self.variables.get("LD_LIBRARY_PATH"), "/usr/local/cuda/lib64"]
-        self.variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-        if not self.add("install", step):
-            print(step["output"])
-        return step["status"] == "passed"
-
-    def doctor(self):
-        preload = {}
-        if self.options.simulate:
-            step, path = self.python(
-                120, "-c", "from simulator import build; print(build.runtime())"
-            )
-            self.add("build the simulator", step)
-            preload = {"LD_PRELOAD": path.strip()}
-        step = self.python_json(100, "-m", "holopool", "doctor", "--json", **preload)
-        tests = step.get("result", {}).get("self_test", [])
-        self.needs_a_gpu += [
-            f"doctor: {each['name']}" for each in tests if NEEDS_A_GPU in each["detail"]
-        ]
-        self.add("doctor", step)
-
-    def suite(self, name, limit, arguments):
-        log = self.work / f"{len(self.steps)}.jsonl"
-        log.touch()
-        arguments = [
-            self.source / each if each.startswith("tests/") else each for each in arguments.split()
-        ]
-        arguments += ["--rehearse" if self.options.simulate else "--gpu", f"--outcomes={log}"]
-        arguments += [] if self.options.managed else ["--no-managed"]
-        step, _ = self.python(
-            limit, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=60", *arguments
-        )
-
-        tests = {
-            each["test"]: each for each in map(json.loads, log.read_text().splitlines())
-        }.values()
-        step["counts"] = Counter(each["outcome"] for each in tests)
-        step["failures"] = [each for each in tests if each["outcome"] not in ("passed", "skipped")]
-        step["skipped"] = Counter(each["reason"] for each in tests if each["outcome"] == "skipped")
-        self.needs_a_gpu += [each["test"] for each in tests if each.get("reason") == NEEDS_A_GPU]
-        if step["status"] == "passed" and not step["counts"]["passed"]:
-            step["status"] = "skipped"
-        self.add(f"tests: {name}", step)
-
-    def benchmark(self, name, group):
-        name = f"benchmark: {name}"
-        if self.options.simulate and group in ("python_pairs", "libraries"):
-            self.needs_a_gpu.append(name)
-            self.add(name, {"status": "skipped"})
-        else:
-            only = "simulated" if self.options.simulate else "gpu"
-            self.add(
-                name,
-                self.python_json(
-                    50, "-m", "benchmarks", "--short", "--json", f"--only={only}", group
-                ),
-            )
-
-    def everything(self):
-        if not self.options.simulate and not has_a_gpu():
-            self.add("find a GPU", {"status": "failed"})
-            print("There is no GPU here. To rehearse on the simulator, add --simulate.")
-            return
-        self.runs_on = "simulator" if self.options.simulate else "gpu"
-        if self.options.install_from and not self.install():
-            return
-        # Not the source folder itself, whose `holopool` has no compiled module.
-        paths = self.work / "paths"
-        paths.mkdir()
-        (paths / "benchmarks").symlink_to(self.source / "benchmarks")
-        folders = [
-            self.work / "site",
-            self.source / "devtools",
-            paths,
-            self.variables.get("PYTHONPATH"),
-        ]
-        self.variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, folders)))
-        if not self.options.managed:
-            self.variables["SIMULATOR_NO_MANAGED"] = "1"
-
-        self.doctor()
-        for name, group in BENCHMARKS.items():
-            self.benchmark(name, group)
-        for name, (limit, arguments) in SUITES.items():
-            self.suite(name, limit, arguments)
-
-    def write(self, finished):
-        """After every step, so that a run that is cut off leaves what it has."""
-        ok = finished and all(step["status"] in ("passed", "skipped") for step in self.steps)
-        result = {
-            "ok": ok,
-            "finished": finished,
-            "runs_on": self.runs_on,
-            "seconds": round(time.monotonic() - self.started, 1),
-            "needs_real_hardware": self.needs_a_gpu,
-            "steps": self.steps,
-        }
-        self.options.output.write_text(json.dumps(result, indent=1))
-        return ok
+        libraries = [runner.variables.get("LD_LIBRARY_PATH"), "/usr/local/cuda/lib64"]
+        runner.variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
+    # Not the source folder itself, whose `holopool` has no compiled module.
+    link = work / "paths/benchmarks"
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(runner.source / "benchmarks")
+    folders = work / "site", runner.source / "devtools", link.parent
+    runner.variables["PYTHONPATH"] = search_path("PYTHONPATH", *folders)
+    if not runner.managed:
+        runner.variables["SIMULATOR_NO_MANAGED"] = "1"
+    return None
 
 
-def main():
+def _parser():
     parser = argparse.ArgumentParser(
         prog="gpu-kit/run",
         description=__doc__,
         epilog="docs/gpu.md, the kit's README.md, lists what it needs.",
     )
     parser.add_argument("--output", type=Path, default="gpu-results.json", help="(%(default)s)")
+    parser.add_argument("--part", action="append", choices=PARTS, help="only this; may be repeated")
+    parser.add_argument("--seconds", type=float, default=540, help="then it stops (%(default)s)")
+    parser.add_argument(
+        "--resume", nargs="?", const="", metavar="FILE", help="go on from FILE, or from the output"
+    )
     parser.add_argument("--managed", action="store_true", help="test managed memory too")
     parser.add_argument("--simulate", action="store_true", help="rehearse on the simulator")
     parser.add_argument("--install-from", type=Path, help=argparse.SUPPRESS)
+    return parser
+
+
+def main():
+    parser, started = _parser(), time.monotonic()
     options = parser.parse_args()
     if options.output.is_dir() or not os.access(f"{options.output.parent}/.", os.W_OK):
         parser.error(
             f"cannot write {options.output}; name a file in a folder that you can write to"
         )
+    if not options.simulate and not has_a_gpu():
+        print("There is no GPU here. To rehearse on the simulator, add --simulate.")
+        return 1
 
-    with tempfile.TemporaryDirectory() as work:
-        run = Run(options, Path(work))
-        run.everything()
-    ok = run.write(finished=True)
+    where, parts = "simulator" if options.simulate else "gpu", options.part or PARTS
+    setting = {"runs_on": where, "source": source_version(), "managed": options.managed}
+    results = Results(options.output, setting, STEPS)
+    if options.resume is not None:
+        earlier = Path(options.resume or options.output)
+        try:
+            results.take_over(earlier)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            parser.error(f"cannot resume from {earlier}: {error}; leave out --resume to start anew")
+
+    deadline = started + options.seconds
+    runner = Runner(SOURCE, dict(os.environ), deadline, options.simulate, options.managed)
+    if failure := prepare(runner, options.install_from, setting["source"]):
+        results.record("install", failure | {"status": "failed"})
+        print(failure["output"] or "The install ran out of time; raise --seconds.")
+        return 1
+    run_steps(runner, STEPS, results, parts)
+    results.write()
+
     where = "the simulator, which proves nothing of a GPU" if options.simulate else "the GPU"
-    print(f"All passed on {where}." if ok else "Not all passed.", f"See {options.output}.")
-    return 0 if ok else 1
+    if results.has_failed():
+        print("Not all passed.")
+    elif not results.left(parts):
+        print(f"{' and '.join(options.part or ['all']).capitalize()} passed on {where}.")
+    if left := results.left():
+        print(f"{len(left)} steps are left. To go on, run it again with --resume.")
+    print(f"See {options.output}.")
+    return 1 if results.has_failed() else 3 if results.left(parts) else 0
 
 
 if __name__ == "__main__":

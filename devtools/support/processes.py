@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import simulator
@@ -15,6 +17,7 @@ TESTS = ROOT / "tests"
 SCRIPTS = TESTS / "scripts"
 RUNTIMES = ("host", "simulated")
 SCHEDULERS = ("greedy", "multi_thread", "event_based")
+CHILD_SECONDS = 100
 UNDER_ADDRESS_SANITIZER = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 
@@ -44,18 +47,30 @@ def private_network():
     return [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
+def _abort(pid):
+    """Each Python prints its stacks. Children go first, since an app dies with its launcher."""
+    subprocess.run(["pkill", "-ABRT", "-P", str(pid)])
+    time.sleep(0.5)
+    os.kill(pid, signal.SIGABRT)
+
+
 def python(
     *arguments, runtime="host", seed=0, code=0, races=False, cwd=TESTS, prefix=(), **variables
 ):
     """`code=None` takes any exit code. Only with `races` may the simulator report a broken rule."""
-    result = subprocess.run(
-        [*prefix, sys.executable, *map(str, arguments)],
-        env=environment(runtime, seed) | variables,
-        cwd=cwd,
-        capture_output=True,
-        text=True,
-        timeout=100,
-    )
+    command = [*prefix, sys.executable, *map(str, arguments)]
+    variables = environment(runtime, seed) | {"PYTHONFAULTHANDLER": "1"} | variables
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=variables, cwd=cwd, text=True, **pipes) as child:
+        try:
+            printed = child.communicate(timeout=CHILD_SECONDS)
+        except subprocess.TimeoutExpired:
+            _abort(child.pid)
+            stacks = child.communicate(timeout=10)[1][-5000:]
+            raise TimeoutError(f"{arguments} had not ended in time:\n{stacks}") from None
+        finally:
+            child.kill()
+    result = subprocess.CompletedProcess(command, child.returncode, *printed)
     if code is not None:
         assert result.returncode == code, result.stdout + result.stderr[-5000:]
     if not races:

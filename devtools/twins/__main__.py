@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from simulator import build
@@ -34,9 +33,9 @@ def commands_for(plan, path, mode, seed, cuda_runtime):
     return [f"{variables} {python} {launcher}{app}" for launcher in launchers]
 
 
-def try_seed(options, seed):
+def try_plan(plan, seed, options):
     """Returns the known causes that it showed, and a report of all else."""
-    plan, path = draw(seed), options.output / f"twin_{seed}.py"
+    path = options.output / f"twin_{seed}.py"
     how = {"cuda_runtime": "gpu" if options.gpu else "simulated", "seed": seed}
     try:
         diagnosis = diagnose(plan, [] if options.no_known else known.CAUSES, **how)
@@ -77,7 +76,8 @@ def main():
 
     counts, clean, new = Counter(), 0, 0
     with ThreadPoolExecutor(os.cpu_count() + 1) as workers:  # a twin also sleeps
-        for done, (causes, report) in enumerate(workers.map(partial(try_seed, options), seeds), 1):
+        tries = workers.map(lambda seed: try_plan(draw(seed), seed, options), seeds)
+        for done, (causes, report) in enumerate(tries, 1):
             counts.update(causes)
             clean, new = clean + (not causes and not report), new + bool(report)
             if report or done % 25 == 0:

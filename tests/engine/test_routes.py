@@ -1,4 +1,4 @@
-"""NumPy's and PyTorch's allocations, sent to a pool. tests/gpu has those that need kernels."""
+"""NumPy's and PyTorch's allocations, sent to a pool. tests/gpu has those that run kernels."""
 
 import asyncio
 import contextlib

@@ -1,8 +1,9 @@
 """CuPy gives what NumPy and SciPy give. On a GPU these check the tests themselves."""
 
+import importlib
+
 import numpy as np
 import pytest
-import scipy.ndimage
 
 _DICE = np.random.default_rng(0)
 ARRAYS = {
@@ -65,11 +66,12 @@ EXPRESSIONS = {
 
 @pytest.mark.parametrize("expression", [each for group in EXPRESSIONS.values() for each in group])
 def test_an_expression_gives_the_hosts_result(cupy, expression):
-    from cupyx.scipy import ndimage
-
-    on_host = ARRAYS | {"xp": np, "ndimage": scipy.ndimage, "stable": {"kind": "stable"}}
+    on_host = ARRAYS | {"xp": np, "stable": {"kind": "stable"}}
     on_device = {name: cupy.asarray(array) for name, array in ARRAYS.items()}
-    on_device |= {"xp": cupy, "ndimage": ndimage, "stable": {}}
+    on_device |= {"xp": cupy, "stable": {}}
+    if "ndimage" in expression:
+        on_host["ndimage"] = pytest.importorskip("scipy.ndimage")  # the GPU kit has no room for it
+        on_device["ndimage"] = importlib.import_module("cupyx.scipy.ndimage")
     expected, actual = np.asarray(eval(expression, on_host)), eval(expression, on_device).get()
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     if expected.dtype.kind in "fc":

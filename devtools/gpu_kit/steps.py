@@ -1,0 +1,55 @@
+"""What the kit runs, in order. A GPU is lent for minutes, so what matters most comes first."""
+
+from typing import NamedTuple
+
+
+class Step(NamedTuple):
+    part: str
+    kind: str  # doctor, tests or benchmark
+    name: str
+    arguments: str = ""  # pytest's, or the benchmark's group
+
+    @property
+    def title(self):
+        return f"{self.kind}: {self.name}" if self.name else self.kind
+
+
+# These depend on timing, so each has the GPU to itself.
+_RACES, _STALLS, _CAPTURES, _PIPELINE = (
+    f"test_{name}.py" for name in ("races", "stalls", "captures", "pipeline")
+)
+_THE_REST = " ".join(f"--ignore-glob=*/{name}" for name in (_RACES, _STALLS, _CAPTURES, _PIPELINE))
+_UNMODIFIED = "test_drop_in.py::test_an_unmodified_script_gives_the_same_output"
+_SAFETY = {
+    "races": f"tests/engine/{_RACES}",
+    "stalls and captures": f"tests/engine/{_STALLS} tests/engine/{_CAPTURES}",
+    "races in pipelines": f"tests/engine/{_PIPELINE}",
+    "CuPy": "tests/gpu/test_cupy.py",
+    "pipelines": f"tests/apps/{_PIPELINE} -m on_cuda",
+    "engine": f"-n4 tests/engine {_THE_REST}",
+    "PyTorch": "tests/gpu/test_torch.py",
+}
+_APPS = {
+    "demo": "-n4 tests/gpu/test_demo.py",
+    "C++ operators": "-n4 tests/apps/test_cpp_operators.py",
+    "whole apps": "-n4 tests/apps/test_whole_app.py -m on_cuda",
+    "twins": "-n4 tests/test_twins.py -m on_cuda",
+    "sanitizer": "-n6 tests/apps/test_sanitizer.py -m on_cuda",
+    "drop-in apps": f"-n4 tests/apps/{_UNMODIFIED} -k cuda",
+    "InferenceOp and HolovizOp": "-n3 tests/gpu/test_optional_operators.py",
+    "what the simulator assumes": "-n4 tests/kernels",
+}
+_SPEED = {
+    "against stock Holoscan": "gxf_pairs",
+    "against CuPy, PyTorch and CUDA": "python_pairs",
+    "CuPy on our routes": "libraries",
+    "frame rate against stock": "frame_rate",
+    "reserved against live bytes": "footprint",
+}
+PARTS = ("safety", "apps", "speed")
+STEPS = [
+    Step("safety", "doctor", ""),
+    *(Step("safety", "tests", *each) for each in _SAFETY.items()),
+    *(Step("apps", "tests", *each) for each in _APPS.items()),
+    *(Step("speed", "benchmark", *each) for each in _SPEED.items()),
+]

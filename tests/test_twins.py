@@ -1,0 +1,133 @@
+"""A few generated apps, the faults that they are known to show, and the generator itself."""
+
+import ast
+import subprocess
+from argparse import Namespace
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from support.processes import python
+from twins import runs
+from twins.__main__ import try_plan
+from twins.diagnose import diagnose
+from twins.generate import draw
+from twins.known import CAUSES
+from twins.plan import MB, chain
+from twins.shrink import shrink
+from twins.source import source_of
+from twins.symptoms import InvalidTwinError, compare, examine
+from twins.traits import APP_RULES, STAGE_RULES, is_valid, without
+
+PLANS = [draw(seed) for seed in range(300)]
+ALL_KNOWN_TRAITS = [trait for cause in CAUSES for trait in cause.traits]
+
+
+@pytest.mark.parametrize("seed", (2, 14, 20, 25))
+def test_a_twin_is_no_worse_than_stock(cuda_runtime, seed):
+    plan = without(draw(seed), ALL_KNOWN_TRAITS)
+    assert diagnose(plan, [], ["time"], cuda_runtime=cuda_runtime, seed=seed).unexplained == []
+
+
+class KnownFaultError(Exception):
+    """Only the example's own symptom counts as the expected failure."""
+
+
+def expected_to_fail(cause):
+    mark = pytest.mark.xfail(strict=True, raises=KnownFaultError, reason=cause.name)
+    return pytest.param(cause, id=cause.name, marks=mark)
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("cause", [expected_to_fail(each) for each in CAUSES])
+def test_a_known_fault_is_gone(cause):
+    assert is_valid(cause.example)
+    for symptom in examine(cause.example, [cause.shows.split(":")[0]]):
+        if str(symptom).startswith(cause.shows):
+            assert cause.may_explain(cause.example, symptom)
+            raise KnownFaultError(symptom)
+
+
+def test_plans_are_seeded_and_valid_and_have_every_trait():
+    assert [draw(seed) for seed in range(20)] == PLANS[:20]
+    assert all(map(is_valid, PLANS))
+    assert [name for name in STAGE_RULES | APP_RULES if not any(p.has(name) for p in PLANS)] == []
+    stages = [(plan, stage) for plan in PLANS for stage in plan.stages]
+    assert any(len(stage.senders) > 1 for _, stage in stages)
+    assert any(len(plan.receivers_of(stage)) > 1 for plan, stage in stages)
+
+
+def test_an_app_stands_alone_and_knows_nothing_of_holopool(tmp_path):
+    for seed, plan in enumerate(PLANS[:60]):
+        (tmp_path / f"app_{seed}.py").write_text(source := source_of(plan))
+        assert not {"holopool", "twins", "simulator"} & set(source.replace(".", " ").split())
+        ast.parse(source)
+    python("-m", "ruff", "check", "--isolated", "--select=F", tmp_path)  # no name is undefined
+
+
+def test_shrinking_keeps_only_what_the_fault_needs():
+    def fails(plan):
+        return any(
+            stage.has("DeepQueue") and any(it.size >= MB for it in plan.senders_of(stage))
+            for stage in plan.stages
+        )
+
+    plan = max(filter(fails, PLANS), key=lambda plan: len(plan.stages))
+    small = shrink(plan, fails)
+    assert [stage.traits for stage in small.stages] == [(), ("DeepQueue",)]
+    assert (small.stages[0].size, small.traits, small.frames) == (MB, (), 2)
+
+
+def test_a_new_fault_is_shrunk_to_an_app_that_can_be_run_by_hand(tmp_path, monkeypatch):
+    """The sanitizer's true finding against PingTensorTxOp stands in for a false one."""
+
+    def take_all_for_false(plan, ours):
+        return [("false finding", each["kind"]) for each in ours.results["findings"]]
+
+    monkeypatch.setattr("twins.symptoms._findings", take_all_for_false)
+    options = Namespace(output=tmp_path, gpu=False, no_known=True, no_shrink=False)
+    _, report = try_plan(chain("Ping", "Slow", frames=2), 0, options)
+    assert "sanitize: false finding: uninitialized" in report
+    assert "Slow" not in (tmp_path / "twin_0.py").read_text()
+    commands = [line for line in report.splitlines() if str(tmp_path) in line]
+    assert [subprocess.getstatusoutput(each)[0] for each in commands] == [0, 1]
+
+
+def test_an_app_that_is_wrong_on_stock_is_the_generators_fault():
+    with pytest.raises(InvalidTwinError, match="exit code 1"):
+        examine(chain(("", 0), "", ("", 0), ""))
+
+
+STOCK = runs.Outcome(
+    0,
+    "output: a\n",
+    {"operators": [{}]},
+    {"device": 100 * MB, "resident": 200 * MB, "calls": Counter(cudaFree=50), "cpu_seconds": 1},
+)
+FINDING = {"kind": "overrun", "operator": "stage_0_0", "severity": "error"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "change", "kind"),
+    [
+        ("run", {}, None),
+        ("run", {"code": None}, "exit code"),
+        ("run", {"code": -11}, "exit code"),
+        ("run", {"printed": "output: b\n"}, "output"),
+        ("run", {"printed": ""}, "output"),
+        ("sanitize", {"printed": "output: a\n[simulator] unordered access"}, "race"),
+        ("run", {"printed": "output: a\ncomplaint: a stall"}, "complaint"),
+        ("run", {"results": {}}, "unwatched"),
+        ("sanitize", {"code": 1, "results": {"findings": [FINDING]}}, "false finding"),
+        ("sanitize", {"results": {"findings": [FINDING]}}, "exit code"),
+        ("run", {"figures": STOCK.figures | {"device": 120 * MB}}, "device memory"),
+        ("budget", {"budget": 100 * MB - 1}, "device memory"),
+        ("run", {"figures": STOCK.figures | {"resident": 260 * MB}}, "resident memory"),
+        ("run", {"figures": STOCK.figures | {"calls": {"cudaMalloc": 70}}}, "blocking calls"),
+        ("run", {"figures": STOCK.figures | {"cpu_seconds": 8}}, "time"),
+    ],
+)
+def test_each_way_of_being_worse_is_a_symptom(mode, change, kind):
+    symptoms = compare(chain("", ""), mode, replace(STOCK, **change), STOCK, ["a"])
+    assert [each.kind for each in symptoms] == [kind] * bool(kind)

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import simulator
 from gpu_kit.outcomes import Outcomes
-from gpu_kit.run import NEEDS_A_GPU
+from gpu_kit.results import NEEDS_A_GPU
 from simulator import real_cupy
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children ignore it

@@ -1,11 +1,13 @@
 """The kit's runner goes on after a failure, a crash and a hang, and can stop and resume."""
 
 import json
+import threading
 import time
 
 import pytest
 
 from gpu_kit import run
+from gpu_kit.results import Results
 from gpu_kit.runner import Runner
 from gpu_kit.steps import PARTS, STEPS, Step
 from support import processes
@@ -15,7 +17,11 @@ TROUBLE = """
 import ctypes, os, pytest
 def test_fails(): assert 1 == 2
 def test_crashes(): os.abort()
-def test_hangs_with_the_gil(): ctypes.PyDLL(None).sleep(600)
+@pytest.fixture
+def hangs_with_the_gil():
+    yield
+    ctypes.PyDLL(None).sleep(600)
+def test_fails_and_then_hangs(hangs_with_the_gil): assert False
 def test_passes(): assert True
 @pytest.mark.gpu
 def test_needs_hardware(): assert True
@@ -47,7 +53,7 @@ def steps_of(runner, options="", **sources):
 @pytest.mark.parametrize("options", ["", "-n2"])
 def test_a_crash_or_a_hang_loses_one_test_and_leaves_its_stack(runner, tmp_path, options):
     steps, runner.test_seconds = steps_of(runner, options, trouble=TROUBLE), 2
-    results = run.Results(tmp_path / "out.json", {}, steps)
+    results = Results(tmp_path / "out.json", {}, steps)
     run.run_steps(runner, steps, results)
 
     written = json.loads((tmp_path / "out.json").read_text())
@@ -55,34 +61,37 @@ def test_a_crash_or_a_hang_loses_one_test_and_leaves_its_stack(runner, tmp_path,
     assert written["steps"][0]["counts"] == {"failed": 3, "passed": 1, "skipped": 2}
     reasons = {each["test"].split("::")[1]: each["reason"] for each in written["failures"]}
     assert "assert 1 == 2" in reasons["test_fails"]
-    for name in ("test_crashes", "test_hangs_with_the_gil"):
-        assert f" in {name}\n" in reasons[name]
+    assert " in test_crashes\n" in reasons["test_crashes"]
+    assert " in hangs_with_the_gil\n" in reasons["test_fails_and_then_hangs"]
     assert written["needs_real_hardware"] == ["tests/test_trouble.py::test_needs_hardware"]
 
 
-def test_it_resumes_with_the_test_that_was_cut_short(runner, tmp_path, monkeypatch):
+def test_it_resumes_with_the_test_that_was_cut_short(runner, tmp_path):
     log, path = tmp_path / "log", tmp_path / "out.json"
     steps = steps_of(runner, slow=SLOW_ONCE.format(log=str(log)), last="def test_it(): assert True")
 
-    def time_runs_out_in_the_slow_test(child, timeout=None):
+    def end_the_time_in_the_slow_test():
         while not log.with_name("log2").exists():
             time.sleep(0.05)
-        monkeypatch.undo()
         runner.deadline = 0
-        return child.wait(0)
 
-    monkeypatch.setattr("subprocess.Popen.wait", time_runs_out_in_the_slow_test)
-    run.run_steps(runner, steps, first := run.Results(path, {"source": 1}, steps))
+    threading.Thread(target=end_the_time_in_the_slow_test, daemon=True).start()
+    run.run_steps(runner, steps, first := Results(path, {"source": 1}, steps))
     assert [step["status"] for step in first.steps.values()] == ["unfinished", "not run"]
     assert not json.loads(path.read_text())["ok"]
 
     with pytest.raises(ValueError, match="source differs"):
-        run.Results(path, {"source": 2}, steps).take_over(path)
-    (second := run.Results(path, {"source": 1}, steps)).take_over(path)
+        Results(path, {"source": 2}, steps).take_over(path)
+    (second := Results(path, {"source": 1}, steps)).take_over(path)
     runner.deadline = time.monotonic() + 100
     run.run_steps(runner, steps, second)
     assert [step["counts"] for step in second.steps.values()] == [{"passed": 2}, {"passed": 1}]
     assert (json.loads(path.read_text())["ok"], log.read_text()) == (True, "first ")
+
+
+def test_a_process_that_makes_no_progress_is_ended(runner):
+    result, _ = runner.python("-c", "import time; time.sleep(600)", limit=0.3)
+    assert result["status"] == "timed out"
 
 
 def test_a_child_that_hangs_leaves_its_stack(monkeypatch):

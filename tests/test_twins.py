@@ -8,23 +8,23 @@ from dataclasses import replace
 
 import pytest
 
-from support.processes import python
+from support.processes import ROOT, python
 from twins import runs
 from twins.__main__ import try_plan
 from twins.diagnose import diagnose
 from twins.generate import draw
-from twins.known import CAUSES
+from twins.known import CAUSES, Cause
 from twins.plan import MB, chain
 from twins.shrink import shrink
 from twins.source import source_of
-from twins.symptoms import InvalidTwinError, compare, examine
+from twins.symptoms import InvalidTwinError, Symptom, compare, examine
 from twins.traits import APP_RULES, STAGE_RULES, is_valid, without
 
 PLANS = [draw(seed) for seed in range(300)]
 ALL_KNOWN_TRAITS = [trait for cause in CAUSES for trait in cause.traits]
 
 
-@pytest.mark.parametrize("seed", (2, 14, 20, 25))
+@pytest.mark.parametrize("seed", [2, 14, 20, 25])
 def test_a_twin_is_no_worse_than_stock(cuda_runtime, seed):
     plan = without(draw(seed), ALL_KNOWN_TRAITS)
     assert diagnose(plan, [], ["time"], cuda_runtime=cuda_runtime, seed=seed).unexplained == []
@@ -43,10 +43,33 @@ def expected_to_fail(cause):
 @pytest.mark.parametrize("cause", [expected_to_fail(each) for each in CAUSES])
 def test_a_known_fault_is_gone(cause):
     assert is_valid(cause.example)
-    for symptom in examine(cause.example, [cause.shows.split(":")[0]]):
-        if str(symptom).startswith(cause.shows):
+    for symptom in examine(cause.example, [cause.shows[0]]):
+        if (symptom.mode, symptom.kind) == cause.shows:
             assert cause.may_explain(cause.example, symptom)
             raise KnownFaultError(symptom)
+
+
+def test_the_manual_lists_each_known_fault():
+    section = (
+        (ROOT / "docs/twins.md").read_text().partition("## Known faults")[2].partition("## ")[0]
+    )
+    causes = [line.split(" | ")[0][2:] for line in section.splitlines() if line.startswith("| ")]
+    assert [each.lower().replace("`", "") for each in causes[1:]] == [
+        it.name.lower() for it in CAUSES
+    ]
+
+
+def test_a_known_fault_does_not_hide_a_new_one_in_another_mode(monkeypatch):
+    def examine(plan, modes):
+        hidden = Symptom("sanitize", "race", "")
+        found = Symptom("run", "unwatched", "") if plan.has("ComposesFirst") else hidden
+        return [found] * (found.mode in modes)
+
+    monkeypatch.setattr("twins.diagnose.examine", examine)
+    plan = chain("", traits=["ComposesFirst"])
+    cause = Cause("known", ("ComposesFirst",), {"unwatched": ""}, plan, ("run", "unwatched"))
+    diagnosis = diagnose(plan, [cause])
+    assert (diagnosis.causes, [it.kind for it in diagnosis.unexplained]) == (["known"], ["race"])
 
 
 def test_plans_are_seeded_and_valid_and_have_every_trait():
@@ -116,6 +139,7 @@ FINDING = {"kind": "overrun", "operator": "stage_0_0", "severity": "error"}
         ("run", {"code": -11}, "exit code"),
         ("run", {"printed": "output: b\n"}, "output"),
         ("run", {"printed": ""}, "output"),
+        ("budget", {"output_under_tune": ["b"]}, "output"),
         ("sanitize", {"printed": "output: a\n[simulator] unordered access"}, "race"),
         ("run", {"printed": "output: a\ncomplaint: a stall"}, "complaint"),
         ("run", {"results": {}}, "unwatched"),

@@ -6,19 +6,17 @@ if anything failed, and 3 if nothing has failed yet but steps are left.
 
 import argparse
 import ctypes
-import json
 import os
-import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+from gpu_kit import workspace
+from gpu_kit.results import Results
 from gpu_kit.runner import Runner
 from gpu_kit.steps import PARTS, STEPS
-from simulator import build, search_path
+from simulator import build
 
-NEEDS_A_GPU = "needs a real GPU"
 SOURCE = Path(__file__).parents[2]
 _FOLDERS = (
     "apps",
@@ -30,7 +28,6 @@ _FOLDERS = (
     "resources",
     "tests",
 )
-_GOOD, _TO_DO = ("passed", "skipped"), ("unfinished", "not run")
 
 
 def has_a_gpu():
@@ -45,48 +42,6 @@ def source_version():
     return build.digest_of(it for it in paths if it.is_file() and "__pycache__" not in it.parts)
 
 
-class Results:
-    """The JSON is replaced after every step, so that a run that is cut off leaves what it has."""
-
-    def __init__(self, path, setting, steps):
-        self._path, self.setting = path, setting
-        self.steps = {each.title: {"part": each.part, "status": "not run"} for each in steps}
-
-    def take_over(self, path):
-        earlier = json.loads(path.read_text())
-        if changed := [key for key, value in self.setting.items() if earlier[key] != value]:
-            raise ValueError(f"its {changed[0]} differs from this run's")
-        self.steps |= {it["name"]: it for it in earlier["steps"] if it["name"] in self.steps}
-
-    def record(self, title, result):
-        self.steps[title] = {"part": self.steps.get(title, {}).get("part")} | result
-        counts = ", ".join(f"{count} {word}" for word, count in result.get("counts", {}).items())
-        seconds = result.get("seconds", 0)
-        print(f"{title:<44} {result['status']:<10} {seconds:>6.1f} s  {counts}", flush=True)
-        self.write()
-
-    def has_failed(self):
-        return any(
-            each["status"] not in _GOOD + _TO_DO or each.get("counts", {}).get("failed")
-            for each in self.steps.values()
-        )
-
-    def left(self, parts=PARTS):
-        steps = self.steps.items()
-        return [title for title, it in steps if it["status"] in _TO_DO and it["part"] in parts]
-
-    def write(self):
-        tests = [test for step in self.steps.values() for test in step.get("tests", [])]
-        summary = {"ok": not self.has_failed() and not self.left(), "finished": not self.left()}
-        summary["failures"] = [each for each in tests if each["outcome"] == "failed"]
-        needing = [each["test"] for each in tests if each.get("reason") == NEEDS_A_GPU]
-        steps = [{"name": title} | step for title, step in self.steps.items()]
-        whole = summary | self.setting | {"needs_real_hardware": needing, "steps": steps}
-        partial = self._path.with_name(f"{self._path.name}.partial")
-        partial.write_text(json.dumps(whole, indent=1))
-        partial.replace(self._path)
-
-
 def run_steps(runner, steps, results, parts=PARTS):
     for step in steps:
         started, earlier = time.monotonic(), results.steps[step.title]
@@ -94,39 +49,6 @@ def run_steps(runner, steps, results, parts=PARTS):
             result = getattr(runner, step.kind)(step, earlier)
             seconds = earlier.get("seconds", 0) + time.monotonic() - started
             results.record(step.title, result | {"seconds": round(seconds, 1)})
-
-
-def prepare(runner, kit, version):
-    """Returns the result of the install, if that failed. A later run finds it installed."""
-    work = build.BUILD / "gpu-tests"
-    if kit:
-        work = Path(tempfile.gettempdir(), f"holopool-kit-{os.getuid()}-{version}")
-    work.mkdir(0o700, parents=True, exist_ok=True)
-    if work.stat().st_uid != os.getuid():
-        sys.exit(f"{work} is another user's; set TMPDIR to a folder of your own")
-    if kit and not (work / "installed").exists():
-        for name in ("source", "site"):  # what an install that was cut short left
-            shutil.rmtree(work / name, ignore_errors=True)
-        print("Installing. This takes a minute or two.", flush=True)
-        result, _ = runner.python("-m", "gpu_kit.install", kit.absolute(), work, limit=600)
-        if result["status"] != "passed":
-            return result
-        (work / "installed").touch()
-    if kit:
-        runner.source = work / "source"
-        # The toolkit has NPP, which FormatConverterOp needs.
-        libraries = [runner.variables.get("LD_LIBRARY_PATH"), "/usr/local/cuda/lib64"]
-        runner.variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-    # Not the source folder itself, whose `holopool` has no compiled module.
-    link = work / "paths/benchmarks"
-    link.parent.mkdir(exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(runner.source / "benchmarks")
-    folders = work / "site", runner.source / "devtools", link.parent
-    runner.variables["PYTHONPATH"] = search_path("PYTHONPATH", *folders)
-    if not runner.managed:
-        runner.variables["SIMULATOR_NO_MANAGED"] = "1"
-    return None
 
 
 def _parser():
@@ -170,10 +92,19 @@ def main():
 
     deadline = started + options.seconds
     runner = Runner(SOURCE, dict(os.environ), deadline, options.simulate, options.managed)
-    if failure := prepare(runner, options.install_from, setting["source"]):
-        results.record("install", failure | {"status": "failed"})
-        print(failure["output"] or "The install ran out of time; raise --seconds.")
-        return 1
+    work = workspace.folder(options.install_from, setting["source"])
+    if options.install_from:
+        installed = workspace.install(runner, options.install_from, work)
+        if installed["status"] == "unfinished":
+            results.write()
+            print("The time ran out during the install; raise --seconds.")
+            return 3
+        if installed["status"] != "passed":
+            results.record("install", installed)
+            print(installed["output"])
+            return 1
+        runner.source = work / "source"
+    runner.variables |= workspace.variables(work, runner.source, options.managed)
     run_steps(runner, STEPS, results, parts)
     results.write()
 

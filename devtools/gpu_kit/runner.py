@@ -25,9 +25,8 @@ class Runner:
         self.source, self.variables, self.deadline = source, variables, deadline
         self.simulate, self.managed, self.test_seconds = simulate, managed, TEST_SECONDS
 
-    def python(self, *arguments, limit=STEP_SECONDS):
-        """Returns how it went, and what it printed."""
-        left = self.deadline - time.monotonic()
+    def python(self, *arguments, limit=STEP_SECONDS, progress=lambda: None):
+        """Returns how it went, and what it printed. A change in `progress()` renews the limit."""
         # Files, since a pipe would stay open for as long as any grandchild lives.
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -38,9 +37,7 @@ class Runner:
             options = {"cwd": folder, "env": self.variables, "stdout": out, "stderr": errors}
             child = subprocess.Popen(command, start_new_session=True, **options)
             try:
-                status = "failed" if child.wait(min(limit, left, 10**6)) else "passed"
-            except subprocess.TimeoutExpired:
-                status = "timed out" if limit <= left else "unfinished"
+                status = self._wait(child, limit, progress)
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
@@ -50,6 +47,17 @@ class Runner:
         if status != "passed":
             result |= {"exit_code": child.wait(), "output": printed[-3000:] + complaints[-3000:]}
         return result, printed
+
+    def _wait(self, child, limit, progress):
+        latest, since = progress(), time.monotonic()
+        while (now := time.monotonic()) < self.deadline:
+            if (state := progress()) != latest:
+                latest, since = state, now
+            if now > since + limit:
+                return "timed out"
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return "failed" if child.wait(0.2) else "passed"
+        return "unfinished"
 
     def _with_json(self, *arguments):
         result, printed = self.python(*arguments)
@@ -80,7 +88,7 @@ class Runner:
             tests = [it for it in read_outcomes(folder).values() if it["outcome"] != "unfinished"]
 
         counts = Counter(each["outcome"] for each in tests)
-        if result.get("exit_code") == _NO_TESTS_WERE_LEFT and tests:
+        if result["status"] == "failed" and result["exit_code"] == _NO_TESTS_WERE_LEFT and tests:
             result = {"status": "passed"}
         if result["status"] == "passed" and (counts["failed"] or not counts["passed"]):
             result["status"] = "failed" if counts["failed"] else "skipped"
@@ -94,17 +102,20 @@ class Runner:
         arguments += [] if self.managed else ["--no-managed"]
         # xdist would collect again in a new worker, and find that tests with outcomes have gone.
         arguments += ["--max-worker-restart=0", "-q", "-p", "no:cacheprovider"]
-        return self.python("-m", "pytest", *arguments, limit=float("inf"))[0]
+        arguments += ["-p", "no:faulthandler"]  # it would cancel our watchdog when a test fails
+        # This limit is for a hang outside any test, as in an import or at exit.
+        options = {"limit": self.test_seconds + 30, "progress": lambda: read_outcomes(folder)}
+        return self.python("-m", "pytest", *arguments, **options)[0]
 
     def _fail_lost_tests(self, folder, result):
         """Gives each test that hung or crashed its stacks. One that the deadline cut has none."""
         lost = []
-        for test, outcome in read_outcomes(folder).items():
+        for test in read_outcomes(folder):
             path = stack_file(folder, test)
+            did_not_end = path.exists() and result["status"] != "unfinished"
             stacks = path.read_text() if path.exists() else ""
             path.unlink(missing_ok=True)
-            died = outcome["outcome"] == "unfinished" and result["status"] != "unfinished"
-            if stacks or died or "crashed while running" in outcome.get("reason", ""):
+            if stacks or did_not_end:
                 reason = stacks[:6000] or "its process ended, and left no stack"
                 lost.append({"test": test, "outcome": "failed", "reason": reason})
         for outcome in lost:

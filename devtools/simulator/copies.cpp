@@ -7,11 +7,6 @@ using namespace sim;
 
 namespace {
 
-bool reaches(int device, const Allocation& allocation) {
-  if (allocation.pool) return allocation.pool->peers.count(device);
-  return machine.devices[device].peers.count(allocation.device);
-}
-
 // With `stages`, pageable memory is read before the call returns. A graph reads it in its turn.
 Point queue_copy(const char* call, const Range& to, const Range& from, size_t size, Stream& stream,
                  bool stages) {
@@ -36,8 +31,9 @@ void copy(const char* call, void* destination, const void* source, size_t size, 
   if (size_t(std::abs(to.address - from.address)) < size)
     refuse(kInvalidValue, std::string(call) + " between ranges that overlap");
   if (to.on_device() && from.on_device() && to.allocation->device != from.allocation->device)
-    ++machine.counts[reaches(to.allocation->device, *from.allocation) ? "direct peer copy"
-                                                                      : "driver-staged peer copy"];
+    ++machine.counts[machine.reaches(to.allocation->device, *from.allocation)
+                         ? "direct peer copy"
+                         : "driver-staged peer copy"];
   if (!machine.checks) return void(memmove(to.bytes(), from.bytes(), size));
   if (stream.capture)
     return submit(stream, [=](Stream& on) { queue_copy(call, to, from, size, on, false); });

@@ -11,6 +11,7 @@ constexpr char kNotCleared = char(0xA5);
 Executor::Executor(const KernelLaunch& launch, std::shared_ptr<const Step> step)
     : Grid{},
       kernel_(*launch.function->kernel),
+      device_(launch.device),
       step_(std::move(step)),
       parameters_(launch.parameters),
       shared_(launch.function->module->static_shared_size + launch.dynamic_shared_size),
@@ -139,7 +140,9 @@ void Executor::start_run(Site& site, Use use, uint64_t address, uint64_t size) {
   end_run(site);
   site.begin = site.end = 0;
   if (address - site.base >= site.size && !find_allocation(site, use, address))
-    stop(kIllegalAddress, "an access to memory that is not CUDA's, or was freed");
+    stop(kIllegalAddress,
+         "an access to memory that is not CUDA's, or was freed, or is another device's with no "
+         "peer access");
   if (address + size > site.base + site.size)
     stop(kIllegalAddress, "an access past the end of an allocation");
   site.begin = address;
@@ -153,7 +156,7 @@ void Executor::end_run(const Site& site) {
 
 bool Executor::find_allocation(Site& site, Use use, uint64_t address) {
   const auto found = machine.allocation_seen_by(*step_, reinterpret_cast<void*>(address));
-  if (!found) return false;
+  if (!found || !machine.reaches(device_, *found)) return false;
   Touched& touched = touched_[{found->made_at, use}];
   touched.allocation = found;
   site = {uint64_t(found->device_address), found->size, 0, 0, found->backing, &touched.bytes};

@@ -22,6 +22,7 @@ struct KernelLaunch {
   std::array<uint32_t, 3> grid, block;
   uint32_t dynamic_shared_size;
   std::vector<char> parameters;
+  int device;
 };
 
 // Blocks run one after another. In a block, each thread in turn runs until it has to wait.
@@ -50,6 +51,7 @@ class Executor : ptx::Grid {
   [[noreturn]] void stop(Status status, const char* why);
 
   const ptx::Kernel& kernel_;
+  const int device_;
   const std::shared_ptr<const Step> step_;
   std::vector<char> parameters_, shared_, registers_;
   std::vector<ptx::Site> sites_;

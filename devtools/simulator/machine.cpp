@@ -92,7 +92,8 @@ void Machine::run_some() {
   run_until({stream.slot, std::min(stream.queued, stream.done + 1 + random() % 4)});
 }
 
-bool Machine::run_until(Point goal) {
+// Runs all the work up to `goal` and returns 0, or returns the closed gate at which it stopped.
+uint64_t Machine::gate_in_the_way(Point goal) {
   for (std::vector<Point> goals{goal}; !goals.empty();) {
     Stream& stream = *streams[goals.back().slot];
     if (stream.done >= goals.back().tick) {
@@ -100,7 +101,7 @@ bool Machine::run_until(Point goal) {
       continue;
     }
     Work& next = stream.work.front();
-    if (closed_gates.count(next.gate)) return false;
+    if (closed_gates.count(next.gate)) return next.gate;
     if (next.after.empty()) {
       run_front(stream);
     } else if (streams[next.after.back().slot]->done >= next.after.back().tick) {
@@ -109,7 +110,7 @@ bool Machine::run_until(Point goal) {
       goals.push_back(next.after.back());
     }
   }
-  return true;
+  return 0;
 }
 
 bool Machine::poll(Point point) {
@@ -134,7 +135,15 @@ void Machine::wait_for_device(int device) {
 
 // So that the checker has seen every kernel, but for those behind a stall. The host learns nothing.
 void Machine::run_queued_kernels() {
-  for (Point point : checker.queued_kernels()) run_until(point);
+  const auto give_up = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  for (Point point : checker.queued_kernels()) {
+    for (uint64_t gate; callback_gates.count(gate = gate_in_the_way(point));) {
+      if (exiting)
+        open_gate(gate);  // no callback runs any more
+      else if (gate_opened.wait_until(mutex, give_up) == std::cv_status::timeout)
+        break;
+    }
+  }
 }
 
 // A GPU gets on with its work when no one asks. This does so only where the app awaits a callback,
@@ -155,6 +164,7 @@ void Machine::in_the_background(Clock after, std::function<void()> then) {
 
 void Machine::open_gate(uint64_t gate) {
   gate ? void(closed_gates.erase(gate)) : closed_gates.clear();
+  callback_gates.erase(gate);
   gate_opened.notify_all();
 }
 
@@ -236,6 +246,12 @@ void Machine::access(Allocation& allocation, const void* address, size_t size, b
 void Machine::access(Allocation& allocation, Access access) {
   for (const std::string& race : checker.check(allocation.accesses, std::move(access), host))
     report(kSuccess, race);
+}
+
+bool Machine::reaches(int device, const Allocation& allocation) const {
+  if (allocation.memory != Memory::device || allocation.device == device) return true;
+  if (allocation.pool) return allocation.pool->peers.count(device);
+  return devices[device].peers.count(allocation.device);
 }
 
 size_t Pool::place(size_t size) {

@@ -158,6 +158,7 @@ struct Machine {
   std::set<Graph*> graphs;
   std::set<UserObject*> user_objects;
   std::set<uint64_t> closed_gates;
+  std::set<uint64_t> callback_gates;  // those that a host callback opens, and not a test
   uint64_t last_id = 0, last_order = 0;
   Clock host;  // all that any host thread knows to have finished
   Checker checker;
@@ -185,7 +186,7 @@ struct Machine {
   bool poll(Point point);
   void wait(Point point);
   void wait_for_device(int device);
-  void run_queued_kernels();
+  void run_queued_kernels();  // the lock must be held, and may be let go of meanwhile
   void in_the_background(Clock after, std::function<void()> then);
   void open_gate(uint64_t gate);  // 0 for all
 
@@ -196,11 +197,13 @@ struct Machine {
   std::shared_ptr<Allocation> allocation_seen_by(const Step& kernel, const void* address);
   void access(Allocation& allocation, const void* address, size_t size, bool write, Stream* stream);
   void access(Allocation& allocation, Access access);
+  bool reaches(int device, const Allocation& allocation) const;
   void trim(Pool& pool, size_t keep);
   void take_from_device(int device, size_t size);
 
  private:
-  bool run_until(Point point);
+  uint64_t gate_in_the_way(Point point);
+  bool run_until(Point point) { return !gate_in_the_way(point); }
   void run_front(Stream& stream);
   Step next_step(const Stream* stream);
 

@@ -143,7 +143,8 @@ SIM_API int simLaunchFunction(void* handle, const unsigned* shape, unsigned dyna
                      {shape[0], shape[1], shape[2]},
                      {shape[3], shape[4], shape[5]},
                      dynamic_shared_size,
-                     copy_parameters(*function->kernel, arguments)});
+                     copy_parameters(*function->kernel, arguments),
+                     stream.device});
     if (!is_valid(*launch)) throw Refusal{kInvalidValue};
     if (!stream.capture) return queue_kernel(stream, launch);
     submit(stream, [launch, held = allocations_named_in(launch->parameters)](Stream& on) {

@@ -56,6 +56,7 @@ void wait_in_capture(Stream& stream, const Event& event) {
 // The callback runs on a thread of CUDA's, and holds back only its own stream.
 void queue_callback(Stream& stream, const std::function<void()>& callback) {
   const uint64_t gate = *machine.closed_gates.insert(++machine.last_id).first;
+  machine.callback_gates.insert(gate);
   const auto call = [=] {
     in_host_callback = true;
     callback();

@@ -27,7 +27,7 @@ _QUIET = {"HOLOSCAN_LOG_LEVEL": "ERROR", "PYTHONWARNINGS": "ignore:Current stack
 
 
 def environment(runtime="host", seed=0):
-    variables = os.environ | _QUICK_START | _QUIET
+    variables = os.environ | _QUICK_START | _QUIET | {"PYTHONFAULTHANDLER": "1"}
     if runtime == "simulated":
         return variables | simulator.environment(seed)
     variables["PYTHONPATH"] = search_path("PYTHONPATH", ROOT / "devtools")
@@ -47,11 +47,12 @@ def private_network():
     return [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def _abort(pid):
+def abort(pid):
     """Each Python prints its stacks. Children go first, since an app dies with its launcher."""
     subprocess.run(["pkill", "-ABRT", "-P", str(pid)])
     time.sleep(0.5)
     os.kill(pid, signal.SIGABRT)
+    time.sleep(0.5)
 
 
 def python(
@@ -59,13 +60,13 @@ def python(
 ):
     """`code=None` takes any exit code. Only with `races` may the simulator report a broken rule."""
     command = [*prefix, sys.executable, *map(str, arguments)]
-    variables = environment(runtime, seed) | {"PYTHONFAULTHANDLER": "1"} | variables
+    variables = environment(runtime, seed) | variables
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=variables, cwd=cwd, text=True, **pipes) as child:
         try:
             printed = child.communicate(timeout=CHILD_SECONDS)
         except subprocess.TimeoutExpired:
-            _abort(child.pid)
+            abort(child.pid)
             stacks = child.communicate(timeout=10)[1][-5000:]
             raise TimeoutError(f"{arguments} had not ended in time:\n{stacks}") from None
         finally:

@@ -22,7 +22,7 @@ def write(plan, path):
 
 
 def commands_for(plan, path, mode, seed, cuda_runtime):
-    """To run it by hand."""
+    """The shell commands that run the app by hand, on stock and then in this mode."""
     python = sys.executable
     variables = runs.variables_to_repeat(plan, cuda_runtime, seed)
     if runs.runtime_of(plan, cuda_runtime) == "simulated":

@@ -26,15 +26,11 @@ def diagnose(plan, causes=known.CAUSES, ignored=(), **options):
 
     symptoms, confirmed = symptoms_of(plan, runs.MODES), []
     while suspect := next((c for c in causes for it in symptoms if c.may_explain(plan, it)), None):
-        suspected = [each for each in symptoms if suspect.may_explain(plan, each)]
-        modes, smaller = modes_of(suspected), suspect.removed_from(plan)
-        remaining = symptoms_of(smaller, modes)
-        if {_signature(it) for it in suspected} - {_signature(it) for it in remaining}:
+        suspected = {_signature(each) for each in symptoms if suspect.may_explain(plan, each)}
+        plan = suspect.removed_from(plan)
+        symptoms = symptoms_of(plan, runs.MODES)  # a mode may have passed only through that fault
+        if suspected - set(map(_signature, symptoms)):
             confirmed.append(suspect.name)
-        # What was seen in the other modes stands, unless this trait has to do with it too.
-        if others := modes_of([each for each in symptoms if each.mode not in modes]):
-            remaining += symptoms_of(smaller, others)
-        plan, symptoms = smaller, remaining
 
     if measured := [each for each in symptoms if each.kind in MEASURED]:
         again = set(map(_signature, symptoms_of(plan, modes_of(measured))))

@@ -4,7 +4,6 @@ Each has a small example, which `make test` runs as a strict expected failure. S
 its entry here fails the tests, and from then on the generator reports that symptom as new.
 """
 
-import re
 from dataclasses import dataclass
 
 from twins.plan import MB, Plan, Stage, chain
@@ -15,107 +14,109 @@ from twins.traits import CAPTURES, WORKERS, without
 class Cause:
     name: str
     traits: tuple[str, ...]  # an app with none of these cannot show it
-    symptoms: str  # a pattern for the start of each that it can give
+    symptoms: dict[str, str]  # each kind that it can give, with words that are in its detail
     example: Plan
-    shows: str  # the mode and the kind of the example's symptom
+    shows: tuple[str, str]  # the mode and the kind of the example's symptom
 
     def may_explain(self, plan, symptom):
-        return plan.has(*self.traits) and re.match(self.symptoms, str(symptom))
+        words = self.symptoms.get(symptom.kind)
+        return plan.has(*self.traits) and words is not None and words in symptom.detail
 
     def removed_from(self, plan):
         return without(plan, self.traits)
 
 
-_COSTS = r"(run|budget): (device memory|resident memory|blocking calls)"
+_COSTS = {"device memory": "", "resident memory": "", "blocking calls": ""}
+_STALL = {"complaint": "an unrelated stream"}
 CAUSES = [
     Cause(
         "a dead proxy in a message raises in our receive",
         ("SendsADeadProxy",),
-        r"\w+: exit code: 1: ReferenceError",
+        {"exit code": "ReferenceError"},
         chain("SendsADeadProxy", ""),
-        "run: exit code",
+        ("run", "exit code"),
     ),
     Cause(
         "a device pool that is never run fails with no GPU",
         ("HasAnUnusedPool",),
-        r"\w+: exit code: .*needs a CUDA device",
+        {"exit code": "needs a CUDA device"},
         chain("", traits=["HasAnUnusedPool"]),
-        "run: exit code",
+        ("run", "exit code"),
     ),
     Cause(
         "a -- after the script is dropped",
         ("TakesArguments",),
-        r"\w+: output: the arguments",
+        {"output": "the arguments"},
         chain("", traits=["TakesArguments"]),
-        "run: output",
+        ("run", "output"),
     ),
     Cause(
         "an app that is composed before its run is not watched",
         ("RunsInATracker", "ComposesFirst"),
-        r"\w+: (unwatched|missed finding)|budget: device memory",
+        {"unwatched": "", "missed finding": "", "device memory": "of budget"},
         chain("", "", traits=["RunsInATracker"]),
-        "run: unwatched",
+        ("run", "unwatched"),
     ),
     Cause(
         "CuPy's cache is freed under a captured graph",
         CAPTURES,
-        r"\w+: (exit code: .*was freed|complaint: an unrelated stream)",
+        {"exit code": "was freed"} | _STALL,
         chain("OnDevice CapturesInCompose"),
-        "run: exit code",
+        ("run", "exit code"),
     ),
     Cause(
         "a reader on its own non-blocking stream is not waited for",
         ("ReadsLate",),
-        r"\w+: (race|output)",
+        {"race": "", "output": ""},
         chain("", "Converter OnBlocks", "OnDevice NonBlockingStream ReadsLate", frames=40),
-        "run: race",
+        ("run", "race"),
     ),
     Cause(
         "CuPy's own pool no longer counts its arrays",
         ("AsksCupysPool",),
-        r"run: complaint: CuPy's pool",
+        {"complaint": "CuPy's pool"},
         chain("OnDevice AsksCupysPool"),
-        "run: complaint",
+        ("run", "complaint"),
     ),
     Cause(
         "a resized NumPy array keeps all its memory",
         ("ShrinksArrays",),
-        r"\w+: resident memory",
+        {"resident memory": ""},
         chain("ShrinksArrays"),
-        "run: resident memory",
+        ("run", "resident memory"),
     ),
     Cause(
         "small arrays cannot use the slabs of large ones",
         ("ScratchInTwoSizes",),
         _COSTS,
         chain("OnDevice ScratchInTwoSizes"),
-        "run: device memory",
+        ("run", "device memory"),
     ),
     Cause(
         "each CuPy stream takes a slab of its own",
         ("ScratchOnManyStreams", "StreamPerFrame"),
         _COSTS,
         chain("OnDevice ScratchOnManyStreams"),
-        "run: device memory",
+        ("run", "device memory"),
     ),
     Cause(
         "CuPy's pool and ours each keep a cache",
         (*WORKERS, "WorksAfterTheRun"),
-        _COSTS + r"|\w+: complaint: an unrelated stream",
+        _COSTS | _STALL,
         chain(("OnDevice", 8 * MB), traits=["WorksAfterTheRun"]),
-        "run: device memory",
+        ("run", "device memory"),
     ),
     Cause(
         "the sanitizer does not see CuPy's pinned arrays",
         ("KeepsPinnedArrays",),
-        r"sanitize: missed finding: leak",
+        {"missed finding": "leak"},
         chain("OnDevice KeepsPinnedArrays", frames=24),
-        "sanitize: missed finding",
+        ("sanitize", "missed finding"),
     ),
     Cause(
         "the sanitizer blames a write that every other reader has finished with",
         ("DrawsInPlace",),
-        r"sanitize: false finding: shared_write",
+        {"false finding": "shared_write"},
         Plan(
             (
                 Stage("stage_0"),
@@ -123,13 +124,13 @@ CAUSES = [
                 Stage("stage_2", ("stage_0", "stage_1"), ("DrawsInPlace",)),
             )
         ),
-        "sanitize: false finding",
+        ("sanitize", "false finding"),
     ),
     Cause(
         "a CUDA pool's reserve is outside the budget",
         ("OnStreamOrdered",),
-        r"budget: device memory",
+        {"device memory": "of budget"},
         chain("", "Converter OnStreamOrdered", ""),
-        "budget: device memory",
+        ("budget", "device memory"),
     ),
 ]

@@ -1,18 +1,16 @@
 """Runs one app under `python`, and under holopool in each of its modes."""
 
-import contextlib
 import json
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from support.processes import ROOT, environment
+from support.processes import ROOT, abort, environment
 from twins.source import source_of
 from twins.traits import uses_cuda
 
@@ -34,6 +32,7 @@ class Outcome:
     results: dict = field(default_factory=dict)  # what holopool's --json gave
     figures: dict = field(default_factory=dict)  # `device` and `calls` only on the simulator
     budget: int | None = None
+    output_under_tune: list[str] | None = None
 
     def lines(self, prefix):
         return re.findall(f"^{re.escape(prefix)} (.*)", self.printed, re.M)
@@ -83,7 +82,7 @@ def run(plan, mode, cuda_runtime="simulated", seed=0):
         options, budget = ["--sanitize"] * (mode == "sanitize"), None
         if mode == "budget":
             tuned = _start(folder, variables, ["-m", "holopool", "tune", "--json", *app])
-            if tuned.code != 0:
+            if tuned.code != 0 or tuned.violations:
                 return tuned
             if not tuned.results["budget"]:
                 return None
@@ -91,6 +90,7 @@ def run(plan, mode, cuda_runtime="simulated", seed=0):
             options = ["--budget", f"{budget}B"]
         outcome = _start(folder, variables, ["-m", "holopool", "run", "--json", *options, *app])
         outcome.budget = budget
+        outcome.output_under_tune = tuned.output if budget else None
         return outcome
 
 
@@ -105,18 +105,17 @@ def _start(folder, variables, arguments):
     }
     with out.open("w") as stdout, errors.open("w") as stderr:
         options = {"cwd": folder, "env": variables, "stdout": stdout, "stderr": stderr}
-        child = subprocess.Popen([sys.executable, *arguments], start_new_session=True, **options)
-        try:
-            code = child.wait(TIME_LIMIT)
-        except subprocess.TimeoutExpired:
-            code = None
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+        with subprocess.Popen([sys.executable, *arguments], **options) as child:
+            try:
+                code = child.wait(TIME_LIMIT)
+            except subprocess.TimeoutExpired:
+                code = None
+                abort(child.pid)
+            finally:
+                child.kill()
     text = out.read_text(errors="replace")
     outcome = Outcome(code, errors.read_text(errors="replace") + "\n" + text)
-    if "--json" in arguments and text:
+    if "--json" in arguments and text and code is not None:
         outcome.results = json.loads(text)
     if figures.exists():
         outcome.figures = json.loads(figures.read_text())

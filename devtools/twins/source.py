@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import re
 from pathlib import Path
 
 from twins.plan import ROW_SIZE
@@ -45,7 +44,7 @@ def _needs_of(code, imported, defined):
 def _class_of(place):
     stage = place.stage
     if place.is_plain:
-        bases = [*mixins_of(place), "Stage"]
+        bases = [*mixins_of(place), "PlainOperator"]
     else:
         kinds = [each for each in ("Decorated", *CPP_OPERATORS) if place.has(each)]
         bases = [each for each in stage.traits if each not in (*kinds, "OnDevice")] + kinds
@@ -64,14 +63,14 @@ def _class_of(place):
         settings["blank_senders"] = blank
     lines = [f"    {name} = {value!r}" for name, value in settings.items()]
     if place.has("Decorated"):
-        takes_cupy = place.has("OnDevice") or any(it.sends_device_memory for it in place.senders)
         lines.append(f"    xp = {'cupy' if place.has('OnDevice') else 'np'}")
-        lines += ["    to_host = staticmethod(cupy.asnumpy)"] * takes_cupy
+        if place.has("OnDevice") or any(each.sends_device_memory for each in place.senders):
+            lines.append("    to_host = staticmethod(cupy.asnumpy)")
     return "\n".join([f"class {_class_name(stage)}({', '.join(bases)}):", *lines])
 
 
 def _class_name(stage):
-    return re.sub(r"_", "", stage.name.title())
+    return stage.name.title().replace("_", "")
 
 
 def source_of(plan):

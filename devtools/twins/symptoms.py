@@ -8,7 +8,7 @@ from twins.plan import KB, MB
 from twins.traits import CAPTURES, HOARDS, SIZE_PATTERNS, STOCK_POOLS, THREADED, WORKERS, Place
 
 # These depend on how threads took turns, so a new one counts only if it comes again.
-MEASURED = ("device memory", "resident memory", "blocking calls", "time")
+MEASURED = ("device memory", "resident memory", "blocking calls", "time", "complaint")
 _SHARE = 1.1
 _MORE_DEVICE_MEMORY = 4 * MB
 _MORE_RESIDENT_MEMORY = 32 * MB  # holopool's own modules take most of this
@@ -50,7 +50,8 @@ def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0):
 
 def compare(plan, mode, ours, stock, right_output):
     if ours is None:
-        return [] if _may_grow(plan) else [Symptom(mode, "unwatched", "tune gave no budget")]
+        grows = any(_may_grow(Place(stage, plan)) for stage in plan.stages)
+        return [] if grows else [Symptom(mode, "unwatched", "tune gave no budget")]
     if failure := _failure(ours):  # all else would follow from it
         return [Symptom(mode, *failure)]
     found = [*_results(mode, ours, stock, right_output)]
@@ -78,9 +79,10 @@ def _failure(ours):
 def _results(mode, ours, stock, right_output):
     if ours.violations:
         yield "race", ours.violations[0]
-    if ours.output != right_output:
-        wrong = sorted(set(ours.output) - set(right_output)) or ["lines are missing"]
-        yield "output", wrong[0]
+    for output in (ours.output, ours.output_under_tune):
+        if output not in (right_output, None):
+            yield "output", min(set(output) - set(right_output), default="lines are missing")
+            break
     for complaint in set(ours.lines("complaint:")) - set(stock.lines("complaint:")):
         # The sanitizer waits for the device. It and a budget must take the place of CuPy's pool.
         if mode == "run" or (mode == "budget" and "CuPy's pool" not in complaint):
@@ -92,8 +94,25 @@ def _in_ticks(plan, *traits):
     return [each for each in plan.stages if each.has(*traits) and not each.has(*WORKERS)]
 
 
-def _may_grow(plan):
-    return plan.has(*HOARDS, "Grows", "ReadsLate")
+def _may_grow(place):
+    """What this stage holds does keep rising."""
+    takes_growing_frames = any(each.maker.has("Grows") for each in place.senders)
+    return place.has(*HOARDS, "Grows", "ReadsLate") or takes_growing_frames
+
+
+def _is_true(finding, plan):
+    def deserves_it(place):
+        if finding["kind"] == "leak":
+            return _may_grow(place)
+        return place.has({"overrun": "Overruns", "uninitialized": "Ping"}.get(finding["kind"]))
+
+    # What a worker thread does is laid at whichever tick ends next, as the manual says.
+    suspects = [
+        stage
+        for stage in plan.stages
+        if finding["operator"].startswith(f"{stage.name}_") or stage.has(*WORKERS)
+    ]
+    return any(deserves_it(Place(stage, plan)) for stage in suspects)
 
 
 def _has_frames_to_count(plan):
@@ -107,10 +126,8 @@ def _has_frames_to_count(plan):
 
 def _findings(plan, ours):
     findings = ours.results.get("findings") or []
-    allowed = {"leak": _may_grow(plan), "overrun": plan.has("Overruns")}
-    allowed["uninitialized"] = plan.has("Ping")
     for finding in findings:
-        if not allowed.get(finding["kind"]):
+        if not _is_true(finding, plan):
             yield "false finding", f"{finding['kind']} by {finding['operator']}"
             break
     leakers = _in_ticks(plan, "KeepsSmallArrays", "KeepsPinnedArrays") if plan.frames >= 24 else []

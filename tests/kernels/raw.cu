@@ -74,6 +74,12 @@ __global__ void write_shared_at(char* memory, long long offset) {
   memory[0] = bytes[0];
 }
 
+__global__ void read_local_at(char* memory, long long offset) {
+  volatile char own[16];
+  for (int at = 0; at < 16; ++at) own[at] = memory[at];
+  memory[0] = own[offset];
+}
+
 __global__ void spin(volatile char* memory, long long offset) {
   while (!memory[offset]) {
   }

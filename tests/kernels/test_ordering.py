@@ -1,6 +1,7 @@
 """Kernels run late, in an adversarial order, and the checker sees the bytes that they touch."""
 
 import ctypes
+import time
 
 import numpy as np
 import pytest
@@ -83,6 +84,14 @@ def test_atomics_on_two_streams_do_not_race(sim, cupy, streams):
         add(total, size=100, stream=stream)
     sim.synchronize()
     assert total.item() == 200
+
+
+def test_a_kernel_behind_a_host_callback_is_checked(sim, image, streams):
+    streams[0].launch_host_func(time.sleep, 0.05)
+    for stream in streams:
+        with stream:
+            image[:, 0] += 1
+    assert "unordered access" in sim.take_violations()[0]
 
 
 def test_a_stalled_kernel_does_not_hide_a_later_race(sim, cupy, image, streams):

@@ -84,6 +84,7 @@ def test_printf(cuda, module, capfd):
         ("write_at", 4096, "memory that is not CUDA's"),
         ("write_at", 2, "a misaligned access"),
         ("write_shared_at", 64, "outside shared memory"),
+        ("read_local_at", 64, "outside local memory"),
         ("spin", 0, "it seems to spin"),
         ("check", 0, "an assertion failed"),
         ("read_the_clock", 0, "cannot run `mov.u64"),
@@ -100,6 +101,19 @@ def test_a_kernel_that_fails_leaves_nothing_to_read(sim, cupy, module, name, off
     del memory  # now, since a cudaFree in a later test could break its capture
     (violation,) = sim.take_violations()
     assert name in violation
+
+
+@pytest.mark.simulated
+def test_a_kernel_cannot_reach_another_device_with_no_peer_access():
+    source = """
+        import cupy
+        with cupy.cuda.Device(1):
+            theirs = cupy.empty(8)
+        cupy.RawKernel('extern "C" __global__ void f(int* p) { *p = 1; }', "f")(
+            (1,), (1,), (cupy.uint64(theirs.data.ptr),)
+        )
+    """
+    assert "no peer access" in script(source, runtime="simulated", races=True).stderr
 
 
 def test_a_launch_with_too_many_threads_is_refused(cupy, module):

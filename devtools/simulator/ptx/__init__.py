@@ -25,7 +25,7 @@ def _translator_version():
 
 
 def library_of(ptx):
-    """It is kept in `build/`, beside the PTX and the C, which help when a kernel goes wrong."""
+    """The library is kept in `build/`, beside its PTX and its C, which help in debugging."""
 
     def make(target):
         from simulator.ptx.module import as_c  # most processes find every kernel built

@@ -55,7 +55,7 @@ class Function:
         opcodes = (each.opcode for each in source.body.statements())
         self.can_wait = self.is_kernel and any(map(_WAITS.match, opcodes))
         self._numbers, self._wait_count = itertools.count(), 0
-        self._fields = ["int carry;"]
+        self._fields, self.local_arrays = ["int carry;"], []
         self.carry = self._field("carry")
 
         # A kernel's parameters lie in one buffer. A device function is given the address of each.
@@ -132,6 +132,8 @@ class Function:
                 field = self._unique(variable.name)
                 self._fields.append(f"_Alignas(16) char {field}[{variable.size}];")
                 names[variable.name] = f"((u64){self._field(field)} + PTX_PRIVATE)"
+                if variable.space == "local":
+                    self.local_arrays.append(self._field(field))
             else:
                 names[variable.name] = self.module.declare(variable)
         return names

@@ -83,6 +83,8 @@ class Instruction:
     def from_bits(self, bits, kind):
         if kind.endswith("x2"):
             raise UnsupportedError(f".{kind}")
+        if kind == "pred":
+            return f"(!!({bits}))"
         value = f"from_{kind}({self._flushed(bits, kind)})" if is_float(kind) else bits
         value = f"(({c_type(kind)})({value}))"
         return value if self._is_nearest() else f"LATE({value})"
@@ -90,6 +92,8 @@ class Instruction:
     def to_bits(self, value, kind):
         if kind.endswith("x2"):
             raise UnsupportedError(f".{kind}")
+        if kind == "pred":  # always 0 or 1, though NVRTC writes a true constant as -1
+            return f"!!({value})"
         if not is_float(kind):
             return f"({c_type(kind)})({value})"
         if not self._is_nearest():

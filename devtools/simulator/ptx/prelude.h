@@ -109,6 +109,13 @@ static inline u32 look_up_bits(u32 a, u32 b, u32 c, u32 table) {
 
 INLINE char* in_private(u64 address) { return (char*)(address - PTX_PRIVATE); }
 
+INLINE char* in_local(Grid* g, char* memory, u64 memory_size, u64 address, u64 size) {
+  const u64 offset = in_private(address) - memory;
+  if (offset > memory_size || offset + size > memory_size)
+    g->fail(g, 1, "an access outside local memory");
+  return memory + offset;
+}
+
 INLINE char* in_shared(Grid* g, u32 offset, u64 size) {
   if (offset + size > g->shared_size) g->fail(g, 1, "an access outside shared memory");
   if (offset & (size - 1)) g->fail(g, 1, "a misaligned access");

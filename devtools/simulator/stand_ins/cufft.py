@@ -98,7 +98,7 @@ class _Plan:
         _current.plan = None
 
     def _sizes(self, shape):
-        """Of one input, and of one output."""
+        """The shapes of one input and of one output, for a transform of this shape."""
         half = (*shape[:-1], shape[-1] // 2 + 1)
         return tuple(half if self.fft_type in each else shape for each in (_TO_REAL, _FROM_REAL))
 

@@ -5,7 +5,7 @@ import threading
 
 import cupy
 
-from twins.parts.stage import OUTPUT, PROGRESS, complain
+from twins.parts.stage import ON_FRAME, OUTPUT, complain
 
 from holoscan.conditions import CountCondition
 from holoscan.core import Application, Tracker
@@ -96,20 +96,27 @@ class HasABusyStream:
 
     @classmethod
     def launch(cls):
+        stream, is_first = cupy.cuda.Stream(non_blocking=True), threading.Lock()
+        progress, ended = threading.Event(), threading.Event()
+
+        def on_frame():
+            if is_first.acquire(blocking=False):
+                stream.launch_host_func(stay_busy, None)
+            progress.set()
+
         def stay_busy(_):
             last = f" {cls.frames:03} "
             while not ended.is_set() and not any(last in line for line in list(OUTPUT)):
-                if not PROGRESS.wait(3):
+                if not progress.wait(3):
                     return complain("an unrelated stream held up the frames")
-                PROGRESS.clear()
+                progress.clear()
 
-        stream, ended = cupy.cuda.Stream(non_blocking=True), threading.Event()
-        stream.launch_host_func(stay_busy, None)
+        ON_FRAME.append(on_frame)
         try:
             super().launch()
         finally:
             ended.set()
-            PROGRESS.set()
+            progress.set()
             stream.synchronize()
 
 

@@ -1,7 +1,6 @@
 """A plain operator, which mixins then change one step of."""
 
 import sys
-import threading
 import zlib
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from holoscan.core import Operator
 
 OUTPUT = []  # printed in sorted order at the end, since threads take turns as they like
-PROGRESS = threading.Event()  # set for each frame
+ON_FRAME = []  # functions to call as each frame is made or shown
 
 
 def complain(what):
@@ -22,29 +21,32 @@ def words_of(frame):
 
 
 def blend(xp, rows, number, frames):
-    """A new frame that depends on its number, and on both ends of each input."""
-    PROGRESS.set()
+    """A new frame that depends on its number, and on every byte of each input."""
+    for call in ON_FRAME:
+        call()
     result = xp.arange(3 * rows, dtype="uint64") * np.uint64(0x9E3779B97F4A7C15 + number)
     for words in map(words_of, frames):
         count = min(words.size, result.size)
         result[:count] += words[:count]
-        result[-count:] ^= words[-count:]
+        if words.size > count:
+            result[:1] += words[count:].sum()
     return result.view("uint8").reshape(rows, 8, 3)
 
 
 def note(name, number, arrays):
     OUTPUT.append(f"{name} {number:03} {[zlib.crc32(each) for each in arrays]}")
-    PROGRESS.set()
+    for call in ON_FRAME:
+        call()
 
 
 def frame_in(message):
-    """In a dict it comes first."""
+    """A message is the frame itself, or has it as an attribute or as the first value of a dict."""
     if isinstance(message, dict):
         return next(iter(message.values()))
     return getattr(message, "frame", message)
 
 
-class Stage(Operator):
+class PlainOperator(Operator):
     xp = np
 
     @classmethod

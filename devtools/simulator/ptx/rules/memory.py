@@ -25,12 +25,16 @@ def _pointer(instruction, operand, use, count=1):
     """Declares `p`, which points to the real bytes. The checker hears of any in device memory."""
     space, size = instruction.take(*_SPACES), instruction.bits // 8 * count
     address = instruction.read(operand.strip("[]"), "u64")
-    if space in ("local", "param"):
+    function = instruction.function
+    if space == "local" and function.is_kernel and len(function.local_arrays) == 1:
+        (array,) = function.local_arrays  # a device function may be given its caller's too
+        pointer = f"in_local(g, {array}, sizeof {array}, {address}, {size})"
+    elif space in ("local", "param"):
         pointer = f"in_private({address})"
     elif space in ("shared", "shared::cta"):
         pointer = f"in_shared(g, {address}, {size})"
     else:
-        module = instruction.function.module
+        module = function.module
         site, module.site_count = module.site_count, module.site_count + 1
         pointer = f"in_{'global' if space else 'generic'}(g, {site}, {use}, {address}, {size})"
     return f"{_storage_kind(instruction)}* p = (void*){pointer};"

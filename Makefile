@@ -35,7 +35,7 @@ $(VENV)/installed: $(SOURCES)
 	@touch $@
 
 # Each stack gets an environment of its own, by the command that the manual gives for it.
-TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist scipy
+TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 INSTALL := PIP_QUIET=1
 WHEEL = $$(ls dist/*-cp3$$($(PYTHON) -c 'import sys; print(sys.version_info.minor)')-*$$(uname -m).whl)
 STACK_3.11 := existing

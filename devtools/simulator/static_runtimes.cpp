@@ -97,6 +97,10 @@ std::string jump_to(void* target) {  // ldr x16, 8; br x16; and then the address
 // By name, the functions of the library that load that name and no other like it.
 std::multimap<std::string, char*> runtime_functions(const char* path) {
   const std::vector<Segment> segments = segments_of(path);
+  if (segments.empty()) return {};
+  // A runtime loads the driver, so a library that does not import dlopen need not be searched.
+  const auto [start, end, is_code] = segments.at(0);
+  if (!memmem(start, end - start, "dlopen", sizeof "dlopen")) return {};
   std::map<char*, std::set<std::string>> names;
   bool loads_the_driver = false;
   const auto readable_from = [&](const char* address) -> size_t {

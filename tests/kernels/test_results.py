@@ -1,6 +1,4 @@
-"""CuPy gives what NumPy and SciPy give. On a GPU these check the tests themselves."""
-
-import importlib
+"""CuPy gives what NumPy gives. On a GPU these check the tests themselves."""
 
 import numpy as np
 import pytest
@@ -39,7 +37,7 @@ EXPRESSIONS = {
         "ndimage.gaussian_filter(f, 1.5)",
         "ndimage.median_filter(u, 3)",
         "ndimage.zoom(d, 1.7, order=1)",
-        "ndimage.label(u > 128)[0]",
+        "ndimage.binary_erosion(u > 40)",
     ],
     "sorting": [
         "xp.sort(f, 0)",
@@ -64,14 +62,45 @@ EXPRESSIONS = {
 }
 
 
+class HostImageFilters:
+    """With SciPy installed, every import of CuPy in the tests would take half a second longer."""
+
+    @staticmethod
+    def gaussian_filter(image, sigma):
+        radius = round(4 * sigma)
+        weights = np.exp(-(np.arange(-radius, radius + 1) ** 2) / (2 * sigma**2))
+        weights = np.outer(weights, weights) / weights.sum() ** 2
+        return (windows(image, radius) * weights).sum((2, 3)).astype(image.dtype)
+
+    @staticmethod
+    def median_filter(image, size):
+        return np.median(windows(image, size // 2), (2, 3)).astype(image.dtype)
+
+    @staticmethod
+    def binary_erosion(mask):
+        return windows(mask, 1, "constant")[..., [0, 1, 1, 1, 2], [1, 0, 1, 2, 1]].all(-1)
+
+    @staticmethod
+    def zoom(image, factor, order):
+        def stretch(line):
+            places = np.linspace(0, len(line) - 1, round(len(line) * factor))
+            return np.interp(places, np.arange(len(line)), line)
+
+        return np.apply_along_axis(stretch, 1, np.apply_along_axis(stretch, 0, image))
+
+
+def windows(image, radius, mode="symmetric"):
+    padded = np.pad(image, radius, mode)
+    return np.lib.stride_tricks.sliding_window_view(padded, (2 * radius + 1,) * 2)
+
+
 @pytest.mark.parametrize("expression", [each for group in EXPRESSIONS.values() for each in group])
 def test_an_expression_gives_the_hosts_result(cupy, expression):
-    on_host = ARRAYS | {"xp": np, "stable": {"kind": "stable"}}
+    from cupyx.scipy import ndimage
+
+    on_host = ARRAYS | {"xp": np, "ndimage": HostImageFilters, "stable": {"kind": "stable"}}
     on_device = {name: cupy.asarray(array) for name, array in ARRAYS.items()}
-    on_device |= {"xp": cupy, "stable": {}}
-    if "ndimage" in expression:
-        on_host["ndimage"] = pytest.importorskip("scipy.ndimage")  # the GPU kit has no room for it
-        on_device["ndimage"] = importlib.import_module("cupyx.scipy.ndimage")
+    on_device |= {"xp": cupy, "ndimage": ndimage, "stable": {}}
     expected, actual = np.asarray(eval(expression, on_host)), eval(expression, on_device).get()
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     if expected.dtype.kind in "fc":

@@ -60,7 +60,7 @@ def test_the_manual_lists_each_known_fault():
 
 
 def test_a_known_fault_does_not_hide_a_new_one_in_another_mode(monkeypatch):
-    def examine(plan, modes):
+    def examine(plan, modes, **options):
         hidden = Symptom("sanitize", "race", "")
         found = Symptom("run", "unwatched", "") if plan.has("ComposesFirst") else hidden
         return [found] * (found.mode in modes)

@@ -19,9 +19,11 @@ bool supersedes(const Access& later, const Access& earlier) {
 
 std::string describe(const Access& access) {
   const Step& step = *access.step;
-  return std::string(access.use == Use::read ? "a read" : "a write") + " by " +
-         (step.stream ? "stream " + std::to_string(step.stream) : "the host") +
-         (step.kernel ? std::string(" (") + step.kernel + ")" : "");
+  const std::string by = !step.stream               ? "the host"
+                         : step.is_on_legacy_stream ? "the legacy stream"
+                                                    : "stream " + std::to_string(step.stream);
+  return std::string(access.use == Use::read ? "a read" : "a write") + " by " + by + " (" +
+         step.name + ")";
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ struct Step {
   uint64_t stream = 0;  // the stream's id, or 0 for the host
   Point point{0, 0};
   Clock clock;
-  const char* kernel = nullptr;
+  const char* name = nullptr;  // of the kernel or the call
+  bool is_on_legacy_stream = false;
 };
 
 enum class Use { read, write, atomic };

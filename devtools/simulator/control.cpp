@@ -65,7 +65,7 @@ SIM_API int simTouch(void* address, size_t size, int write, void* handle, int on
     if (stream) require_device_address(*allocation, address);
     if (stream) machine.enqueue(*stream, {});
     if (!stream) require_cpu_access(*allocation);
-    machine.access(*allocation, address, size, write, stream);
+    machine.access(*allocation, address, size, write, stream, "simTouch");
   });
 }
 

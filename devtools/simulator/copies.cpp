@@ -18,8 +18,8 @@ Point queue_copy(const char* call, const Range& to, const Range& from, size_t si
       memcpy(to.bytes(), staged.data(), size);
     };
   const Point end = machine.enqueue(stream, std::move(work));
-  if (from.allocation) machine.access(*from.allocation, from.address, size, false, &stream);
-  if (to.allocation) machine.access(*to.allocation, to.address, size, true, &stream);
+  if (from.allocation) machine.access(*from.allocation, from.address, size, false, &stream, call);
+  if (to.allocation) machine.access(*to.allocation, to.address, size, true, &stream, call);
   return end;
 }
 
@@ -96,7 +96,7 @@ SIM_API int cudaMemsetAsync(void* address, int value, size_t size, void* handle)
     submit(stream, [=](Stream& on) {
       to.require_live("cudaMemsetAsync");
       machine.enqueue(on, {{}, [=] { memset(to.bytes(), value, size); }});
-      machine.access(*to.allocation, address, size, true, &on);
+      machine.access(*to.allocation, address, size, true, &on, "cudaMemsetAsync");
     });
   });
 }

@@ -72,8 +72,8 @@ void queue(void* handle, const Launch& launch) {
     from.require_live(launch.name);
     to.require_live(launch.name);
     machine.enqueue(on, {{}, run});
-    machine.access(*from.allocation, launch.from, launch.from_size, false, &on);
-    machine.access(*to.allocation, launch.to, launch.to_size, true, &on);
+    machine.access(*from.allocation, launch.from, launch.from_size, false, &on, launch.name);
+    machine.access(*to.allocation, launch.to, launch.to_size, true, &on, launch.name);
   });
 }
 

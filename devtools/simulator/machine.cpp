@@ -54,9 +54,7 @@ Point Machine::enqueue(Stream& stream, Work work) {
   stream.clock.join(host);
   stream.clock.advance(stream.end());
   if (work.kernel) {
-    const char* name = work.kernel->kernel;
-    *work.kernel = next_step(&stream);
-    work.kernel->kernel = name;
+    *work.kernel = next_step(&stream, work.kernel->name);
     checker.kernel_was_queued(work.kernel);
   }
   stream.work.push_back(std::move(work));
@@ -65,9 +63,9 @@ Point Machine::enqueue(Stream& stream, Work work) {
 }
 
 // The stream's latest work, or with no stream the host's present moment.
-Step Machine::next_step(const Stream* stream) {
-  if (!stream) return {++last_order, 0, {0, 0}, host};
-  return {++last_order, stream->id, stream->end(), stream->clock};
+Step Machine::next_step(const Stream* stream, const char* name) {
+  if (!stream) return {++last_order, 0, {0, 0}, host, name};
+  return {++last_order, stream->id, stream->end(), stream->clock, name, stream->legacy};
 }
 
 void Machine::run_front(Stream& stream) {
@@ -237,15 +235,15 @@ std::shared_ptr<Allocation> Machine::allocation_seen_by(const Step& kernel, cons
 
 // By the stream's latest work, or by the host.
 void Machine::access(Allocation& allocation, const void* address, size_t size, bool write,
-                     Stream* stream) {
+                     Stream* stream, const char* call) {
   const size_t begin = allocation.offset_of(address);
-  access(allocation, {std::make_shared<Step>(next_step(stream)), write ? Use::write : Use::read,
-                      ByteSet(begin, begin + size)});
+  access(allocation, {std::make_shared<Step>(next_step(stream, call)),
+                      write ? Use::write : Use::read, ByteSet(begin, begin + size)});
 }
 
 void Machine::access(Allocation& allocation, Access access) {
   for (const std::string& race : checker.check(allocation.accesses, std::move(access), host))
-    report(kSuccess, race);
+    report(kSuccess, race + ", in an allocation of " + std::to_string(allocation.size) + " bytes");
 }
 
 bool Machine::reaches(int device, const Allocation& allocation) const {

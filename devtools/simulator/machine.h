@@ -195,7 +195,8 @@ struct Machine {
   void remove_allocation(const std::shared_ptr<Allocation>& allocation);
   std::shared_ptr<Allocation> allocation_at(const void* address);
   std::shared_ptr<Allocation> allocation_seen_by(const Step& kernel, const void* address);
-  void access(Allocation& allocation, const void* address, size_t size, bool write, Stream* stream);
+  void access(Allocation& allocation, const void* address, size_t size, bool write, Stream* stream,
+              const char* call);
   void access(Allocation& allocation, Access access);
   bool reaches(int device, const Allocation& allocation) const;
   void trim(Pool& pool, size_t keep);
@@ -205,7 +206,7 @@ struct Machine {
   uint64_t gate_in_the_way(Point point);
   bool run_until(Point point) { return !gate_in_the_way(point); }
   void run_front(Stream& stream);
-  Step next_step(const Stream* stream);
+  Step next_step(const Stream* stream, const char* name);
 
   // Memory that was freed in stream order, while kernels that may use it are still queued.
   std::deque<std::shared_ptr<Allocation>> freed_under_kernels_;

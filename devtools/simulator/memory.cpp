@@ -76,7 +76,7 @@ void release(const char* call, void* address, bool pinned) {
   if (const auto found = machine.allocation_at(address); found && !found->pool)
     machine.wait_for_device(found->device);
   const auto allocation = take_back(call, address, pinned);
-  machine.access(*allocation, address, allocation->size, true, nullptr);
+  machine.access(*allocation, address, allocation->size, true, nullptr, call);
 }
 
 Pool& find_pool(Pool* pool, const char* call) {
@@ -103,7 +103,7 @@ void allocate_from(Pool& pool, void** address, size_t size, Stream& stream) {
     return;
   }
   machine.enqueue(stream, {});  // it may not be used before this point
-  machine.access(*allocation, *address, size, true, &stream);
+  machine.access(*allocation, *address, size, true, &stream, "cudaMallocAsync");
 }
 
 Allocation& find_managed(const void* address, int device) {
@@ -275,7 +275,7 @@ SIM_API int cudaFreeAsync(void* address, void* handle) {
     const Point end = machine.enqueue(stream, {{}, [allocation] {}});
     if (allocation->pool && allocation->pool_offset != SIZE_MAX)
       allocation->pool->freed.push_back({allocation->pool_offset, allocation->size, end});
-    machine.access(*allocation, address, allocation->size, true, &stream);
+    machine.access(*allocation, address, allocation->size, true, &stream, "cudaFreeAsync");
   });
 }
 

@@ -56,7 +56,7 @@ std::vector<std::shared_ptr<Allocation>> allocations_named_in(const std::vector<
 
 void queue_kernel(Stream& stream, const std::shared_ptr<const KernelLaunch>& launch) {
   const auto step = std::make_shared<Step>();
-  step->kernel = launch->function->kernel->name;
+  step->name = launch->function->kernel->name;
   const auto run = [launch, step] { Executor(*launch, step).run(); };
   if (machine.checks) return void(machine.enqueue(stream, {{}, run, 0, step}));
   step->order = ++machine.last_order;

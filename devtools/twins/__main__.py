@@ -60,7 +60,9 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed (%(default)s)")
     parser.add_argument("--count", type=int, default=300, help="(%(default)s)")
     parser.add_argument("--output", type=Path, default=build.BUILD / "twins", metavar="FOLDER")
-    parser.add_argument("--write", action="store_true", help="only write the apps")
+    parser.add_argument(
+        "--write", action="store_true", help="only write the apps, and their commands"
+    )
     parser.add_argument("--no-known", action="store_true", help="treat known faults as new")
     parser.add_argument("--no-shrink", action="store_true", help="leave a failing app as it is")
     parser.add_argument("--gpu", action="store_true", help="use a GPU, not the simulator")
@@ -70,8 +72,9 @@ def main():
         parser.error("there are no seeds to try; give a --count of 1 or more")
     if options.write:
         for seed in seeds:
-            write(draw(seed), path := options.output / f"twin_{seed}.py")
-            print(path)
+            write(plan := draw(seed), path := options.output / f"twin_{seed}.py")
+            runtime = "gpu" if options.gpu else "simulated"
+            print(*commands_for(plan, path, "run", seed, runtime), sep="\n")
         return 0
 
     counts, clean, new = Counter(), 0, 0

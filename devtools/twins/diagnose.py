@@ -18,21 +18,34 @@ class Diagnosis:
 def diagnose(plan, causes=known.CAUSES, ignored=(), **options):
     """A suspect is taken out of the app, which is run again. So it cannot hide another fault."""
 
+    on_stock = {}
+
     def symptoms_of(plan, modes):
-        return [each for each in examine(plan, modes, **options) if each.kind not in ignored]
+        found = examine(plan, modes, on_stock=on_stock, **options)
+        return [each for each in found if each.kind not in ignored]
 
     def modes_of(symptoms):
         return [mode for mode in runs.MODES if any(each.mode == mode for each in symptoms)]
 
-    symptoms, confirmed = symptoms_of(plan, runs.MODES), []
-    while suspect := next((c for c in causes for it in symptoms if c.may_explain(plan, it)), None):
-        suspected = {_signature(each) for each in symptoms if suspect.may_explain(plan, each)}
-        plan = suspect.removed_from(plan)
-        symptoms = symptoms_of(plan, runs.MODES)  # a mode may have passed only through that fault
-        if suspected - set(map(_signature, symptoms)):
-            confirmed.append(suspect.name)
+    symptoms, confirmed, untried = [], [], runs.MODES
+    while True:
+        pairs = ((c, it) for c in causes for it in symptoms if c.may_explain(plan, it))
+        suspect, symptom = next(pairs, (None, None))
+        if suspect:
+            plan = suspect.removed_from(plan)
+            symptoms = symptoms_of(plan, [symptom.mode])
+            if _signature(symptom) not in map(_signature, symptoms):
+                confirmed.append(suspect.name)
+            # The other modes are tried again in the end. One may have passed only by that fault.
+            untried = [mode for mode in runs.MODES if mode != symptom.mode]
+        elif untried:
+            symptoms += symptoms_of(plan, untried[:1])
+            untried = untried[1:]
+        else:
+            break
 
     if measured := [each for each in symptoms if each.kind in MEASURED]:
+        on_stock.clear()
         again = set(map(_signature, symptoms_of(plan, modes_of(measured))))
         symptoms = [it for it in symptoms if it.kind not in MEASURED or _signature(it) in again]
     return Diagnosis(plan, confirmed, symptoms)

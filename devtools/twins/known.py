@@ -7,7 +7,7 @@ its entry here fails the tests, and from then on the generator reports that symp
 from dataclasses import dataclass
 
 from twins.plan import MB, Plan, Stage, chain
-from twins.traits import CAPTURES, WORKERS, without
+from twins.traits import CAPTURES, STREAMS, WORKERS, without
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,6 @@ CAUSES = [
         ("run", "device memory"),
     ),
     Cause(
-        "each CuPy stream takes a slab of its own",
-        ("ScratchOnManyStreams", "StreamPerFrame"),
-        _COSTS,
-        chain("OnDevice ScratchOnManyStreams"),
-        ("run", "device memory"),
-    ),
-    Cause(
         "CuPy's pool and ours each keep a cache",
         (*WORKERS, "WorksAfterTheRun"),
         _COSTS | _STALL,
@@ -132,5 +125,19 @@ CAUSES = [
         {"device memory": "of budget"},
         chain("", "Converter OnStreamOrdered", ""),
         ("budget", "device memory"),
+    ),
+    Cause(
+        "each CuPy stream takes a slab of its own",
+        ("ScratchOnManyStreams", *STREAMS),
+        _COSTS,
+        chain("OnDevice ScratchOnManyStreams"),
+        ("run", "device memory"),
+    ),
+    Cause(
+        "a source waits for good for more than its RMMAllocator's max size",
+        ("AsksForMoreThanThePoolHas",),
+        {"output": "lines are missing", "unwatched": "", "missed finding": ""},
+        chain("OnDevice AsksForMoreThanThePoolHas"),
+        ("run", "output"),
     ),
 ]

@@ -32,15 +32,19 @@ class InvalidTwinError(Exception):
         self.plan = plan
 
 
-def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0):
+def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0, on_stock=None):
+    """`on_stock` keeps the outcomes under `python`, by plan, for a later call to use again."""
+    on_stock = {} if on_stock is None else on_stock
+
     def run(mode, plan=plan):
         return runs.run(plan, mode, cuda_runtime, seed)
 
     # A stock pool may reuse a frame too early, which is no excuse for ours to. UnboundedAllocator
     # waits for the device, so it gives the right output.
-    stock = run("python")
     safe_plan = plan.without(*STOCK_POOLS)
-    right = stock if safe_plan == plan else run("python", safe_plan)
+    for each in {plan, safe_plan} - on_stock.keys():
+        on_stock[each] = run("python", each)
+    stock, right = on_stock[plan], on_stock[safe_plan]
     if stock.code != 0:
         raise InvalidTwinError(plan, stock)
     if right.code != 0 or right.violations or not right.output:

@@ -174,6 +174,7 @@ STAGE_GROUPS = [
     Group(0.2, {"Slow": _reads}),
     Group(0.25, _all(("OptionalPort", "InACycle"), lambda it: it.is_plain)),
     Group(0.2, {"InASubgraph": _can_be_in_a_subgraph}),
+    Group(0.1, {"AsksForMoreThanThePoolHas": lambda it: _on_device(it) and not it.senders}),
     Group(0.6, _all(STREAMS, _on_device)),
     Group(
         0.5,

@@ -190,6 +190,12 @@ def test_a_reference_that_was_moved_to_a_graph_cannot_be_released_again(sim, str
     assert owned.is_destroyed(within=10)
 
 
+def test_random_numbers_in_a_graph_are_refused(sim, cupy, stream):
+    dice = cupy.random.RandomState(0)
+    with stream, sim.capture(stream), pytest.raises(NotImplementedError, match="in a graph"):
+        dice.rand(4)
+
+
 def test_a_dead_executable_is_reported(sim, stream):
     with sim.capture(stream) as graph:
         pass

@@ -45,6 +45,8 @@ def _filler(dtype, formula):
     )
 
     def fill(generator, address, count, mean=0, deviation=1):
+        if cupy.cuda.get_current_stream().is_capturing():  # each launch would give the same numbers
+            raise NotImplementedError("the simulator has no stand-in for cuRAND in a graph")
         offset, generator.offset = generator.offset, generator.offset + count
         kernel(
             generator.seed, offset, float(mean), float(deviation), array_at(address, count, dtype)

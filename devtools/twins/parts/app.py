@@ -103,21 +103,27 @@ class HasABusyStream:
             if is_first.acquire(blocking=False):
                 stream.launch_host_func(stay_busy, None)
             progress.set()
+            # Stock Holoscan may end a run by waiting for the device with the GIL, which the
+            # callback needs. So the work must be over by then.
+            if any(f" {cls.frames:03} " in line for line in list(OUTPUT)):
+                end()
 
         def stay_busy(_):
-            last = f" {cls.frames:03} "
-            while not ended.is_set() and not any(last in line for line in list(OUTPUT)):
+            while not ended.is_set():
                 if not progress.wait(3):
                     return complain("an unrelated stream held up the frames")
                 progress.clear()
+
+        def end():
+            ended.set()
+            progress.set()
+            stream.synchronize()
 
         ON_FRAME.append(on_frame)
         try:
             super().launch()
         finally:
-            ended.set()
-            progress.set()
-            stream.synchronize()
+            end()
 
 
 class WorksAfterTheRun:

@@ -10,7 +10,7 @@ import numpy as np
 
 from twins.parts.stage import blend
 
-from holoscan.conditions import CountCondition
+from holoscan.conditions import CountCondition, MemoryAvailableCondition
 from holoscan.core import Application, Operator
 from holoscan.operators import (
     FormatConverterOp,
@@ -62,6 +62,21 @@ class OnItsOwnAllocator:
     @classmethod
     def allocator(cls, app, name):
         return None
+
+
+class AsksForMoreThanThePoolHas:
+    """A source with a condition that the stock RMMAllocator always meets."""
+
+    @classmethod
+    def add_to(cls, app, name, conditions):
+        sizes = {
+            f"{kind}_memory_{size}_size": "1MB"
+            for kind in ("device", "host")
+            for size in ("initial", "max")
+        }
+        pool = RMMAllocator(app, name=f"{name}_pool", **sizes)
+        room = MemoryAvailableCondition(app, allocator=pool, min_bytes=2**22, name=f"{name}_room")
+        return super().add_to(app, name, [*conditions, room])
 
 
 class Converter(CppStage):

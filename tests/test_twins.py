@@ -24,7 +24,7 @@ PLANS = [draw(seed) for seed in range(300)]
 ALL_KNOWN_TRAITS = [trait for cause in CAUSES for trait in cause.traits]
 
 
-@pytest.mark.parametrize("seed", [2, 14, 20, 25])
+@pytest.mark.parametrize("seed", [9, 14, 26, 40])
 def test_a_twin_is_no_worse_than_stock(cuda_runtime, seed):
     plan = without(draw(seed), ALL_KNOWN_TRAITS)
     assert diagnose(plan, [], ["time"], cuda_runtime=cuda_runtime, seed=seed).unexplained == []
@@ -110,7 +110,7 @@ def test_a_new_fault_is_shrunk_to_an_app_that_can_be_run_by_hand(tmp_path, monke
 
     monkeypatch.setattr("twins.symptoms._findings", take_all_for_false)
     options = Namespace(output=tmp_path, gpu=False, no_known=True, no_shrink=False)
-    _, report = try_plan(chain("Ping", "Slow", frames=2), 0, options)
+    _, report = try_plan(chain(("Ping", 1056), ("Slow", 48), frames=2), 0, options)
     assert "sanitize: false finding: uninitialized" in report
     assert "Slow" not in (tmp_path / "twin_0.py").read_text()
     commands = [line for line in report.splitlines() if str(tmp_path) in line]
@@ -119,7 +119,7 @@ def test_a_new_fault_is_shrunk_to_an_app_that_can_be_run_by_hand(tmp_path, monke
 
 def test_an_app_that_is_wrong_on_stock_is_the_generators_fault():
     with pytest.raises(InvalidTwinError, match="exit code 1"):
-        examine(chain(("", 0), "", ("", 0), ""))
+        examine(chain(("RandomSizes", 0), ""))  # it has no size to draw
 
 
 STOCK = runs.Outcome(

@@ -11,8 +11,8 @@ SIMULATED = "SIMULATOR_SEED" in os.environ
 
 
 def changed(frame):
-    """A new array, from two kernels and a temporary."""
-    return frame * 3 + 1
+    """One new array, from a kernel."""
+    return frame * 3
 
 
 def stage(parent, name, function, *conditions, inputs=("in",), sends=True):

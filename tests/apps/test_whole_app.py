@@ -104,6 +104,13 @@ def test_cupy_behaves_as_it_does_alone(case, served):
 
 
 @pytest.mark.simulated
+@pytest.mark.xfail(strict=True, reason="free_all_blocks() then leaves what we served")
+def test_cupys_cache_can_be_freed_if_it_was_imported_before_holoscan():
+    start = f"import cupy, runpy; runpy.run_path({str(LIBRARIES / 'choices.py')!r})"
+    sources("-c", start, "warmed_up", runtime="simulated")
+
+
+@pytest.mark.simulated
 def test_no_libraries_leaves_them_alone():
     command = (LIBRARIES / "choices.py", "nothing_special")
     assert sources("--no-libraries", *command, runtime="simulated") == {}

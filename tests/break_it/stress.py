@@ -19,25 +19,20 @@ def program(*flags, source=SOURCE):
     """With the engine's invariants checked."""
     simulator = build.runtime(*flags)
 
-    def make(target):
-        whole = target.with_name("all.cpp")
-        sources = [*(path for path in ENGINE if path.suffix == ".cpp"), source]
-        whole.write_text("".join(f'#include "{each}"\n' for each in sources))
-        build.run(
-            *(build.CXX, "-std=c++17", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"),
-            *(
-                *flags,
-                "-DHOLOPOOL_DEBUG",
-                f"-I{NATIVE}",
-                f'-DSIMULATOR="{simulator}"',
-                whole,
-                simulator,
-                "-ldl",
-            ),
-            *(f"-Wl,-rpath,{simulator.parent}", "-o", target),
-        )
+    options = ("-std=c++17", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", *flags)
+    compiler = (build.CXX, *options, "-DHOLOPOOL_DEBUG", f"-I{NATIVE}")
 
-    inputs = [Path(__file__), source, SOURCE.with_suffix(".h"), *ENGINE, str(simulator)]
+    def make_engine(target):
+        whole = target.with_name("all.cpp")
+        whole.write_text("".join(f'#include "{it}"\n' for it in ENGINE if it.suffix == ".cpp"))
+        build.run(*compiler, "-c", whole, "-o", target)
+
+    def make(target):
+        linking = (engine, simulator, "-ldl", f"-Wl,-rpath,{simulator.parent}")
+        build.run(*compiler, f'-DSIMULATOR="{simulator}"', source, *linking, "-o", target)
+
+    engine = build.built_once("engine.o", [Path(__file__), *ENGINE, *flags], make_engine)
+    inputs = [source, SOURCE.with_suffix(".h"), str(engine), str(simulator)]
     return build.built_once(source.stem, inputs, make)
 
 

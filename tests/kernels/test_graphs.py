@@ -192,6 +192,8 @@ def test_a_reference_that_was_moved_to_a_graph_cannot_be_released_again(sim, str
 
 def test_random_numbers_in_a_graph_are_refused(sim, cupy, stream):
     dice = cupy.random.RandomState(0)
+    with stream:
+        dice.rand(4)  # so that the capture finds its memory in CuPy's cache
     with stream, sim.capture(stream), pytest.raises(NotImplementedError, match="in a graph"):
         dice.rand(4)
 

@@ -5,13 +5,15 @@ import mmap
 import sys
 from pathlib import Path
 
-import cupy
 import numpy as np
 
 import simulator
 from support.stock import run, stage
 
 from holoscan.conditions import CountCondition
+
+# isort: split
+import cupy  # after Holoscan, with which holopool starts
 
 MB = 2**20
 sim, own = simulator.load(), cupy.get_default_memory_pool()

@@ -11,7 +11,7 @@ dice = np.random.default_rng(1)
 
 
 def camera():
-    return cupy.asarray(dice.integers(0, 255, (720, 1280, 3), "uint8"))
+    return cupy.asarray(dice.integers(0, 255, (720, 960), "uint32"))
 
 
 def enhance(frame):

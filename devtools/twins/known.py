@@ -140,4 +140,11 @@ CAUSES = [
         chain("OnDevice AsksForMoreThanThePoolHas"),
         ("run", "output"),
     ),
+    Cause(
+        "a second run hides a leak of the first",
+        ("RunsTwice",),
+        {"missed finding": "leak"},
+        chain("KeepsSmallArrays", traits=["RunsTwice"], frames=24),
+        ("sanitize", "missed finding"),
+    ),
 ]

@@ -1,8 +1,10 @@
 """Two fragments on Holoscan's distributed runtime, each with its own pool.
 
-Holoscan listens on every network interface while this runs, whatever `--address` says.
+Holoscan has no way to keep its fragments' ports to loopback. So this runs only when it is given
+--listen-on-every-interface.
 """
 
+import argparse
 import os
 import sys
 from importlib.resources import files
@@ -66,10 +68,19 @@ class DistributedApp(Application):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Two fragments, each with its own pool.")
+    parser.add_argument("config", nargs="?", default=files("holopool.configs") / "distributed.yaml")
+    parser.add_argument("--listen-on-every-interface", action="store_true")
+    options = parser.parse_args()
+    if not options.listen_on_every_interface:
+        parser.error(
+            "Holoscan opens a port on every network interface while this runs, and anyone who can "
+            "reach it can send frames. To allow that, add --listen-on-every-interface"
+        )
     # Under the default, event-based, Holoscan 4.6 stops receiving large tensors after a few.
     os.environ.setdefault("HOLOSCAN_DISTRIBUTED_APP_SCHEDULER", "multi_thread")
     app = DistributedApp([sys.executable, sys.argv[0]])
-    app.config(sys.argv[1] if sys.argv[1:] else str(files("holopool.configs") / "distributed.yaml"))
+    app.config(str(options.config))
     app.run()
     print(f"received {app.receiver.sum.frames} frames")
     for fragment in (app.sender, app.receiver):

@@ -23,6 +23,7 @@ from holopool._errors import (
 )
 from holopool._memory.buffer import Buffer, record_stream
 from holopool._memory.pool import Pool
+from holopool._memory.ties import watch_libraries as _watch_libraries
 from holopool._naming import claim_public_names as _claim_public_names
 from holopool._stats import Compaction, HolderStats, MemoryInfo, Stats
 
@@ -46,6 +47,7 @@ __all__ = [
 
 _cudart.load()
 _claim_public_names(__name__)
+_watch_libraries()
 _wrapt.register_post_import_hook(_watch_holoscan_5, "holoscan")
 if _UNDER_RUN in _os.environ:
     from holopool._app.caretaker import take_care_if_asked as _take_care_if_asked

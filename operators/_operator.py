@@ -89,7 +89,7 @@ class PooledOperator(Operator):
         try:
             if not (cupy := _cupy_with_a_device()):
                 return plan.scope.run(self.process, tick)
-            route = CupyRoute(*plan.cupy) if plan.cupy else nullcontext()
+            route = CupyRoute(*plan.cupy, serves_every_task=True) if plan.cupy else nullcontext()
             with (
                 cupy.cuda.Device(self.__device),
                 cupy.cuda.ExternalStream(stream, self.__device),

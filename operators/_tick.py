@@ -7,6 +7,7 @@ from typing import Any
 from holopool import Buffer, OutOfMemoryError, _core
 from holopool._memory.arguments import Shape
 from holopool._memory.messages import converted
+from holopool._memory.ties import current_streams
 from holopool.operators._incoming import as_an_array, declared
 from holopool.operators._outgoing import as_tensors, emit_in_another_form
 from holopool.resources._receipts import AnyTensor
@@ -50,6 +51,8 @@ class Tick:
             # Holoscan's synchronize_streams makes its event on the current device, not ours.
             for upstream in self._streams_on(port) - {None, stream}:
                 _core.Event(upstream, self._device).make_wait(stream, self._device)
+            for current in current_streams(self._device) - {stream}:
+                _core.follow_stream(current, stream, self._device)
         if type(message) is dict:
             tensors = {}
             for name, value in message.items():
@@ -95,7 +98,14 @@ class Tick:
             else _core.all_unordered(tensors) or as_tensors(tensors)
         )
         if message is not None:
-            self.op_output.emit(message, port, **options)
+            self._send(message, port, **options)
         else:
-            emit = partial(self.op_output.emit, name=port, **options)
+            emit = partial(self._send, port=port, **options)
             emit_in_another_form(tensors, self._operator._receivers_of(port), emit, self._operator)
+
+    def _send(self, message: Any, port: str, **options: Any) -> None:
+        """Receivers wait for this operator's stream alone, so that must follow the current one."""
+        if self.stream is not None:
+            for current in current_streams(self._device) - {self.stream}:
+                _core.follow_stream(self.stream, current, self._device)
+        self.op_output.emit(message, port, **options)

@@ -5,6 +5,7 @@ from typing import Any
 from holopool._memory.budget import Budget
 from holopool.resources._admission import Admission, Gate
 from holopool.resources._refusals import SECOND, Refusals, Standstill
+from holopool.resources._scheduler import tolerate_pauses
 
 from holoscan.core import Condition, Operator, SchedulingStatusType
 
@@ -29,6 +30,9 @@ class BudgetCondition(Condition):
         self._gate, self._pauses, self._source = Gate(budget, None), budget.pauses, source
         self._stalled, self._refusals = Standstill(), Refusals()
         super().__init__(fragment, name=_NAME)
+
+    def initialize(self) -> None:
+        tolerate_pauses(self.fragment)
 
     def update_state(self, timestamp: int) -> None:
         pass

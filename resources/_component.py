@@ -45,6 +45,21 @@ def component_address(component_id: int, fragment: Any) -> int:
     return address.value or 0
 
 
+def integer_parameter(component_id: int, fragment: Any, name: str) -> int:
+    context, value = ctypes.c_void_p(fragment.executor.context_uint64), ctypes.c_int64()
+    number = ctypes.c_int64(component_id)
+    _call("GxfParameterGetInt64", context, number, name.encode(), ctypes.byref(value))
+    return value.value
+
+
+def set_integer_parameter(component_id: int, fragment: Any, name: str, value: int) -> None:
+    context, number = (
+        ctypes.c_void_p(fragment.executor.context_uint64),
+        ctypes.c_int64(component_id),
+    )
+    _call("GxfParameterSetInt64", context, number, name.encode(), ctypes.c_int64(value))
+
+
 def serve_cpp_operators(
     resource: Any,
     fragment: Any,

@@ -18,6 +18,7 @@ from holopool.resources._admission import Admission, Gate, PoolRoom
 from holopool.resources._composition import note_awaited, pools_of
 from holopool.resources._refusals import SECOND, Refusals, Refused, Standstill
 from holopool.resources._resource import check_parent, fragment_of
+from holopool.resources._scheduler import tolerate_pauses
 
 from holoscan.core import Condition, SchedulingStatusType
 
@@ -68,6 +69,9 @@ class BufferAvailableCondition(Condition):
         self._activity: object = None
         super().__init__(fragment, name=name)
         self._graph = fragment_of(fragment).graph
+
+    def initialize(self) -> None:
+        tolerate_pauses(self.fragment)
 
     def update_state(self, timestamp: int) -> None:
         pass

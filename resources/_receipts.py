@@ -9,11 +9,12 @@ import numpy as np
 
 from holopool import Buffer, _core
 from holopool._memory.messages import items_in
+from holopool._memory.ties import note_export
 
 from holoscan.core import InputContext, Tensor
 
 AnyTensor = Tensor.__base__  # what ports deliver; `Tensor` is its Python-made kind
-_HOLD = "_holopool_hold"
+_HOLD, _INTERFACE = "_holopool_hold", "__cuda_array_interface__"
 _MOST_ITEMS = 64  # of each container in a message, that are looked at
 
 # An array has no room for its holds. By its id: what removes the entry, and a hold for each label.
@@ -38,6 +39,22 @@ def note_passed_on(tensor: Any) -> None:
     vars(tensor).pop(_HOLD, None)
 
 
+class _NotingInterface:
+    """Holoscan sets a tensor's CUDA array interface as an attribute. This sees who reads it."""
+
+    def __get__(self, tensor: Any, _: type | None = None) -> Any:
+        if tensor is None or (interface := vars(tensor).get(_INTERFACE)) is None:
+            raise AttributeError(f"this tensor has no {_INTERFACE}")
+        note_export(tensor.data)
+        return interface
+
+    def __set__(self, tensor: Any, interface: Any) -> None:
+        vars(tensor)[_INTERFACE] = interface
+
+    def __delete__(self, tensor: Any) -> None:
+        del vars(tensor)[_INTERFACE]
+
+
 @functools.cache
 def watch_receipts() -> None:
     export = AnyTensor.__dlpack__
@@ -51,12 +68,14 @@ def watch_receipts() -> None:
         capsule = export(tensor, *arguments, **options)
         if hold := vars(tensor).get(_HOLD):
             hold.last_as_long_as(capsule)
+        note_export(tensor.data, arguments[0] if arguments else options.get("stream"))
         return capsule
 
     InputContext.receive = _core.noting_receive(
         InputContext.receive, AnyTensor, note_the_rest, _HOLD
     )
     AnyTensor.__dlpack__ = noting_export
+    AnyTensor.__cuda_array_interface__ = _NotingInterface()
 
 
 def _note(message: Any) -> None:

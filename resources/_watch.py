@@ -14,6 +14,7 @@ import numpy as np
 from holopool import ConfigError, _core
 from holopool._cudart import loaded_path
 from holopool._memory import sanitizing, supervision
+from holopool._memory.ties import streams_made_by, watch_what_is_loaded
 from holopool.resources._admission import Admission, gates_of
 from holopool.resources._composition import name_of
 from holopool.resources._graph import read_nodes
@@ -41,6 +42,7 @@ class _Run:
 
 
 def start_watch(fragment: Any) -> None:
+    watch_what_is_loaded()  # by now the operators' libraries are
     if fragment is None or _ATTRIBUTE in vars(fragment) or not is_switched_on():
         return
     with _once:
@@ -63,6 +65,9 @@ def start_watch(fragment: Any) -> None:
     run = vars(fragment)[_ATTRIBUTE] = _Run(
         _core.Watch(nodes, routes.traffic if routes else None), [node.name for node in nodes]
     )
+    for place, operator in enumerate(fragment.graph.get_nodes()):
+        for stream in streams_made_by(operator):
+            run.watch.tie(place, stream)
     if supervision.current:
         graph = {node.name: [nodes[each].name for each in node.next] for node in nodes}
         supervision.current.watching(name_of(fragment), graph, run.watch)

@@ -116,5 +116,21 @@ def cupy(cuda):
 
 
 @pytest.fixture
+def cuda_torch(cuda, monkeypatch):
+    """Real PyTorch on a GPU. On the simulator, a stand-in for its streams and graphs."""
+    from holopool._memory.ties import watch_what_is_loaded
+    from support.side_streams import load_torch
+
+    if cuda.name == "gpu":
+        pytest.importorskip("torch")
+    else:
+        monkeypatch.setitem(sys.modules, "torch", None)
+    torch = load_torch(cuda)
+    watch_what_is_loaded()
+    yield torch
+    torch.cuda.set_stream(torch.cuda.default_stream())
+
+
+@pytest.fixture
 def sim(cuda):
     return cuda

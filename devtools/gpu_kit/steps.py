@@ -15,17 +15,19 @@ class Step(NamedTuple):
 
 
 # These depend on timing, so each has the GPU to itself.
-_RACES, _STALLS, _CAPTURES, _PIPELINE = (
-    f"test_{name}.py" for name in ("races", "stalls", "captures", "pipeline")
-)
-_THE_REST = " ".join(f"--ignore-glob=*/{name}" for name in (_RACES, _STALLS, _CAPTURES, _PIPELINE))
+_TIMED = ("races", "ties", "stalls", "captures", "graph_memory", "pipeline")
+_RACES, _TIES, _STALLS, _CAPTURES, _GRAPHS, _PIPELINE = (f"test_{name}.py" for name in _TIMED)
+_THE_REST = " ".join(f"--ignore-glob=*/test_{name}.py" for name in _TIMED)
 _UNMODIFIED = "test_drop_in.py::test_an_unmodified_script_gives_the_same_output"
 _SAFETY = {
     "races": f"tests/engine/{_RACES}",
+    "races on CuPy's and PyTorch's streams": f"tests/engine/{_TIES}",
+    "memory of graphs": f"tests/engine/{_GRAPHS}",
     "stalls and captures": f"tests/engine/{_STALLS} tests/engine/{_CAPTURES}",
     "races in pipelines": f"tests/engine/{_PIPELINE}",
     "CuPy": "tests/gpu/test_cupy.py",
     "pipelines": f"tests/apps/{_PIPELINE} -m on_cuda",
+    "safe defaults": "tests/apps/test_safe_defaults.py -m on_cuda",
     "engine": f"-n4 tests/engine {_THE_REST}",
     "PyTorch": "tests/gpu/test_torch.py",
 }

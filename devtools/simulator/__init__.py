@@ -45,6 +45,7 @@ class Simulator(Runtime):
 
     def __init__(self, library):
         super().__init__(library)
+        self._interruptions = []
         library.simTakeViolations.restype = library.simTakeCounts.restype = ctypes.c_char_p
         library.simTakeEvents.restype = ctypes.c_char_p
         library.simStall.restype = library.simLiveObjects.restype = ctypes.c_uint64
@@ -74,6 +75,11 @@ class Simulator(Runtime):
 
     def fail(self, call, skipped=0, status=UNKNOWN_ERROR):
         self.library.simFail(call.encode(), ctypes.c_int64(skipped), status)
+
+    def before_next(self, call, function):
+        """Runs `function()` once, just before this thread next makes that CUDA call."""
+        self._interruptions.append(kept := (call.encode(), ctypes.CFUNCTYPE(None)(function)))
+        self.library.simBeforeNext(*kept)
 
     def after_each_launch(self, call):
         """`call(source, target, target's size, stream)`, for the kernels of NPP."""

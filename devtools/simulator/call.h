@@ -22,6 +22,10 @@ struct Thread {
 inline thread_local int contexts[16], context_depth = 0;
 inline thread_local int last_error = 0, capture_mode = kGlobalCapture;
 
+// Called once, just before this thread next makes that call. Tests force races with it.
+inline thread_local const char* interrupted_call = nullptr;
+inline thread_local void (*interruption)() = nullptr;
+
 // Thrown inside a call to end it with a status.
 struct Refusal {
   int status;
@@ -169,6 +173,7 @@ template <typename Body>
 int simulate(std::string_view name, Body body) {
   if (in_host_callback)
     return machine.report(kNotPermitted, std::string(name) + " in a host callback");
+  if (interrupted_call && name == interrupted_call) interrupted_call = nullptr, interruption();
   std::lock_guard guard(machine.mutex);
   auto count = machine.counts.find(name);
   ++(count == machine.counts.end() ? machine.counts[std::string(name)] : count->second);

@@ -41,6 +41,12 @@ SIM_API void simConfigure(uint64_t seed, int devices, size_t capacity, int pools
   machine.kernel_failure = kSuccess;
 }
 
+// CUDA does not promise that cudaFree waits for the device.
+SIM_API void simFreeWaits(int waits) {
+  std::lock_guard guard(machine.mutex);
+  machine.free_waits = waits;
+}
+
 // Holds back the stream's later work, until `simRelease`.
 SIM_API uint64_t simStall(void* stream) {
   uint64_t gate = 0;
@@ -74,6 +80,10 @@ SIM_API void simFail(const char* call, int64_t skipped, int status) {
   std::lock_guard guard(machine.mutex);
   machine.failing_call = call, machine.calls_until_failure = skipped,
   machine.failure_status = status;
+}
+
+SIM_API void simBeforeNext(const char* call, void (*function)()) {
+  interrupted_call = call, interruption = function;
 }
 
 SIM_API int simFailureIsPending() {

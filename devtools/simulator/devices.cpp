@@ -191,6 +191,7 @@ SIM_API const char* cudaGetErrorName(int status) {
     case kInvalidValue: return "cudaErrorInvalidValue";
     case kOutOfMemory: return "cudaErrorMemoryAllocation";
     case kNotInitialized: return "cudaErrorInitializationError";
+    case 35: return "cudaErrorInsufficientDriver";
     case kNoDevice: return "cudaErrorNoDevice";
     case kInvalidDevice: return "cudaErrorInvalidDevice";
     case kInvalidHandle: return "cudaErrorInvalidResourceHandle";

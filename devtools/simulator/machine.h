@@ -145,7 +145,7 @@ struct Machine {
 
   int device_count = 2;
   size_t capacity = size_t{64} << 30;
-  bool checks = true, has_pools = true, has_peers = true, forked = false;
+  bool checks = true, has_pools = true, has_peers = true, free_waits = true, forked = false;
   bool jetson = false;  // the CPU and the GPU take turns on managed memory, with no prefetch
   const bool has_managed = !getenv("SIMULATOR_NO_MANAGED");
   Device devices[kMaxDevices];

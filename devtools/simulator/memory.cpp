@@ -73,7 +73,8 @@ void release(const char* call, void* address, bool pinned) {
   if (!address) return;
   unsafe_in_capture(call);
   // It waits for every stream of its own device, and for no other. On a pool's memory, for none.
-  if (const auto found = machine.allocation_at(address); found && !found->pool)
+  if (const auto found = machine.allocation_at(address);
+      found && !found->pool && machine.free_waits)
     machine.wait_for_device(found->device);
   const auto allocation = take_back(call, address, pinned);
   machine.access(*allocation, address, allocation->size, true, nullptr, call);

@@ -2,6 +2,7 @@
 
 import importlib.util
 import threading
+import time
 
 import numpy as np
 
@@ -65,6 +66,15 @@ def on_a_new_thread(function):
     if error:
         raise error
     return result
+
+
+def eventually(is_true):
+    """For what another thread does, such as CUDA's when a graph has gone."""
+    for _ in range(1000):
+        if is_true():
+            return True
+        time.sleep(0.005)
+    return False
 
 
 def soon(function):

@@ -14,6 +14,7 @@ from holopool import _core
 from holopool._holders import holder_number
 from holopool._memory import sanitizing, supervision
 from holopool._memory.nodes import Habits, Node
+from holopool._memory.ties import streams_made_by
 
 _PYTHON_HOST = 1
 _PLACE = "_holopool_place"
@@ -144,6 +145,8 @@ def _as_a_tick(kind: Any, method: str) -> Callable[..., Any]:
         if not (found := _place_of(operator, *context) if is_new else None):
             return call(operator, *context, **options)
         (run, place), stream, succeeded = found, 0, False
+        for made in streams_made_by(operator) if context else ():
+            run.pipeline.tie(place, made)
         run.pipeline.begin_tick(place, bool(context))
         try:
             if context and (stream := context[0].stream().__cuda_stream__()[1]):

@@ -23,17 +23,24 @@ def measured(
             return compute(*arguments)
         before = _read()
         result = compute(*arguments)
-        _add(use_of(), before, _read())
+        if before is None or (after := _read()) is None:
+            use_of().has_no_statistics = True
+        else:
+            _add(use_of(), before, after)
         return result
 
     return measuring_compute
 
 
-def _read() -> list[Any]:
+def _read() -> list[Any] | None:
+    """None if the app gave PyTorch a pluggable allocator, such as RMM's, which keeps no figures."""
     cuda = sys.modules["torch"].cuda
     if not cuda.is_initialized():
         return []
-    return [cuda.memory_stats_as_nested_dict(device) for device in range(cuda.device_count())]
+    try:
+        return [cuda.memory_stats_as_nested_dict(device) for device in range(cuda.device_count())]
+    except RuntimeError:
+        return None
 
 
 def _add(use: TorchUse, before: list[Any], after: list[Any]) -> None:
@@ -52,7 +59,7 @@ def _add(use: TorchUse, before: list[Any], after: list[Any]) -> None:
 
 def reserved_by_device() -> dict[int, int]:
     stats = _read() if hasattr(sys.modules.get("torch"), "cuda") else []
-    reserved = (_figures(each, "reserved_bytes")["current"] for each in stats)
+    reserved = (_figures(each, "reserved_bytes")["current"] for each in stats or ())
     return {device: size for device, size in enumerate(reserved) if size}
 
 

@@ -59,7 +59,7 @@ def add_script_arguments(parser: argparse.ArgumentParser) -> None:
         "script", metavar="app.py", help="or all else that python takes: a folder, a zip, -m module"
     )
     parser.add_argument(
-        "arguments", nargs=argparse.REMAINDER, help="passed on to the app, less a first --"
+        "arguments", nargs=argparse.REMAINDER, help="passed on to the app"
     ).required = False
 
 
@@ -70,9 +70,8 @@ def shield_the_apps_arguments(words: Sequence[str]) -> list[str]:
         is_flag = "=" in words[at] or any(flag.startswith(words[at]) for flag in _FLAGS)
         at += 1 if is_flag else 2
     apps = list(words[at:])
-    for place in (0, 1):
-        if apps[place : place + 1] == ["--"]:
-            del apps[place]
+    if apps[:1] == ["--"]:  # it ends our options. Any later one is the app's, as under Python
+        del apps[0]
     return [*words[:at], *(_SHIELD + each for each in apps)]
 
 

@@ -97,17 +97,28 @@ def _read_text(size: str) -> tuple[int, int]:
 
     number = Fraction(Decimal(sign + digits))
     if not unit and number > 0:
-        raise no_unit(digits)
+        raise no_unit(number)
     if unit and unit.lower() not in _SPELLINGS:
         raise ConfigError(f"it has the unknown unit {unit!r}; use B, KB, MB, GB or TB")
     scale = _SPELLINGS.get(unit.lower(), 1)
     return int(number) * scale, math.floor(number * scale) or math.ceil(number * scale)
 
 
-def no_unit(number: object) -> ConfigError:
+def no_unit(number: int | Fraction) -> ConfigError:
+    """Each size that it suggests is accepted as written, so none has a decimal part."""
+    if number < 1:
+        return ConfigError(
+            "it has no unit, and a size cannot be a share of the device; write the size itself, "
+            'such as "512MB"'
+        )
+    in_mb = f"{number}MB" if number.denominator == 1 else spell_size(math.ceil(number * KB) * KB)
+    sizes = [in_mb] * (number * MB <= LARGEST_SIZE)
+    sizes += [f"{math.ceil(number)}B"] * (number <= LARGEST_SIZE)
+    if not sizes:
+        return ConfigError(f"it has no unit, and is too large; {_EXAMPLE}")
     return ConfigError(
-        "it has no unit; Holoscan reads that as MB and most people mean bytes, "
-        f'so write "{number}MB" or "{number}B"'
+        "it has no unit; Holoscan reads that as MB and most people mean bytes, so write "
+        + " or ".join(f'"{each}"' for each in sizes)
     )
 
 

@@ -17,7 +17,7 @@ from holopool._config.sizes import parse_size, shown, whole_number
 from holopool._core import Kind
 from holopool._errors import ClosedError, ConfigError, bad_parameter
 from holopool._holders import holder_number
-from holopool._memory import cupy_routes, ends, routes, sanitizing, supervision, transfers
+from holopool._memory import cupy_routes, ends, routes, sanitizing, supervision, ties, transfers
 from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
 from holopool._memory.backend import config_for_this_machine
 from holopool._memory.buffer import Buffer
@@ -46,6 +46,7 @@ class Allocator:
         self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
         allocators[id(info)] = self
         sanitizing.enrol(info, self._heap)
+        ties.watch_what_is_loaded()
 
     def _use(self, info: AllocatorInfo, heap: _core.Heap) -> None:
         self._info, self._heap = info, heap

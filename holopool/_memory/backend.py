@@ -7,6 +7,8 @@ from holopool._config.heap_config import HeapConfig
 from holopool._config.schemas import AllocatorSchema, Settings
 from holopool._errors import CudaError, bad_parameter
 
+_NO_GPU = ("cudaErrorNoDevice", "cudaErrorStubLibrary", "libcudart 12 or 13 was not found")
+_NO_DRIVER = "cudaErrorInsufficientDriver"
 _said: set[str] = set()
 
 
@@ -28,6 +30,12 @@ def config_for_this_machine(
             )
 
     if not count:
+        if backend == "auto" and (failure := _failure_of_the_driver()):
+            raise bad_parameter(
+                "backend",
+                f"a CUDA driver is installed, but cannot be used ({failure}). Repair or update it; "
+                "`holopool doctor` says how. To run on system memory, write backend: host",
+            )
         if backend == "auto":
             _say_once(logger, f"holopool uses system memory (the host back end), since {reason}")
         return schema.heap_config(settings, cuda=False)
@@ -44,6 +52,17 @@ def count_devices() -> tuple[int, str]:
         return _core.device_count(), "no CUDA device was found"
     except CudaError as error:
         return 0, f"no CUDA device was found ({error})"
+
+
+def _failure_of_the_driver() -> CudaError | None:
+    """None on a machine with no GPU. With no driver at all, CUDA says that it is too old."""
+    try:
+        _core.device_count()
+    except CudaError as error:
+        has_no_driver = _NO_DRIVER in str(error) and not _core.driver_version()
+        if not has_no_driver and not any(status in str(error) for status in _NO_GPU):
+            return error
+    return None
 
 
 def _say_once(logger: logging.Logger, message: str) -> None:

@@ -18,6 +18,7 @@ from holopool._memory.arguments import (
     to_stream,
 )
 from holopool._memory.dtypes import to_dtype
+from holopool._memory.ties import note_export
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED, DLPACK_MANAGED = 1, 2, 3, 13
 _DLPACK_DEVICES = {
@@ -89,7 +90,9 @@ class Buffer(_core.Buffer):
         import cupy
 
         with cupy.cuda.Device(self.dev_id):
-            _core.make_follow(self.ptr, cupy.cuda.get_current_stream())
+            stream = cupy.cuda.get_current_stream()
+            _core.make_follow(self.ptr, stream)
+            note_export(self.ptr, stream.ptr)
             memory = cupy.cuda.UnownedMemory(self.ptr, self.nbytes, self._export(True), self.dev_id)
             return cupy.ndarray(self.shape, self.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
@@ -173,6 +176,8 @@ class Buffer(_core.Buffer):
         on_cpu = stream is None and device[0] in (DLPACK_CPU, DLPACK_PINNED)
         if stream != NO_SYNC and not on_cpu:
             _core.make_follow(self.ptr, stream or LEGACY_STREAM)
+        if self._device is not None:
+            note_export(self.ptr, stream)
         return self._capsule(address, *device, max_version is not None and max_version[0] >= 1)
 
     @property
@@ -180,13 +185,17 @@ class Buffer(_core.Buffer):
         if self._kind not in (Kind.device, Kind.managed):
             raise AttributeError(f"{self.memory} memory has no __cuda_array_interface__")
         interface = self._interface()
-        # The consumer waits for one stream, so that one must come after all the others.
-        stream = _core.first_stream(self.ptr)
-        if stream is None:
-            _core.wait_on_host(self.ptr, HostWait.queued)
-        else:
-            _core.make_follow(self.ptr, stream)
-        return interface | {"stream": stream}
+        return interface | {"stream": _core.stream_to_wait_for(self.ptr)}
+
+    @property
+    def __array_struct__(self) -> object:
+        """NumPy prefers this to `__array_interface__`, and its capsule ends the export.
+
+        The buffer protocol would do that too, but PyTorch reads it as raw float32 whatever it says.
+        """
+        if self._kind == Kind.device or not self._dtype.has_a_typestr:
+            raise AttributeError(f"{self.dtype} in {self.memory} memory has no __array_struct__")
+        return _core.as_numpy_array(self, True).__array_struct__
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -240,6 +249,8 @@ class _DataKey(str):
     def _keep_the_block(self) -> None:
         self._export.may_have_unknown_readers()
         self._buffer._kept_export = self._export
+        if self._buffer._device is not None and not self._buffer.freed:
+            note_export(self._buffer.ptr)
 
 
 def address_of(target: Any) -> int:

@@ -5,10 +5,14 @@ import gc
 import os
 from collections.abc import Callable
 from contextlib import ContextDecorator
+from contextvars import ContextVar
 from typing import Any
 
 from holopool import _core
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError, restore_error
+
+# CuPy's allocator belongs to the thread, where asyncio's tasks take turns. This says whose it is.
+_innermost: ContextVar["CupyRoute | None"] = ContextVar("holopool_cupy_route", default=None)
 
 
 class _Scope:
@@ -18,19 +22,23 @@ class _Scope:
         self._cupy, self._outside = cupy, cupy.cuda.get_allocator()
         self.routes: list[CupyRoute] = []
         self._fast = _core.FastAllocator(cupy.cuda, self)
+        self._fast.variable = _innermost
         self._using = cupy.cuda.using_allocator(self._fast.allocate)
         self._using.__enter__()
 
     def follow_routes(self) -> None:
         if self.routes:
-            self._fast.heap, self._fast.smallest = self.routes[-1].heap, self.routes[-1].smallest
+            last = self.routes[-1]
+            self._fast.heap, self._fast.smallest = last.heap, last.smallest
+            self._fast.route = None if last.serves_every_task else last
         else:
-            self._fast.heap, self._fast.slow = None, self._outside
+            self._fast.heap, self._fast.route, self._fast.slow = None, None, self._outside
             self._using.__exit__(None, None, None)
 
     def __call__(self, size: int) -> Any:
-        cuda, route = self._cupy.cuda, self.routes[-1]
-        if size < route.smallest:
+        cuda, own = self._cupy.cuda, _routes_of_this_task()
+        route = next((it for it in self.routes[::-1] if it.serves_every_task or it in own), None)
+        if route is None or size < route.smallest:
             return self._outside(size)
         device = route.heap.device
         if cuda.runtime.getDevice() != device:
@@ -44,8 +52,10 @@ class _Scope:
 
 
 class CupyRoute(ContextDecorator):
-    def __init__(self, heap: _core.Heap, smallest: int) -> None:
-        self.heap, self.smallest = heap, smallest
+    def __init__(self, heap: _core.Heap, smallest: int, serves_every_task: bool = False) -> None:
+        self.heap, self.smallest, self.serves_every_task = heap, smallest, serves_every_task
+        self.is_open = False
+        self.outer: list[CupyRoute] = []  # of its task
 
     def _recreate_cm(self) -> "CupyRoute":  # as a decorator, each call has a route of its own
         return CupyRoute(self.heap, self.smallest)
@@ -55,12 +65,23 @@ class CupyRoute(ContextDecorator):
 
         current = getattr(getattr(cupy.cuda.get_allocator(), "__self__", None), "slow", None)
         self._scope = current if isinstance(current, _Scope) else _Scope(cupy)
+        if not self.serves_every_task:
+            self.outer, self.is_open = _routes_of_this_task(), True
+            _innermost.set(self)
         self._scope.routes.append(self)
         self._scope.follow_routes()
 
     def __exit__(self, *exception: object) -> None:
         self._scope.routes.remove(self)
         self._scope.follow_routes()
+        self.is_open = False
+        if not self.serves_every_task and _innermost.get() is self:
+            _innermost.set(next(reversed(_routes_of_this_task()), None))
+
+
+def _routes_of_this_task() -> list[CupyRoute]:
+    last = _innermost.get()
+    return [each for each in (*last.outer, last) if each.is_open] if last else []
 
 
 def _take(heap: _core.Heap, size: int, stream: Any) -> Any:
@@ -92,19 +113,12 @@ def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_un
             super().set_limit(*arguments, **options)
             fast.no_limit_in = 0
 
-    own, reserved_when_freed = cupy.get_default_memory_pool(), -1
+    own = cupy.get_default_memory_pool()
     if cupy.cuda.get_allocator() != own.malloc:
         return
     if is_unused:
         own = DefaultPool()
         cupy.get_default_memory_pool = lambda: own
-
-    def before_growing(size: int, reserved: int) -> None:
-        """What the app warmed up with must not lie idle beside ours. Once for each growth."""
-        nonlocal reserved_when_freed
-        if reserved != reserved_when_freed and own.free_bytes() >= size:
-            reserved_when_freed = reserved
-            cupy.cuda.MemoryPool.free_all_blocks(own)
 
     def from_cupy(size: int) -> Any:
         try:
@@ -137,19 +151,9 @@ def serve_cupy_in_ticks(current_heap: Callable[[bool], _core.Heap | None], is_un
         return from_cupy(size)
 
     def from_ours(heap: _core.Heap, size: int) -> Any:
-        lent = _core.lend_to_cupy(heap, size, cupy.cuda.get_current_stream().ptr, before_growing)
-        if not lent:
-            return during_a_capture(size)
+        lent = _core.lend_to_cupy(heap, size, cupy.cuda.get_current_stream().ptr)
         memory = cupy.cuda.UnownedMemory(lent.ptr, size, lent, lent.device)
         return cupy.cuda.MemoryPointer(memory, 0)
-
-    def during_a_capture(size: int) -> Any:
-        """We served the warm-up, so CuPy's pool is cold. Its cudaMalloc must not be refused."""
-        relaxed = _core.RelaxedCapture()
-        try:
-            return own.malloc(size)
-        finally:
-            relaxed.leave()
 
     fast = _core.FastAllocator(cupy.cuda, allocate)
     fast.limit = own.get_limit

@@ -25,11 +25,10 @@ _NARROW_NAMES = {code: name for name, code in _NARROW_CODES.items()}
 
 
 class ItemType(NamedTuple):
-    """The native module reads the first four by their places."""
+    """The native module reads the first three by their places."""
 
     dtype: np.dtype[Any]
     size: int
-    buffer_format: bytes  # empty if the buffer protocol cannot describe it
     dlpack_code: int | None
     has_a_typestr: bool = False  # for the two array interfaces
 
@@ -40,12 +39,11 @@ def to_dtype(dtype: Any) -> ItemType:
         found = None if dtype is None else _numpy_dtype(dtype)
     if found is not None and found.isnative and found.itemsize and not found.hasobject:
         if found.kind in _DLPACK_CODES and found.isbuiltin != 2 and found.char not in "gG":
-            code = "Z" + found.char.lower() if found.kind == "c" else found.char
-            return ItemType(found, found.itemsize, code.encode(), _DLPACK_CODES[found.kind], True)
+            return ItemType(found, found.itemsize, _DLPACK_CODES[found.kind], True)
         if found.name in _NARROW_CODES:
-            return ItemType(found, found.itemsize, b"", _NARROW_CODES[found.name])
+            return ItemType(found, found.itemsize, _NARROW_CODES[found.name])
     if found is not None and found.names and found.itemsize and not found.hasobject:
-        return ItemType(found, found.itemsize, _format_of_records(found), None)
+        return ItemType(found, found.itemsize, None)
     raise ConfigError(
         f"{shown(dtype)} is not a dtype that tensors can have; use a bool, integer, float or "
         'complex type in native byte order, such as "float32", "bfloat16" or "float8_e4m3fn", or '
@@ -74,12 +72,3 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
         dtype = getattr(ml_dtypes, dtype)
     found: np.dtype[Any] = np.dtype(dtype)
     return found
-
-
-def _format_of_records(dtype: np.dtype[Any]) -> bytes:
-    """Some fields have no format, and some layouts do not come back from theirs."""
-    with suppress(ValueError, RuntimeError):
-        view = np.empty(2, dtype).data
-        if np.asarray(view).dtype == dtype:
-            return view.format.encode()
-    return b""

@@ -53,7 +53,7 @@ class FailureExplainer:
             key = "--budget"
         self._info.logger.warning(
             "%s has waited %.1f s for %s of %s memory. %s is freed, but waits for GPU work on %s. "
-            "Look for a stalled stream%s.",
+            "Look for a stalled stream%s.%s",
             self._info.full_title,
             state["waited"],
             format_size(state["size"]),
@@ -61,6 +61,17 @@ class FailureExplainer:
             format_size(stats.pending) if stats.pending else "Enough",
             streams,
             f", or raise `{key}`" if stats.limit and stats.pending else "",
+            self._about_tied_streams(state["awaited_operators"]),
+        )
+
+    def _about_tied_streams(self, labels: list[int]) -> str:
+        if not labels:
+            return ""
+        names = " and ".join(repr(self._info.name_of(label)) for label in labels)
+        return (
+            f" A stream of {names} is busy, and is waited for since it may read these frames. If "
+            "it never does, make it and use it outside that operator's constructor and ticks, as "
+            "on a thread of its own."
         )
 
     def exhausted(self, failure: Mapping[str, Any]) -> OutOfMemoryError:
@@ -172,7 +183,8 @@ class FailureExplainer:
             f"{place} is out of memory, "
             f"with {format_size(available)} free of {format_size(total)}; the cap is not at fault"
         )
-        usable = available / HEADROOM
+        # A device can refuse less than it says is free, as when that is not in one piece.
+        usable = (available if available < failure["size"] else failure["size"] / 2) / HEADROOM
         if failure["size"] != pool.initial or usable < max(1, pool.block_size):
             return f"{reason}. Free some memory there, or lower other pools' sizes", {}
         return reason, lowered_to(usable, pool)

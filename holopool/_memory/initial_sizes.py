@@ -37,7 +37,8 @@ def explain_initial_sizes(
         return None
 
     total = sum(pool.initial for _, pool in pools)
-    scale = min(1, room / total) / HEADROOM
+    # A device can refuse less than it says is free, as when that is not in one piece.
+    scale = (room / total if room < total else 1 / 2) / HEADROOM
     lines = [
         f"{len(pools)} pools start with {format_size(total)} in all, and there is room for "
         f"{format_size(room)}. To fix it, let `holopool tune` size them, or lower each:"

@@ -1,14 +1,18 @@
 """Routes the allocations of NumPy and PyTorch to a heap. Each route is local to a thread."""
 
+import asyncio
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from holopool import _core
 from holopool._errors import ConfigError
 
 TORCH_ENTRY_POINTS = (_core.__file__, "holopool_torch_alloc", "holopool_torch_free")
+# By thread: the heap of each route that is open for PyTorch, with the asyncio task that opened it.
+_torch_routes: dict[int, dict[object, tuple[_core.Heap, object]]] = {}
 
 
 @contextmanager
@@ -22,11 +26,25 @@ def route_numpy(heap: _core.Heap, smallest: int) -> Iterator[None]:
 
 @contextmanager
 def torch_entry_points_serve(heap: _core.Heap) -> Iterator[None]:
-    previous = _core.swap_torch_allocator(heap)
+    """In generators, routes can end in any order."""
+    thread, key, task = threading.get_ident(), object(), None
+    with suppress(RuntimeError):  # there is no event loop
+        task = asyncio.current_task()
+    routes = _torch_routes.setdefault(thread, {})
+    if any(other is not heap and owner not in (task, None) for other, owner in routes.values()):
+        raise ConfigError(
+            "another asyncio task is inside another pool's use_for_torch(), and PyTorch has one "
+            "route for the whole thread; end that block before the task's next await"
+        )
+    routes[key] = heap, task
+    _core.swap_torch_allocator(heap)
     try:
         yield
     finally:
-        _core.swap_torch_allocator(previous)
+        del routes[key]
+        _core.swap_torch_allocator(next(reversed(routes.values()))[0] if routes else None)
+        if not routes:
+            del _torch_routes[thread]
 
 
 class TorchRoute:
@@ -64,3 +82,7 @@ class TorchRoute:
                 yield
         finally:
             idle.append(pool)
+        # Inside use_mem_pool, PyTorch puts off freeing the tensors that had record_stream. It
+        # catches up only at a request outside any such block, which an app may never make.
+        with suppress(Exception):  # a failure of this request must not be the app's
+            self._torch.empty(1, device=f"cuda:{device}")

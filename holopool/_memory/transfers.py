@@ -14,6 +14,7 @@ from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import MB
 from holopool._core import Kind, Source
+from holopool._errors import CaptureError
 from holopool._memory import strided
 from holopool._memory.arguments import PER_THREAD_STREAM, StreamLike, to_stream
 from holopool._memory.ends import packed_if_on_the_host
@@ -139,13 +140,20 @@ def _ordered(ends: list[Span], stream: StreamLike) -> Iterator[tuple[int, int] |
     if handle is None:
         # Ordered with the legacy stream, as cudaMemcpy is, yet no barrier for the app's streams.
         handle = PER_THREAD_STREAM
+    foreign = [end.owner for end in ends if not end.pooled]
+    if foreign and not blocking and _core.is_capturing(handle, device):
+        raise CaptureError(
+            "a CUDA graph cannot hold a copy or fill of memory that is not a pool's, since nothing "
+            "would keep that memory for as long as the graph. Use a pool's buffer for each end, or "
+            "make the call before the capture begins"
+        )
     for end in ends:
         _core.make_follow(end.address, handle, device)
-        if end.producer is not None and end.device is not None:
+        is_on_this_stream = (end.producer, end.device) == (handle, device)
+        if end.producer is not None and end.device is not None and not is_on_this_stream:
             _core.Event(end.producer, end.device).make_wait(handle, device)
     try:
         yield handle, device
-        foreign = [end.owner for end in ends if not end.pooled]
         if blocking:
             _core.Event(handle, device).synchronize()
             return

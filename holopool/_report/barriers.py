@@ -7,7 +7,7 @@ from holopool._memory.info import AllocatorInfo
 from holopool._stats import Snapshot
 
 _REMEDY = (
-    "If its readers use only the streams that Holoscan gives them, {}"
+    " If its readers pass no stream by its handle alone, {}"
     "try `holopool run --unknown-readers pipeline`."
 )
 
@@ -32,11 +32,15 @@ def barriers_of(info: AllocatorInfo, snapshot: Snapshot) -> Barriers:
 
     unknown, unseen, waits = map(by_name, ("unknown_for", "unseen_for", "device_waits_for"))
     remedy = _REMEDY.format("" if info.library else "write `unknown_readers: pipeline` for it, or ")
+    hiding = {info.name_of(label) for pool in snapshot["pools"] for label in pool["hide_streams"]}
+    if hiding:
+        names = ", ".join(map(repr, sorted(hiding)))
+        remedy = f" Keep that setting: any other could miss a stream of {names}."
     advice = []
     if unknown and snapshot["fences"]:
         advice.append(
             f"It fences all blocking streams, since {_listed(unknown)} may read on a private "
-            f"stream. {remedy}"
+            f"stream.{remedy}"
         )
     if unseen and snapshot["fences"] and not info.library:
         outside = unseen.keys() & {info.name_of(0)}
@@ -50,7 +54,7 @@ def barriers_of(info: AllocatorInfo, snapshot: Snapshot) -> Barriers:
             "stream is declared with `holopool.record_stream`, write `unknown_readers: trust`."
         )
     if info.settings["unknown_readers"] == "sync" and waits.keys() - {info.name_of(0)}:
-        advice.append(f"It waits for the device to free the buffers of {_listed(waits)}. {remedy}")
+        advice.append(f"It waits for the device to free the buffers of {_listed(waits)}.{remedy}")
     return Barriers(
         snapshot["fences"],
         sum(pool["device_waits"] for pool in snapshot["pools"]),

@@ -20,6 +20,7 @@ class TorchUse:
     ticks: int = 0  # that were measured
     allocations: int = 0
     peak: int = 0
+    has_no_statistics: bool = False
 
 
 @dataclass(frozen=True)

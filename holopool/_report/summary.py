@@ -58,6 +58,8 @@ def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> N
 def caveats(results: Sequence[ProcessResult], has_ended: bool = True) -> Iterator[str]:
     for result in results:
         yield from (f"holopool: {problem}" for problem in result.problems)
+        if any(use.has_no_statistics for use in result.torch.values()):
+            yield "holopool: PyTorch could not be measured, since its allocator keeps no statistics"
         if has_ended and not result.is_final:
             yield f"holopool: process {result.pid} died; its figures may be a second old"
 

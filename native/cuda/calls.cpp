@@ -12,6 +12,7 @@
 namespace holopool::cuda {
 
 Api api;
+decltype(get_capture_info) get_capture_info;
 
 namespace {
 
@@ -114,6 +115,8 @@ void load(const std::string& name) {
 #undef X
   require(error_name, "cudaGetErrorName");
   find(get_stream_device, "cudaStreamGetDevice");
+  if (!find(get_capture_info, "cudaStreamGetCaptureInfo_v2"))
+    require(get_capture_info, "cudaStreamGetCaptureInfo");
   pthread_atfork(nullptr, nullptr, [] { forked = context_made.load(); });
 }
 
@@ -143,6 +146,12 @@ Relaxed::Relaxed(int device) : on_device_(device), mode_(2 /* cudaStreamCaptureM
 }
 
 Relaxed::~Relaxed() { succeeded(api.ThreadExchangeStreamCaptureMode(&mode_)); }
+
+int driver_version() {
+  int version = 0;
+  if (error_name) succeeded(api.DriverGetVersion(&version));
+  return version;
+}
 
 int device_count() {
   if (!error_name) throw Error(Fault::cuda, "libcudart 12 or 13 was not found");
@@ -222,20 +231,6 @@ bool event_finished(void* event) {
   const int status = api.EventQuery(event);
   if (status != kNotReady) check(status, "cudaEventQuery");
   return status == kSuccess;  // "not ready" is no error, and the last error may be the app's
-}
-
-bool is_capturing(void* stream) {
-  if (stream == kLegacyStream) return capture_under_way();
-  int status = 0;
-  CUDA_CHECK(StreamIsCapturing, stream, &status);
-  return status != 0;
-}
-
-bool capture_under_way() {
-  int capturing = 0;
-  const int status = api.StreamIsCapturing(kLegacyStream, &capturing);
-  if (status != kCaptureImplicit) check(status, "cudaStreamIsCapturing");
-  return !succeeded(status);
 }
 
 }  // namespace holopool::cuda

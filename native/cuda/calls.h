@@ -41,6 +41,7 @@ struct AccessDescription {
   X(DeviceEnablePeerAccess, int, unsigned)                                         \
   X(DeviceGetAttribute, int*, int, int)                                            \
   X(DeviceSynchronize, void)                                                       \
+  X(DriverGetVersion, int*)                                                        \
   X(EventCreateWithFlags, void**, unsigned)                                        \
   X(EventDestroy, void*)                                                           \
   X(EventQuery, void*)                                                             \
@@ -52,8 +53,10 @@ struct AccessDescription {
   X(GetDevice, int*)                                                               \
   X(GetDeviceCount, int*)                                                          \
   X(GetLastError, void)                                                            \
+  X(GraphRetainUserObject, void*, void*, unsigned, unsigned)                       \
   X(HostAlloc, void**, size_t, unsigned)                                           \
   X(HostGetDevicePointer, void**, void*, unsigned)                                 \
+  X(LaunchHostFunc, void*, void (*)(void*), void*)                                 \
   X(Malloc, void**, size_t)                                                        \
   X(MallocFromPoolAsync, void**, size_t, void*, void*)                             \
   X(MallocManaged, void**, size_t, unsigned)                                       \
@@ -69,14 +72,17 @@ struct AccessDescription {
   X(MemcpyPeerAsync, void*, int, const void*, int, size_t, void*)                  \
   X(MemsetAsync, void*, int, size_t, void*)                                        \
   X(RuntimeGetVersion, int*)                                                       \
+  X(StreamBeginCapture, void*, int)                                                \
   X(StreamCreateWithFlags, void**, unsigned)                                       \
   X(StreamDestroy, void*)                                                          \
+  X(StreamEndCapture, void*, void**)                                               \
   X(StreamGetFlags, void*, unsigned*)                                              \
   X(StreamGetId, void*, unsigned long long*)                                       \
   X(StreamIsCapturing, void*, int*)                                                \
   X(StreamSynchronize, void*)                                                      \
   X(StreamWaitEvent, void*, void*, unsigned)                                       \
-  X(ThreadExchangeStreamCaptureMode, int*)
+  X(ThreadExchangeStreamCaptureMode, int*)                                         \
+  X(UserObjectCreate, void**, void*, void (*)(void*), unsigned, unsigned)
 
 struct Api {
 #define X(name, ...) int (*name)(__VA_ARGS__);
@@ -84,6 +90,8 @@ struct Api {
 #undef X
 };
 extern Api api;
+// CUDA 12's cudaStreamGetCaptureInfo_v2, or CUDA 13's call. We pass null for all that differs.
+extern int (*get_capture_info)(void*, int*, unsigned long long*, void**, void*, void*, void*);
 
 // Clears CUDA's last error after a failure, so that the next kernel launch is not blamed for it.
 inline bool succeeded(int status) {
@@ -126,6 +134,7 @@ struct MemoryInfo {
 };
 
 void load(const std::string& library);
+int driver_version();  // 0 if no driver is installed
 int device_count();    // throws, with CUDA's reason, where there is none
 int current_device();  // the calling thread's
 bool lost_to_fork();
@@ -139,10 +148,5 @@ int stream_device(void* stream, int assumed);
 void advise(void* address, size_t size, int advice, int device);
 void prefetch(void* address, size_t size, int device, void* stream);
 bool event_finished(void* event);
-// The one question that is safe to ask of a stream during its capture.
-bool is_capturing(void* stream);
-
-// Whether a blocking stream of the current device is capturing. CUDA cannot say for the others.
-bool capture_under_way();
 
 }  // namespace holopool::cuda

@@ -1,6 +1,7 @@
 // A block, and the plain values that describe one. docs/architecture.md draws its states.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -20,6 +21,15 @@ constexpr size_t kKinds = 4;
 
 // Handles are reused and handle 2 differs by thread, so only `id` tells streams apart.
 struct Stream {
+  // With an id of our own that no other has, for where CUDA cannot be asked or need not be.
+  static Stream unidentified(void* handle, int device) {
+    static std::atomic<uint64_t> count{0};
+    return {handle, kUnidentified | ++count, device};
+  }
+  // Of a stream that a caller named: CUDA tells nobody the id of a capturing stream.
+  bool was_capturing() const { return id & kUnidentified; }
+
+  static constexpr uint64_t kUnidentified = uint64_t{1} << 62;
   void* handle = nullptr;
   uint64_t id = 0;
   int device = 0;
@@ -31,8 +41,11 @@ struct Use {
   void* keepalive;
 };
 
+class Graph;
 class Operator;
+class StreamTies;
 class TickEnd;
+class TiedStream;
 
 // Work on a block ends at `event` or at `tick`, and later work on stream `stream_id` is ordered
 // after it. It has neither if the stream was capturing; see `Ordering::mark_later`.
@@ -61,7 +74,7 @@ enum class Lease : uint8_t {
   foreign,  // an address given to Holoscan, NumPy or PyTorch; only they can end it
 };
 
-enum class State : uint8_t { free, ready, pending, set_aside, live, retiring };
+enum class State : uint8_t { free, ready, pending, set_aside, live, retiring };  // or parked
 
 struct Bin;
 struct Slab;
@@ -90,7 +103,7 @@ struct Block {
   uint32_t owners = 0, exports = 0;
   uint32_t serial = 0, run = 0;     // which allocation of its heap this is, and in which run
   std::shared_ptr<Operator> maker;  // null if it was asked for outside a tick
-  uint64_t born = 0;                // when that tick began
+  uint64_t born = 0;                // on the tick clock: when that tick began, or else its request
   bool may_release_late = false;
   // Labels for the figures, on which no decision rests: who asked, and who a trace lays it at.
   uint32_t requester = 0, holder = 0;
@@ -100,6 +113,19 @@ struct Block {
   uintptr_t placed = 0;  // where its memory is, if an inspector gave it that
   size_t named_at = 0;   // its place in StreamsInUse
   std::vector<Use> uses;
+  // A stream that needs no event for it: the one that it was freed on, or that of its arena.
+  void* own_stream = nullptr;
+
+  // Who may read it with no word to us, beside its maker's readers. See readers.h.
+  bool has_readers = false, needs_fence = false;
+  std::vector<std::shared_ptr<StreamTies>> readers;
+  std::vector<std::shared_ptr<TiedStream>> export_streams;
+  std::vector<Stream> untouchable_streams;
+
+  std::vector<std::shared_ptr<Graph>> graphs;  // that it belongs to
+  // The stream in whose capture it was asked for, while nothing else can have used it.
+  void* captured_on = nullptr;
+  uint64_t stream_switch = 0;  // that of its thread at the request
 
   // What its next user has to wait for. These outlast a stream-ordered reuse.
   std::vector<Mark> marks;

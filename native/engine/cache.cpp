@@ -217,6 +217,20 @@ size_t Cache::lagging() const {
   return overdue + latest;
 }
 
+std::vector<uint32_t> Cache::awaited_operators() const {
+  std::vector<uint32_t> labels;
+  for (const Bin* bin : stocked_) {
+    if (!bin->oldest) continue;
+    for (const Mark& mark : bin->oldest->marks) {
+      const uint32_t label = mark.tick ? mark.tick->on->tied_to.load() : 0;
+      if (!label || std::find(labels.begin(), labels.end(), label) != labels.end()) continue;
+      const cuda::Relaxed relaxed(mark.device);
+      if (!mark.tick->finished()) labels.push_back(label);
+    }
+  }
+  return labels;
+}
+
 size_t Cache::bytes() const {
   size_t bytes = 0;
   for (const Bin* bin : stocked_) {

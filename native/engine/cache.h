@@ -90,6 +90,8 @@ class Cache {
   bool has_size_between(size_t low, size_t high) const;
   size_t largest_ready() const;
   size_t bytes() const;
+  // The labels of the operators whose own streams the oldest pending blocks wait for.
+  std::vector<uint32_t> awaited_operators() const;
   // What is pending because the GPU is behind, and not because fences are raised in batches.
   size_t lagging() const;
   // The CPU can write to every other kind at any time, so stream order does not protect those.

@@ -5,6 +5,7 @@
 
 #include "memory_tools.h"
 #include "pipeline.h"
+#include "readers.h"
 #include "reuse.h"
 
 namespace holopool {
@@ -67,7 +68,11 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
   if (is_inspected()) parts_.config.inspector->expect_request();
   const bool on_stream = request.stream.given && uses_cuda();
   const Stream stream =
-      on_stream ? Ordering::identify(request.stream.handle, device(), ticking) : Stream{};
+      on_stream ? Ordering::identify_unless_capturing(request.stream.handle, device(), ticking)
+                : Stream{};
+  const bool may_be_captured =
+      stream.was_capturing() || request.library_stream_captures || cuda::any_capture_reported();
+  const Capturing capturing = may_be_captured ? capture_for(request, stream) : Capturing{};
   const uint32_t requester = request.share ? request.share : running_operator;
   uint32_t holder = requester;
 
@@ -81,7 +86,9 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
     if (on_stream) pool.ordering.record_late_marks(stream);
     const bool as_stock = parts_.config.unknown_readers == UnknownReaders::free && !on_stream &&
                           pool.config.kind != Kind::system;
-    const Stream* const first_use = on_stream ? &stream : implied_stream(pool, parts_.config);
+    const Stream* first_use = on_stream ? &stream : implied_stream(pool, parts_.config);
+    // A graph may be launched on any stream, so its memory must have no work queued on it.
+    if (stream.was_capturing() || capturing.graph) first_use = nullptr;  // step: finished for graph
     Need need{request.size, first_use, first_use ? first_use->id : kRequesterOrigin | requester,
               (request.direct || pool.config.direct || as_stock) && !pool.config.fixed};
     if (pool.may_release_late && pipelines_releasing_late) {
@@ -99,7 +106,8 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
       }
       // A pool that is being sized must not count what only waits for its deleter.
       Shortage shortage = Shortage::hesitant;
-      if (need.hesitates != Need::Hesitates::to_take_more || !parts_.config.lifts_caps)
+      if (capturing.graph) block = take_from_capture(pool, need.size, capturing);
+      if (!block && (need.hesitates != Need::Hesitates::to_take_more || !parts_.config.lifts_caps))
         block = pool.take(need, lock, shortage);
       if (!block) {
         block = &take_or_wait(pool, need, request.wait_policy, lock, shortage);
@@ -116,6 +124,12 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
     block->origin = need.origin;
     block->direct = need.direct;
     hand_out(*block, request, holder, time);
+    if (capturing.graph && pool.config.kind != Kind::system) {
+      give_to_graph(*block, capturing.graph);  // step: asked for in a capture
+      block->captured_on = pool.config.kind == Kind::device ? capturing.stream : nullptr;
+      block->stream_switch = last_stream_switch();
+    }
+    if (request.is_exported) note_reader(*block);
     if (shared_ && std::exchange(shared_->has_moved_memory, false))
       for (Heap* each : shared_->heaps)
         if (each != this) each->parts_.tracer.reserved(each->parts_.pools);
@@ -131,7 +145,10 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
     if (memory_tools::present && is_plain_memory(pool))
       memory_tools::allow(block->address, request.size, allocation.untouched = false);
     on_pressure = parts_.pressure.after_allocation(parts_.pools);
-    if (is_inspected()) place(allocation, request.size, lock);
+    if (block->placed)  // a capture's own temporary, which keeps its memory
+      allocation.address = block->placed;
+    else if (is_inspected())
+      place(allocation, request.size, lock);
   }
   if (on_pressure) on_pressure();
   return allocation;
@@ -145,6 +162,7 @@ void Heap::prepare(Pool& pool, int64_t time, HeapLock& lock) {
   }
   if (time >= next_sweep_) sweep(time, lock);
   if (pool.ordering.fence_due()) pool.ordering.raise_fence();
+  if (pool.ordering.has_many_late_marks()) pool.ordering.settle_late_marks();
 }
 
 void Heap::lift_or_refuse(Pool& pool, size_t size) {
@@ -220,9 +238,11 @@ Block& Heap::take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& l
     };
 
     // On an idle device a release is over at once, so even a poller gives it a moment.
-    const bool gives_up = policy == WaitPolicy::none
-                              ? !releasing || seconds >= kMoment
-                              : !pending && (!may_wait || seconds >= timeout);
+    const bool has_waited_enough = policy == WaitPolicy::none
+                                       ? !releasing || seconds >= kMoment
+                                       : !pending && (!may_wait || seconds >= timeout);
+    const bool gives_up = has_waited_enough &&
+                          (pending || !awaits_a_graph(pool, seconds, policy));  // step: late graph
     if (gives_up && policy != WaitPolicy::none && shortage == Shortage::room &&
         pools.lift(pool, need.size)) {
       if ((block = pool.take(need, lock, shortage))) break;
@@ -238,8 +258,8 @@ Block& Heap::take_or_wait(Pool& pool, Need& need, WaitPolicy policy, HeapLock& l
     if (capturing) {
       wait.pause_for_capture(
           timeout,
-          "the only memory left cannot be reused until a CUDA graph capture ends. "
-          "Allocate before the capture begins, or raise the pool's max size");
+          "the only memory left has earlier work that cannot be waited for until a CUDA graph "
+          "capture ends. Raise the pool's max size, or allocate before the capture begins");
     } else if (pending && parts_.on_long_wait && !logged && seconds >= std::max(kMoment, timeout)) {
       logged = true;
       lock.unlocked([&, now = state()] { parts_.on_long_wait(now); });
@@ -266,14 +286,15 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   block.requester = block.holder = holder, block.of_a_share = request.share;
   block.serial = ++serial_, block.run = run_;
   block.since = time;
+  block.own_stream = request.library_stream, block.captured_on = nullptr;
   parts_.cpp_blocks += block.for_cpp = request.for_cpp;
 
   block.may_release_late = !ticking || ticking->readers_release_late;
   block.pool->may_release_late += block.may_release_late;
   // A free leaves the maker in place, since the next is the same as a rule, and sharing it is slow.
   if (block.maker.get() != ticking) block.maker = ticking ? ticking->share() : nullptr;
+  block.born = ticking ? ticking->tick_began() : tick_clock.load(std::memory_order_relaxed);
   if (ticking) {
-    block.born = ticking->tick_began();
     if (follows_pipeline(block, parts_.config)) ticking->follow_on(block.pool->device);
     if (parts_.tick_needs.wanted) parts_.tick_needs.allocated(block);
   }
@@ -348,13 +369,20 @@ HOT_PATH void Heap::retire(Block& block, HeapLock& lock) noexcept {
   block.state = State::retiring;
   parts_.cpp_blocks -= block.for_cpp;
   if (cuda::lost_to_fork() && (pool.config.kind != Kind::system || !block.uses.empty())) return;
-  order_reuse(block, parts_.config, parts_.streams, block.run == run_, lock);
-  if (block.placed) unplace(block, lock);
-  if (memory_tools::present && is_plain_memory(pool))
-    memory_tools::forbid(block.address, block.size);
+  if (block.captured_on && was_used_only_in_its_capture(block)) {
+    parts_.streams.end_where(block, [](Block&, const Use&) { return true; });
+  } else {
+    block.captured_on = nullptr;
+    order_reuse(block, parts_.config, parts_.streams, block.run == run_, lock);
+  }
+  if (block.has_readers) forget_readers(block);
   pool.may_release_late -= block.may_release_late;
-  if (block.maker && parts_.tick_needs.wanted) parts_.tick_needs.freed(block);
+  if (block.graphs.empty() || !park(block)) give_back(block, lock);
+}
 
+void Heap::count_as_freed(Block& block) noexcept {
+  Pool& pool = *block.pool;
+  if (block.maker && parts_.tick_needs.wanted) parts_.tick_needs.freed(block);
   const int64_t time = parts_.tracer.now();
   parts_.tracer.block(trace::Event::free, block, block.holder, time, time - block.since);
   Counts& counts = pool.counts;
@@ -365,6 +393,15 @@ HOT_PATH void Heap::retire(Block& block, HeapLock& lock) noexcept {
   counts.requested -= block.requested;
   counts.holders.freed(block);
   block.since = time;
+}
+
+void Heap::give_back(Block& block, HeapLock& lock) noexcept {
+  Pool& pool = *block.pool;
+  block.graphs.clear();
+  if (block.placed) unplace(block, lock);
+  if (memory_tools::present && is_plain_memory(pool))
+    memory_tools::forbid(block.address, block.size);
+  count_as_freed(block);
   const bool direct = block.direct;
   pool.put(block, lock);
 
@@ -420,11 +457,13 @@ void Heap::add_export(const Allocation& allocation, bool unknown_readers) {
   Block& block = block_of(allocation);
   ++block.exports;
   block.unknown_readers |= unknown_readers;
+  if (unknown_readers && uses_cuda()) note_reader(block);  // step: exporting thread
 }
 
 HOT_PATH void Heap::drop_export(Block& block) noexcept {
   HeapLock lock(mutex_);
   INVARIANT(block.state == State::live && block.exports);
+  if (block.unknown_readers && (block.exports > 1 || block.owners)) note_reader(block, true);
   if (!--block.exports && !block.owners) retire(block, lock);
 }
 

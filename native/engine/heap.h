@@ -1,12 +1,13 @@
 // All the memory of one allocator. It puts the engine's parts under one lock, and takes a block
 // through its life (heap.cpp) and itself through its own (heap_life.cpp). heap_releases.cpp has the
-// waits for blocks that the framework frees late, heap_inspected.cpp what an inspector adds, and
-// heap_recent.cpp the short cut for temporaries.
+// waits for blocks that the framework frees late, heap_inspected.cpp what an inspector adds,
+// heap_graphs.cpp what CUDA graphs add, and heap_recent.cpp the short cut for temporaries.
 // Any thread may call it, with or without the GIL.
 #pragma once
 
 #include <atomic>
 
+#include "graphs.h"
 #include "observers.h"
 #include "reservations.h"
 #include "streams_in_use.h"
@@ -23,7 +24,7 @@ enum class Phase {
   closed,     // the same, and it refuses requests
 };
 
-class Heap final : private DeferredWork {
+class Heap final : private DeferredWork, public std::enable_shared_from_this<Heap> {
  public:
   struct Parts {
     HeapConfig config;  // changes only while no block is out
@@ -37,6 +38,8 @@ class Heap final : private DeferredWork {
     // Called with no lock, once for each request that waits for the GPU past `wait_timeout`.
     std::function<void(const Exhausted&)> on_long_wait;
     size_t cpp_blocks = 0;
+    std::vector<Block*> parked;  // dropped by the app, and in use by a graph
+    bool parked_was_awaited = false;
   };
   struct Locked {
     Parts* operator->() const { return &parts; }
@@ -71,6 +74,11 @@ class Heap final : private DeferredWork {
   void add_export(const Allocation& allocation, bool unknown_readers);
   void drop_export(Block& block) noexcept;
   void require_current(const Allocation& allocation) const;
+
+  void release_blocks_of_graphs() noexcept;  // of those that have gone
+  // Raises the fences that it cannot do without. Returns whether a live block names the stream.
+  bool prepare_for_capture(void* stream);
+  void raise_fences_put_off();
 
   void configure(const HeapConfig& config);
   // Takes on the caps and block sizes of a config that is otherwise its own. It may be in use.
@@ -119,9 +127,20 @@ class Heap final : private DeferredWork {
   void hand_out(Block& block, const Request& request, uint32_t holder, int64_t time);
   void end_lease(Block& block, const StreamArgument& stream, bool wait_for_device, HeapLock& lock);
   [[gnu::noinline]] void retire(Block& block, HeapLock& lock) noexcept;
+  void give_back(Block& block, HeapLock& lock) noexcept;
+  void count_as_freed(Block& block) noexcept;
   [[gnu::noinline]] void give_back_at_once(Pool& pool, HeapLock& lock) noexcept;
   [[gnu::noinline]] void place(Allocation& allocation, size_t size, HeapLock& lock);
   [[gnu::noinline]] void unplace(Block& block, HeapLock& lock) noexcept;
+
+  struct Capturing {
+    std::shared_ptr<Graph> graph;
+    void* stream = nullptr;  // null if the request is not on the capturing stream itself
+  };
+  [[gnu::noinline]] Capturing capture_for(const Request& request, const Stream& stream) const;
+  [[gnu::noinline]] Block* take_from_capture(Pool& pool, size_t size, const Capturing& capturing);
+  [[gnu::noinline]] bool park(Block& block);  // false if its graphs have gone
+  bool awaits_a_graph(const Pool& pool, double waited, WaitPolicy policy);
 
   [[gnu::noinline]] void wake();
   [[gnu::noinline]] void sweep(int64_t time, HeapLock& lock);

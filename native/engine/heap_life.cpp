@@ -95,6 +95,8 @@ void Heap::configure(const HeapConfig& config) {
     pool->trim(0, 0, INT64_MAX, lock), pool->budget.releaser->finish();
   parts_.config = config, parts_.config.shared = shared_;
   parts_.pools.rebuild();
+  if (config.cuda && config.unknown_readers != UnknownReaders::trust)
+    TiedStream::want_events(config.unknown_readers == UnknownReaders::pipeline);
   if (phase() == Phase::running) phase_ = Phase::unstarted;
   next_sweep_ = 0;
 }

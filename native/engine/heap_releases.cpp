@@ -47,8 +47,11 @@ template <typename Question>
 bool Heap::once_released(std::optional<Kind> kind, Question question) {
   HeapLock lock(mutex_);
   Pool& pool = parts_.pools.for_kind(kind);
-  const bool yes =
+  bool yes =
       question(pool) || (await_late_releases(pool, kBeforeGrowing, true, lock) && question(pool));
+  for (Wait wait(parts_.sleepers, lock);
+       !yes && awaits_a_graph(pool, wait.seconds(), WaitPolicy::none); yes = question(pool))
+    wait.sleep();
   return yes && !closed();
 }
 

@@ -58,6 +58,7 @@ void Holders::operator+=(const Holders& other) {
     HolderCounts& sum = of(label);
     sum.in_use += more.in_use, sum.blocks += more.blocks, sum.allocations += more.allocations;
     sum.waits += more.waits;
+    sum.hides_streams |= more.hides_streams;
     if (more.rises.latest[0] >= sum.rises.latest[0]) sum.rises = more.rises;
     sum.unknown += more.unknown, sum.unseen += more.unseen, sum.device_waits += more.device_waits;
   }

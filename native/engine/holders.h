@@ -32,6 +32,7 @@ struct HolderCounts {
   Rises rises;
   // The frees that needed a fence, as it is not known or not seen, or that needed a device wait.
   size_t unknown = 0, unseen = 0, device_waits = 0;
+  bool hides_streams = false;  // it may read on a stream that `pipeline` would not wait for
 };
 
 class Holders {

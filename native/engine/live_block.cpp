@@ -1,6 +1,7 @@
 #include "live_block.h"
 
 #include "pipeline.h"
+#include "readers.h"
 #include "reuse.h"
 
 namespace holopool {
@@ -20,25 +21,114 @@ Extent LiveBlock::extent() const {
           {block_, at.address, pool.config.kind, pool.device, block_->serial, heap_.generation()}};
 }
 
-void LiveBlock::name_stream(StreamArgument stream) {
-  if (heap_.uses_cuda())
-    parts_->streams.add(*block_, sight(stream.handle, {}), stream.keepalive);
-  else if (stream.keepalive)
-    interpreter.drop(stream.keepalive);
+Stream LiveBlock::sight(void* handle, std::optional<int> device) {
+  if (handle != block_->captured_on) block_->captured_on = nullptr;
+  return block_->pool->ordering.sight(handle, device.value_or(block_->pool->device));
 }
 
-void LiveBlock::mark_stream(void* stream, std::optional<int> device) {
-  if (heap_.uses_cuda()) block_->pool->ordering.mark(*block_, sight(stream, device));
+void LiveBlock::name_stream(StreamArgument argument) {
+  if (!heap_.uses_cuda()) return argument.keepalive ? interpreter.drop(argument.keepalive) : void();
+  const Stream stream = sight(argument.handle, {});
+  parts_->streams.add(*block_, stream, argument.keepalive);
+  if (stream.was_capturing()) give_to_capture_on(*block_, stream.handle);
 }
 
-void LiveBlock::make_follow(void* handle, std::optional<int> device) {
-  for (; block_ && heap_.uses_cuda(); wait_on_host(HostWait::queued)) {
-    const Stream stream = sight(handle, device);
-    if (!Ordering::has_events(*block_, &stream)) block_->pool->ordering.end_ticks_early();
-    // Only the host can wait for a mark that has no event.
-    if (Ordering::has_events(*block_, &stream))
-      return block_->pool->ordering.make_follow(stream, *block_);
+void LiveBlock::mark_stream(void* handle, std::optional<int> device) {
+  if (!heap_.uses_cuda()) return;
+  const Stream stream = sight(handle, device);
+  if (stream.was_capturing() && stream.handle != cuda::kLegacyStream)
+    give_to_capture_on(*block_, stream.handle);
+  else
+    block_->pool->ordering.mark(*block_, stream);
+}
+
+void LiveBlock::note_export(void* stream) {
+  if (!heap_.uses_cuda() || cuda::lost_to_fork()) return;
+  note_reader(*block_);
+  note_export_stream(*block_, stream);
+}
+
+// Whether the block has no work, but for what is on that stream or what that stream waits for.
+bool LiveBlock::is_ordered_on(void* handle) const {
+  uint64_t id = 0;
+  for (const Use& use : block_->uses) {
+    if (use.stream.handle != handle) return false;
+    id = use.stream.id;
   }
+  if (!id) return block_->pool->ordering.known_finished(*block_);
+  const auto is_its_own = [&](const Mark& mark) { return mark.stream_id == id; };
+  return std::all_of(block_->marks.begin(), block_->marks.end(), is_its_own);
+}
+
+bool LiveBlock::make_follow(void* handle, std::optional<int> device) {
+  std::vector<uint64_t> marked;
+  // Another thread may free the block while this one sleeps.
+  for (Wait wait(parts_->sleepers, parts_.lock); block_ && heap_.uses_cuda();
+       block_ = parts_->pools.live_block_around(address_)) {
+    std::optional<cuda::NoCaptureBegins> no_capture(std::in_place);
+    const Stream stream = sight(handle, device);
+    if (!stream.was_capturing() && try_to_follow(stream, marked)) return false;
+    no_capture.reset();
+    if (!stream.was_capturing()) {
+      wait_on_host(HostWait::queued);  // only the host can wait for a mark that has no event
+    } else if (is_ordered_on(stream.handle)) {
+      return true;
+    } else if (stream.handle != cuda::kLegacyStream) {
+      return follow_in_capture(stream), true;
+    } else {
+      wait.pause_for_capture(
+          parts_->config.wait_timeout,
+          "the default stream cannot wait for this buffer while a CUDA graph is being captured. "
+          "Use the buffer on the capturing stream, or after the capture ends");
+    }
+  }
+  return false;
+}
+
+// A stream that another thread is capturing gets a mark in place of an event, once.
+bool LiveBlock::try_to_follow(const Stream& stream, std::vector<uint64_t>& marked) {
+  Ordering& ordering = block_->pool->ordering;
+  std::vector<Stream> others;
+  for (const Use& use : block_->uses) {
+    if (use.stream.id == stream.id) continue;
+    const cuda::OnDevice on_device(use.stream.device);
+    if (cuda::only_other_threads_capture() && cuda::is_capturing(use.stream.handle)) {
+      if (!std::count(marked.begin(), marked.end(), use.stream.id))
+        ordering.mark(*block_, use.stream), marked.push_back(use.stream.id);
+      continue;
+    }
+    // The legacy stream is ordered after every per-thread stream.
+    const bool is_remote = use.stream.handle == cuda::kPerThreadStream &&
+                           !cuda::is_capturing(use.stream.handle) &&
+                           Ordering::out_of_reach(use.stream);
+    others.push_back(
+        Ordering::identify(is_remote ? nullptr : use.stream.handle, use.stream.device));
+  }
+  if (!Ordering::has_events(*block_, &stream)) ordering.end_ticks_early();
+  if (!Ordering::has_events(*block_, &stream) || !ordering.fenced(*block_)) return false;
+  ordering.make_wait(stream, *block_);
+  for (const Stream& other : others) ordering.make_follow(stream, other);
+  return true;
+}
+
+// A graph cannot wait for an event from outside its capture, so the host waits for that work.
+void LiveBlock::follow_in_capture(const Stream& stream) {
+  Ordering& ordering = block_->pool->ordering;
+  {
+    const cuda::Relaxed relaxed(stream.device);
+    const std::optional<cuda::Capture> capture = cuda::capture_on(stream.handle);
+    for (const Use& use : block_->uses) {
+      if (use.stream.handle == stream.handle) continue;
+      // A blocking stream comes after the legacy stream's earlier work as it is.
+      if (use.stream.handle == cuda::kLegacyStream && cuda::capture_under_way()) continue;
+      const std::optional<cuda::Capture> other = cuda::capture_on(use.stream.handle);
+      if (capture && other && other->id == capture->id)
+        ordering.make_follow(stream, use.stream);  // step: branch of a graph
+      else
+        ordering.mark(*block_, use.stream);
+    }
+  }
+  wait_on_host(HostWait::queued);  // step: work outside a graph
 }
 
 // False while a capture keeps an event from being recorded after that work.
@@ -84,8 +174,13 @@ void LiveBlock::wait_on_host(HostWait what) {
   });
 }
 
-std::optional<void*> LiveBlock::first_stream() const {
-  return block_->uses.empty() ? std::nullopt : std::optional(block_->uses.front().stream.handle);
+// The consumer will synchronise with the stream, which a capturing one does not allow.
+std::optional<void*> LiveBlock::stream_to_wait_for() {
+  if (block_->uses.empty()) return wait_on_host(HostWait::queued), std::nullopt;
+  void* const first = block_->uses.front().stream.handle;
+  if (!make_follow(first, {})) return first;
+  if (block_ && cuda::only_other_threads_capture()) wait_on_host(HostWait::all_named);
+  return std::nullopt;
 }
 
 template <typename Change>
@@ -101,12 +196,15 @@ void LiveBlock::change_holders(Change change) {
 uint64_t LiveBlock::add_hold(uint32_t label, bool from_a_share) {
   static std::atomic<uint64_t> holds{0};
   const Hold hold{label, ++holds, ticking ? ticking->share() : nullptr};
+  if (heap_.uses_cuda() && !(block_->maker && ticking && block_->maker->sends_to(*ticking)))
+    note_reader(*block_);  // step: receiver
   if (from_a_share || !block_->of_a_share)
     change_holders([&](Holders& holders) { holders.add_hold(*block_, hold); });
   return hold.number;
 }
 
 void LiveBlock::end_hold(uint64_t number) {
+  if (!ticking) note_reader(*block_, true);
   change_holders([&](Holders& holders) { holders.end_hold(*block_, number); });
 }
 
@@ -118,7 +216,9 @@ void forget_stream(Heap& heap, void* handle) {
   if (!handle) handle = cuda::kLegacyStream;
   const Heap::Locked parts = heap.locked();
   parts->streams.end_where([&](Block& block, const Use& use) {
-    return use.stream.handle == handle && (mark_use(block, use, parts->config), true);
+    if (use.stream.handle != handle) return false;
+    mark_use(block, use, parts->config);
+    return true;
   });
 }
 

@@ -37,9 +37,13 @@ class LiveBlock {
   void name_stream(StreamArgument stream);
   // `device` says which default stream is meant. Without it, that of the block's own device.
   void mark_stream(void* stream, std::optional<int> device);
-  void make_follow(void* stream, std::optional<int> device);
+  // Later work on the stream runs after the work so far on the block. Returns whether the stream
+  // is capturing.
+  bool make_follow(void* stream, std::optional<int> device);
+  void note_export(void* stream);  // null if the consumer named none
   void wait_on_host(HostWait what);
-  std::optional<void*> first_stream() const;
+  // One stream that comes after all its work, or none if the consumer has nothing to wait for.
+  std::optional<void*> stream_to_wait_for();
   // Counts it under an operator that received it. A share's block passes only if `from_a_share`.
   // Returns the number that ends the hold.
   uint64_t add_hold(uint32_t label, bool from_a_share);
@@ -49,9 +53,10 @@ class LiveBlock {
   void grant_access(int peer) { block_->pool->budget.source->grant_access(peer); }
 
  private:
-  Stream sight(void* handle, std::optional<int> device) const {
-    return block_->pool->ordering.sight(handle, device.value_or(block_->pool->device));
-  }
+  Stream sight(void* handle, std::optional<int> device);
+  bool is_ordered_on(void* handle) const;
+  bool try_to_follow(const Stream& stream, std::vector<uint64_t>& marked);
+  void follow_in_capture(const Stream& stream);
   bool can_be_waited_for(HostWait what);
   template <typename Change>
   void change_holders(Change change);

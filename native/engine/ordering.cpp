@@ -4,7 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "cuda/calls.h"
+#include "cuda/captures.h"
+#include "device_wait.h"
 #include "errors.h"
 #include "pipeline.h"
 
@@ -14,6 +15,9 @@ namespace {
 // A fence is a barrier across all blocking streams, so one serves a batch of blocks. The batch is
 // memory that cannot be reused meanwhile, so it is smaller for large blocks and in small pools.
 constexpr size_t kFenceBlocks = 16, kFenceBytes = 32 << 20, kFenceShareOfPool = 4;
+
+// A block that changes hands again and again while the GPU is behind gathers marks.
+constexpr size_t kManyMarks = 8;
 
 uint64_t id_of(void* handle) {
   unsigned long long id = 0;
@@ -26,12 +30,11 @@ bool is_default_stream(void* handle) {
   return handle == cuda::kLegacyStream || handle == cuda::kPerThreadStream;
 }
 
-// On another thread the same handle is another stream.
-bool out_of_reach(const Stream& stream) {
+}  // namespace
+
+bool Ordering::out_of_reach(const Stream& stream) {
   return stream.handle == cuda::kPerThreadStream && id_of(stream.handle) != stream.id;
 }
-
-}  // namespace
 
 void Ordering::close() noexcept {
   for (const auto& [event, device] : all_events_) {
@@ -45,13 +48,23 @@ void Ordering::close() noexcept {
   passed_ = raised_;
 }
 
-Stream Ordering::identify(void* handle, int device, Operator* asked) {
+Stream Ordering::identify(void* handle, int device) {
+  const Stream stream = identify_unless_capturing(handle, device);
+  if (stream.was_capturing())
+    throw Error(Fault::capture,
+                "this stream is capturing a CUDA graph, or is the default stream during a capture, "
+                "and a graph cannot hold this call. Make it before the capture begins, or after it "
+                "ends");
+  return stream;
+}
+
+Stream Ordering::identify_unless_capturing(void* handle, int device, Operator* asked) {
   if (!handle) handle = cuda::kLegacyStream;
   cuda::OnDevice on_device(device);
-  if (cuda::is_capturing(handle))
-    throw Error(Fault::capture,
-                "this stream is capturing a CUDA graph, or is the default stream during a capture. "
-                "Allocate before the capture begins, and keep the buffer for as long as the graph");
+  // Only for the legacy stream can a capture that its caller knows nothing of begin meanwhile.
+  std::optional<cuda::NoCaptureBegins> no_capture;
+  if (handle == cuda::kLegacyStream) no_capture.emplace();
+  if (cuda::is_capturing(handle)) return Stream::unidentified(handle, device);
   if (const Stream* known = asked ? asked->living_stream(handle) : nullptr) return *known;
   const uint64_t id = id_of(handle);  // step: stream identity
   return {handle, id, cuda::stream_device(handle, device)};
@@ -95,17 +108,29 @@ void Ordering::record(Block& block, const Stream& stream) {
   block.marks.push_back(std::move(mark));
 }
 
-void Ordering::mark(Block& block, const Stream& stream, bool just_identified) noexcept {
+bool Ordering::mark(Block& block, const Stream& stream, bool just_identified) noexcept {
+  bool is_capturing = false;
   try {
     cuda::OnDevice on_device(stream.device);
-    if (just_identified || (!cuda::is_capturing(stream.handle) && !out_of_reach(stream)))
-      return record(block, stream);
-    if (stream.device == device_ && is_default_stream(stream.handle))
-      return require_fence(block, kUnlimited);
+    if (just_identified && stream.handle != cuda::kLegacyStream)
+      return record(block, stream), false;
+    const cuda::NoCaptureBegins no_capture;
+    is_capturing =
+        (!just_identified || cuda::any_capture_reported()) && cuda::is_capturing(stream.handle);
+    if (!is_capturing && !out_of_reach(stream)) return record(block, stream), false;
   } catch (const Error&) {
-    if (wait_for_device(stream.device, DeviceWait::as_free)) return;
+    if (!wait_for_device(stream.device, DeviceWait::as_free))
+      mark_later(block, stream.id, stream.device);
+    return false;
   }
-  mark_later(block, stream.id, stream.device);
+  const std::shared_ptr<TiedStream> tied = TiedStream::find(stream.handle);
+  if (stream.device == device_ && is_default_stream(stream.handle))
+    require_fence(block, kUnlimited);
+  else if (auto end = tied ? tied->end_before_capture() : nullptr)
+    mark(block, std::move(end));  // step: work before a capture
+  else
+    mark_later(block, stream.id, stream.device);
+  return is_capturing;
 }
 
 void Ordering::mark(Block& block, std::shared_ptr<TickEnd> end) noexcept {
@@ -146,8 +171,8 @@ bool Ordering::hasten_marks() {
   // What is still open is on a stream that is capturing. Another thread's tick will soon end that.
   const auto stuck = [](const std::weak_ptr<TickEnd>& known) {
     const std::shared_ptr<TickEnd> end = known.lock();
-    return end &&
-           (end->on->left_capturing || (ticking && ticking->stream_with(end->on->stream.handle)));
+    return end && (end->on->left_capturing || end->on->owner == OperatorStream::Owner::library ||
+                   (ticking && ticking->stream_with(end->on->stream.handle)));
   };
   return std::none_of(open_ends_.begin(), open_ends_.end(), stuck);
 }
@@ -201,14 +226,19 @@ void Ordering::require_fence(Block& block, size_t pool_limit) noexcept {
 bool Ordering::raise_fence() {
   if (!unfenced_blocks_) return true;
   cuda::OnDevice on_device(device_);
+  const cuda::NoCaptureBegins no_capture;
+  // These are set first, so that a capture which ends just after CUDA's answer sees them.
+  if (cuda::any_capture_reported()) any_fence_was_put_off = fence_was_put_off_ = true;
   if (cuda::capture_under_way()) return false;
   void* event = take_event(device_);
   const int status = cuda::api.EventRecord(event, cuda::kLegacyStream);  // step: fence
   if (status != cuda::kSuccess) recycle({event, 0, device_});
+  // A capture that nobody reported began just now. The fence is still owed.
+  if (status == cuda::kCaptureImplicit) return cuda::succeeded(status);
   cuda::check(status, "cudaEventRecord");
   fences_.push_back({++raised_, event});
   unfenced_blocks_ = unfenced_bytes_ = 0;
-  fence_due_ = false;
+  fence_due_ = fence_was_put_off_ = false;
   return true;
 }
 
@@ -239,6 +269,17 @@ bool Ordering::marks_finished(Block& block) {
   return true;
 }
 
+void Ordering::drop_finished_marks(Block& block) {
+  cuda::Relaxed relaxed(device_);
+  const auto has_finished = [](const Mark& mark) {
+    return mark.event ? cuda::event_finished(mark.event) : mark.tick && mark.tick->finished();
+  };
+  // Asked before any is dropped, since a question can fail.
+  const auto unfinished = std::find_if_not(block.marks.begin(), block.marks.end(), has_finished);
+  size_t finished = unfinished - block.marks.begin();
+  drop_marks(block, [&](const Mark&) { return finished && finished--; });
+}
+
 bool Ordering::has_events(const Block& block, const Stream* for_stream) {
   return std::all_of(block.marks.begin(), block.marks.end(), [&](const Mark& mark) {
     if (!mark.tick) return mark.event != nullptr;
@@ -267,24 +308,19 @@ void Ordering::make_wait(const Stream& stream, const Block& block) {
 }
 
 void Ordering::hand_over(Block& block, const Stream& stream) {
+  if (block.marks.size() > kManyMarks) drop_finished_marks(block);
   make_wait(stream, block);
   for (Mark& mark : block.marks) mark.stream_id = stream.id, mark.at = tick_clock;
 }
 
-void Ordering::make_follow(const Stream& stream, const Block& block) {
-  make_wait(stream, block);
-  for (const Use& use : block.uses) {
-    if (use.stream.id == stream.id) continue;
-    Block scratch;
-    {
-      cuda::OnDevice on_device(use.stream.device);
-      // The legacy stream is ordered after every per-thread stream.
-      record(scratch,
-             identify(out_of_reach(use.stream) ? nullptr : use.stream.handle, use.stream.device));
-    }
-    recycle(scratch.marks.front());  // a wait keeps the state that the event had at the call
-    make_wait(stream, scratch);      // step: producer wait
+void Ordering::make_follow(const Stream& stream, const Stream& other) {
+  Block scratch;
+  {
+    cuda::OnDevice on_device(other.device);
+    record(scratch, other);
   }
+  recycle(scratch.marks.front());  // a wait keeps the state that the event had at the call
+  make_wait(stream, scratch);      // step: producer wait
 }
 
 void Ordering::clear(Block& block, int device) {
@@ -296,11 +332,14 @@ bool Ordering::wait_for_device(int device, DeviceWait how) noexcept {
   try {
     cuda::Relaxed relaxed(device);
     void* scratch = nullptr;
-    if (how == DeviceWait::as_free && cuda::succeeded(cuda::api.Malloc(&scratch, kAlignment))) {
+    const bool by_a_free = (how == DeviceWait::as_free || cuda::any_capture_reported()) &&
+                           free_waits_for_device(device);  // step: tested free
+    if (by_a_free && cuda::succeeded(cuda::api.Malloc(&scratch, kAlignment))) {
       if (cuda::succeeded(cuda::api.Free(scratch))) return true;  // step: wait by a free
       cuda::succeeded(cuda::api.Free(scratch));
     }
-    if (cuda::capture_under_way()) return false;
+    const cuda::NoCaptureBegins no_capture;
+    if (cuda::any_capture_reported() || cuda::capture_under_way()) return false;
     cuda::check(cuda::api.DeviceSynchronize(), "cudaDeviceSynchronize");  // step: device sync
     return true;
   } catch (const Error&) {

@@ -13,7 +13,7 @@ namespace holopool {
 
 // Two ways to wait for all work on a device.
 enum class DeviceWait {
-  synchronize,  // it ends a graph capture on a non-blocking stream, which we cannot see
+  synchronize,  // it invalidates a capture on a non-blocking stream, unless that was reported
   as_free,      // by a cudaFree, which leaves captures alone
 };
 
@@ -25,18 +25,22 @@ class Ordering {
   // Destroys its events, once no block refers to one.
   void close() noexcept;
 
-  // Refuses a stream that is capturing: a graph would reuse the memory at every launch.
-  // If the operator knows the stream, that is the only question for CUDA.
-  static Stream identify(void* handle, int device, Operator* asked = nullptr);
+  // If the operator knows the stream, CUDA is asked only whether it is capturing.
+  static Stream identify_unless_capturing(void* handle, int device, Operator* asked = nullptr);
+  static Stream identify(void* handle, int device);  // refuses a stream that is capturing
   // The same, for a stream that may have marks to catch up on.
   Stream sight(void* handle, int device) {
-    const Stream stream = identify(handle, device);
+    const Stream stream = identify_unless_capturing(handle, device);
     return record_late_marks(stream), stream;
   }
 
+  // Whether it is another thread's per-thread stream, whose handle means another stream here.
+  static bool out_of_reach(const Stream& stream);
+
   // Marks where the stream's work on the block ends. This is the last touch of the handle.
   // Where no event can be recorded, it falls back on something slower that is still safe.
-  void mark(Block& block, const Stream& stream, bool just_identified = false) noexcept;
+  // Returns whether the stream is capturing.
+  bool mark(Block& block, const Stream& stream, bool just_identified = false) noexcept;
 
   // Reuse will wait for the end of an operator's tick.
   [[gnu::noinline]] void mark(Block& block, std::shared_ptr<TickEnd> end) noexcept;
@@ -52,6 +56,8 @@ class Ordering {
   }
   // Starts that wait, on a thread of its own. `poll` finds out when it is over.
   void settle_late_marks();
+  // Whether so many blocks have such a mark that the pool would grow far for lack of them.
+  bool has_many_late_marks() const { return late_marks_.size() >= 4; }
 
   // Reuse will wait for the next fence: an event on the legacy stream, which all blocking streams
   // order themselves with.
@@ -59,6 +65,8 @@ class Ordering {
   bool fence_due() const { return fence_due_; }
   // Records the fence if any block needs it. False while a capture forbids that.
   [[gnu::noinline]] bool raise_fence();
+  bool fence_was_put_off() const { return fence_was_put_off_; }
+  static inline std::atomic<bool> any_fence_was_put_off{false};
   // Starts whatever pending blocks need in order to finish. False as for `raise_fence`.
   bool hasten() { return hasten_marks() & raise_fence(); }
   bool hasten_marks();
@@ -89,12 +97,12 @@ class Ordering {
   void make_wait(const Stream& stream, const Block& block);
   // The same for a block that is changing hands, whose marks then belong to that stream.
   void hand_over(Block& block, const Stream& stream);
-  // The same for a live block, and for the work so far on the streams that it names.
-  void make_follow(const Stream& stream, const Block& block);
+  // Later work on the stream runs after the work so far on the other.
+  void make_follow(const Stream& stream, const Stream& other);
 
   // After a wait for that whole device.
   void clear(Block& block, int device);
-  // False if it failed, or if it would end the capture of a blocking stream.
+  // False if it failed, or if it would invalidate a capture that we can know of.
   [[gnu::noinline]] static bool wait_for_device(int device, DeviceWait how) noexcept;
 
  private:
@@ -106,6 +114,7 @@ class Ordering {
   [[gnu::noinline]] void record_late_marks_slowly(const Stream& stream) noexcept;
   [[gnu::noinline]] void poll_late_marks();
   bool marks_finished(Block& block);
+  [[gnu::noinline]] void drop_finished_marks(Block& block);
   void record(Block& block, const Stream& stream);
   void forget_recorded_ends();
   template <typename Covered>
@@ -123,7 +132,7 @@ class Ordering {
   std::deque<Fence> fences_;
   uint64_t raised_ = 0, passed_ = 0;
   size_t unfenced_blocks_ = 0, unfenced_bytes_ = 0;
-  bool fence_due_ = false;
+  bool fence_due_ = false, fence_was_put_off_ = false;
 };
 
 }  // namespace holopool

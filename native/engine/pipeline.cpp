@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "cuda/calls.h"
+#include "cuda/captures.h"
 #include "errors.h"
 #include "ordering.h"
 
@@ -65,11 +65,15 @@ void Operator::begin_tick(bool computing) {
   const std::lock_guard guard(mutex_);
   for (auto& stream : borrowed) add_stream(std::move(stream), false);
   began_ = ++tick_clock;
+  tie_lasting_streams(*ties);  // step: lasting stream
 }
 
 void Operator::give(std::shared_ptr<OperatorStream> stream, bool as_its_own) {
   if (as_its_own) own_stream_ = stream;
   if (traits.needs_blocking && !stream->blocking) doubted_ = true;
+  // A thread of its own may use the stream after the tick, where a fence would not see that.
+  if (!stream->blocking && !traits.known)
+    if (auto tied = TiedStream::find(stream->stream.handle)) ties->add(std::move(tied), false);
   const std::lock_guard guard(mutex_);
   add_stream(std::move(stream), false);
 }
@@ -101,6 +105,7 @@ void Operator::end_tick(bool succeeded) noexcept {
   if (inspector_) inspector_->end_tick(*this);
   own_stream_.reset();
   if (!succeeded) doubted_ = true;  // it may have left before it joined its streams
+  ties->record_events();
   const std::lock_guard guard(mutex_);
   const uint64_t devices = covered_;
   for (uint64_t left = devices; left; left &= left - 1) cover_legacy_stream(__builtin_ctzll(left));
@@ -151,6 +156,16 @@ const Stream* Operator::living_stream(void* handle) {
     if (given.stream->stream.handle == handle && given.stream->will_say_when_it_dies)
       return &given.stream->stream;
   return nullptr;
+}
+
+bool Operator::has_run_since(uint64_t time) {
+  const std::lock_guard guard(mutex_);
+  return began_ > ended_ || ended_ >= time;
+}
+
+bool Operator::has_begun_a_tick_since(uint64_t time) {
+  const std::lock_guard guard(mutex_);
+  return began_ > time;
 }
 
 bool Operator::a_reader_has(void* handle) {

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "inspector.h"
-#include "tick_end.h"
+#include "ties.h"
 
 namespace holopool {
 
@@ -35,7 +35,9 @@ inline std::atomic<int> pipelines_releasing_late{0};
 class Operator {
  public:
   Operator(Pipeline& pipeline, OperatorTraits traits)
-      : traits(std::move(traits)), pipeline_(pipeline) {}
+      : traits(std::move(traits)),
+        ties(std::make_shared<StreamTies>(this->traits.label)),
+        pipeline_(pipeline) {}
   std::shared_ptr<Operator> share();  // which keeps all of its pipeline
 
   // Call these on the thread that runs it. Its start and its stop are ticks, but not computing.
@@ -57,6 +59,8 @@ class Operator {
   std::shared_ptr<OperatorStream> stream_with(void* handle);
   const Stream* living_stream(void* handle);  // in its tick
   uint64_t ticks() const { return ticks_; }   // in which it computed
+  bool has_run_since(uint64_t time);
+  bool has_begun_a_tick_since(uint64_t time);
   bool a_reader_has(void* handle);
   bool escapes_fences() const { return escapes_fences_; }  // it has a non-blocking stream
   bool is_watched() const { return traits.watched && !lost_; }
@@ -64,6 +68,7 @@ class Operator {
   bool sends_to(const Operator& other) const;
 
   const OperatorTraits traits;
+  const std::shared_ptr<StreamTies> ties;
   // All that may see what it makes, itself first, and what holds for every one or for any.
   std::vector<Operator*> readers;
   bool readers_known = true, readers_release_late = false;

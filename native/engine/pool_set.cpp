@@ -159,6 +159,7 @@ Exhausted PoolSet::exhausted(Pool& pool, size_t size, Shortage shortage, double 
   error.hopeless = size > std::min(pool.largest_request(), totals.limit) ||
                    (shortage == Shortage::source && pool.exceeds_source(size));
   error.snapshot = snapshot(false);
+  if (shortage == Shortage::backlog) error.awaited_operators = pool.cache.awaited_operators();
   const SharedCap* shared = pool.budget.shared;
   if (shared && shortage == Shortage::room) {
     const bool keeps_own = pool.config.limit < shared->totals.limit || totals.limit < kUnlimited;

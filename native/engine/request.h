@@ -43,10 +43,12 @@ struct Request {
   Lease lease = Lease::pointer;
   WaitPolicy wait_policy = WaitPolicy::by_policy;
   bool direct = false;
-  bool subdivided = false;   // another allocator reuses its parts, without telling this one
-  bool is_exported = false;  // it has one export, and no owner
-  uint64_t arena = 0;        // requests share memory only with those of the same
-  bool for_cpp = false;      // a C++ operator's tensor, which its app has to outlive
+  bool subdivided = false;         // another allocator reuses its parts, without telling this one
+  bool is_exported = false;        // it has one export, and no owner
+  uint64_t arena = 0;              // requests share memory only with those of the same
+  void* library_stream = nullptr;  // the one stream that uses that arena
+  bool library_stream_captures = false;
+  bool for_cpp = false;  // a C++ operator's tensor, which its app has to outlive
 };
 
 struct Allocation {
@@ -70,7 +72,8 @@ struct Exhausted : std::exception {
   cuda::MemoryInfo memory;  // if the device or the system has run out
   bool hopeless;            // no wait would help
   Snapshot snapshot;
-  std::optional<Snapshot> shared;  // if it is a shared cap that is in the way
+  std::vector<uint32_t> awaited_operators;  // whose own streams hold up pending blocks
+  std::optional<Snapshot> shared;           // if it is a shared cap that is in the way
 };
 
 struct KindNotServed : std::exception {

@@ -1,6 +1,7 @@
 #include "reuse.h"
 
-#include "pipeline.h"
+#include "graphs.h"
+#include "readers.h"
 
 namespace holopool {
 namespace {
@@ -10,6 +11,14 @@ namespace {
   lock.unlocked([&] { waited = Ordering::wait_for_device(device, how); });
   if (waited) block.pool->ordering.clear(block, device);
   return waited;
+}
+
+// The maker's stream may be capturing its next tick when a receiver frees the frame that it sent.
+void give_to_capture_of(Block& block, const Use& use) {
+  const bool is_an_earlier_frame = block.maker && ticking != block.maker.get() &&
+                                   use.stream.id == block.origin &&
+                                   block.maker->has_begun_a_tick_since(block.born);
+  if (!is_an_earlier_frame) give_to_capture_on(block, use.stream.handle);
 }
 
 // A real free waits for the block's own device. Any other must be waited for first.
@@ -22,7 +31,11 @@ namespace {
     if (mark.device != pool.device) others.push_back(mark.device);
   for (int device : others)
     if (!wait_unlocked(block, device, DeviceWait::as_free, lock)) return false;
-  streams.end_where(block, [](Block&, const Use&) { return true; });
+  streams.end_where(block, [](Block& block, const Use& use) {
+    if (Graph::any_may_be_captured() || !ticking || !ticking->stream_with(use.stream.handle))
+      give_to_capture_of(block, use);
+    return true;
+  });
   pool.ordering.clear(block, pool.device);
   return true;
 }
@@ -30,20 +43,6 @@ namespace {
 // Nobody can lean on a wait when system memory is freed, since `delete` never gave one.
 bool is_on_gpu(const Block& block, const HeapConfig& config) {
   return config.cuda && block.pool->config.kind != Kind::system;
-}
-
-// No message has left the tick that asked for it, so no other operator can have seen it.
-bool never_sent(const Block& block) {
-  return ticking == block.maker.get() && ticking->tick_began() == block.born &&
-         !ticking->traits.sends_early();  // step: sent early
-}
-
-// Calls `visit` for each operator that may have seen it.
-template <typename Visit>
-void for_each_reader(const Block& block, Visit visit) {
-  if (never_sent(block)) return visit(*block.maker);
-  for (Operator* reader : block.maker->readers) visit(*reader);
-  if (ticking && !block.maker->sends_to(*ticking)) visit(*ticking);  // step: freeing operator
 }
 
 [[gnu::noinline]] void mark_ticks_of(Operator& reader, Block& block) {
@@ -71,10 +70,20 @@ void mark_what_a_fence_misses(Block& block) {
   });
 }
 
+// The advice to use `pipeline` must not leave out a stream that is waited for today.
+void note_what_pipeline_would_miss(const Block& block) {
+  if (!block.maker) return;
+  for_each_reader(block, [&](const Operator& reader) {
+    block.pool->counts.holders.of(reader.traits.label).hides_streams =
+        reader.traits.borrows_streams || reader.ties->has_a_stream_that_was_never_current();
+  });
+}
+
 // While any reader is unseen, to know the others would not help.
 void blame_for_fence(const Block& block, bool in_its_run) {
   Holders& holders = block.pool->counts.holders;
   if (!block.maker || !in_its_run) return void(++holders.of(0).unseen);
+  note_what_pipeline_would_miss(block);
   bool all_seen = true;
   for_each_reader(block, [&](const Operator& reader) {
     if (!reader.is_watched()) ++holders.of(reader.traits.label).unseen, all_seen = false;
@@ -87,6 +96,20 @@ void blame_for_fence(const Block& block, bool in_its_run) {
 void count_device_wait(const Block& block) {
   ++block.pool->counts.device_waits;
   ++block.pool->counts.holders.of(block.requester).device_waits;
+  note_what_pipeline_would_miss(block);
+}
+
+bool may_have_ties(const Block& block) {
+  if (block.has_readers || (ticking && !ticking->ties->is_empty())) return true;
+  const auto has_ties = [](const Operator* reader) { return !reader->ties->is_empty(); };
+  return block.maker &&
+         std::any_of(block.maker->readers.begin(), block.maker->readers.end(), has_ties);
+}
+
+[[gnu::noinline]] std::vector<void*> handles_named_by(const Block& block) {
+  std::vector<void*> handles{block.own_stream};
+  for (const Use& use : block.uses) handles.push_back(use.stream.handle);
+  return handles;
 }
 
 }  // namespace
@@ -99,17 +122,18 @@ bool follows_pipeline(const Block& block, const HeapConfig& config) {
 }
 
 // The CPU may be about to wait for other kinds of memory, and so they have an event at once.
-void mark_use(Block& block, const Use& use, const HeapConfig& config) noexcept {
+bool mark_use(Block& block, const Use& use, const HeapConfig& config) noexcept {
   Ordering& ordering = block.pool->ordering;
   const bool follows = config.unknown_readers == UnknownReaders::pipeline;
   if (block.pool->config.kind == Kind::device) {
     for (Operator* owner : {ticking, follows ? block.maker.get() : nullptr}) {
       const auto given = owner ? owner->stream_with(use.stream.handle) : nullptr;
       if (given && given->stream.id == use.stream.id)
-        if (auto end = given->next_end()) return ordering.mark(block, std::move(end));
+        if (auto end = given->next_end())
+          return ordering.mark(block, std::move(end)), Graph::any_may_be_captured();
     }
   }
-  ordering.mark(block, use.stream);
+  return ordering.mark(block, use.stream);
 }
 
 bool free_on_stream(Block& block, void* handle, StreamsInUse& streams) {
@@ -117,13 +141,16 @@ bool free_on_stream(Block& block, void* handle, StreamsInUse& streams) {
   Stream stream;
   try {
     stream = ordering.sight(handle, block.pool->device);
-  } catch (const Error& error) {
+  } catch (const Error&) {
     if (block.lease != Lease::foreign) throw;  // a deleter gets no second try
-    if (error.fault == Fault::capture)
-      ordering.mark_later(block, 0, block.pool->device);
-    else
-      block.wait_for_device = true;
+    block.wait_for_device = true;
     return false;
+  }
+  block.own_stream = stream.handle;
+  if (stream.handle != block.captured_on) block.captured_on = nullptr;
+  if (stream.was_capturing()) {  // it takes no event, and so is left to `order_reuse`
+    streams.add(block, stream, nullptr);
+    return true;
   }
   ordering.mark(block, stream, true);
   // As with cudaFreeAsync, the stream of the free stands in for the stream of the allocation.
@@ -138,14 +165,20 @@ void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams, 
   Pool& pool = *block.pool;
   const UnknownReaders policy = config.unknown_readers;
   const bool on_gpu = is_on_gpu(block, config);
+  if (on_gpu && Graph::any_may_be_captured()) give_to_captures_on_tied_streams(block);
   bool unknown = on_gpu && block.unknown_readers && policy != UnknownReaders::trust;
   if (unknown && policy == UnknownReaders::free && block.size == block.slab->size)
     block.direct = true;
   if (on_gpu && block.direct && release_waits(pool.config.source.type))
     if (prepare_real_free(block, streams, lock)) return count_device_wait(block);
 
-  streams.end_where(block,
-                    [&](Block&, const Use& use) { return mark_use(block, use, config), true; });
+  if (unknown) note_reader(block, true);  // step: freeing thread
+  const bool has_ties = on_gpu && policy != UnknownReaders::trust && may_have_ties(block);
+  const std::vector<void*> named = has_ties ? handles_named_by(block) : std::vector<void*>();
+  streams.end_where(block, [&](Block&, const Use& use) {
+    if (mark_use(block, use, config)) give_to_capture_of(block, use);
+    return true;
+  });
   const bool fences = policy == UnknownReaders::fence || policy == UnknownReaders::pipeline;
   if (on_gpu && (block.wait_for_device || block.direct || (unknown && !fences))) {
     count_device_wait(block);
@@ -158,6 +191,7 @@ void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams, 
   } else if (unknown && block.maker) {
     mark_what_a_fence_misses(block);
   }
+  if (has_ties) unknown = mark_tied_streams(block, policy, named, unknown);
   if (!unknown) return;
   blame_for_fence(block, in_its_run);
   pool.ordering.require_fence(block, std::min(pool.config.limit, config.limit));

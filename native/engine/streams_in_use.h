@@ -15,13 +15,21 @@ class StreamsInUse {
   // Takes over `keepalive`.
   void add(Block& block, const Stream& stream, void* keepalive) {
     for (Use& use : block.uses) {
-      if (use.stream.id != stream.id) continue;
+      const bool is_known_by_handle = stream.was_capturing() && use.stream.handle == stream.handle;
+      if (use.stream.id != stream.id && !is_known_by_handle) continue;
       if (!use.keepalive) std::swap(use.keepalive, keepalive);
       if (keepalive) interpreter.drop(keepalive);
       return;
     }
     if (block.uses.empty()) block.named_at = blocks_.size(), blocks_.push_back(&block);
     block.uses.push_back({stream, keepalive});
+  }
+
+  bool names(void* handle) const {
+    for (const Block* block : blocks_)
+      for (const Use& use : block->uses)
+        if (use.stream.handle == handle) return true;
+    return false;
   }
 
   // Ends each use for which `ends(block, use)` is true. That call is the last that may touch it.

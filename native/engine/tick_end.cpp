@@ -1,6 +1,6 @@
 #include "tick_end.h"
 
-#include "cuda/calls.h"
+#include "cuda/captures.h"
 #include "errors.h"
 #include "ordering.h"
 
@@ -10,6 +10,13 @@ TickEnd::~TickEnd() {
   if (!event_ || cuda::lost_to_fork()) return;
   const std::lock_guard guard(on->spare_mutex_);
   on->spare_events_.push_back(event_);
+}
+
+std::shared_ptr<TickEnd> TickEnd::of_no_work(std::shared_ptr<OperatorStream> on) {
+  const auto end = std::make_shared<TickEnd>(std::move(on));
+  end->finished_ = true;
+  end->time_ = 0;
+  return end;
 }
 
 bool TickEnd::finished() {
@@ -23,21 +30,22 @@ std::shared_ptr<OperatorStream> OperatorStream::adopt(void* handle, int device) 
   cuda::OnDevice on_device(stream.device);
   CUDA_CHECK(StreamGetFlags, handle, &flags);
   const bool blocking = !(flags & cuda::kStreamNonBlocking);  // step: blocking or not
-  return std::make_shared<OperatorStream>(stream, blocking, false);
+  return std::make_shared<OperatorStream>(stream, blocking, Owner::framework);
 }
 
 std::shared_ptr<OperatorStream> OperatorStream::follow_legacy(int device) {
   cuda::Relaxed relaxed(device);
   void* handle = nullptr;
   CUDA_CHECK(StreamCreateWithFlags, &handle, 0);
-  return std::make_shared<OperatorStream>(Ordering::identify(handle, device), true, true);
+  return std::make_shared<OperatorStream>(Ordering::identify(handle, device), true, Owner::engine);
 }
 
 OperatorStream::~OperatorStream() {
+  if (spare_events_.empty() && owner != Owner::engine) return;
   try {
     cuda::OnDevice on_device(stream.device);
     for (void* event : spare_events_) cuda::succeeded(cuda::api.EventDestroy(event));
-    if (owned_) cuda::succeeded(cuda::api.StreamDestroy(stream.handle));
+    if (owner == Owner::engine) cuda::succeeded(cuda::api.StreamDestroy(stream.handle));
   } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so are they
   }
 }
@@ -63,13 +71,14 @@ bool OperatorStream::record() noexcept {
 
 bool OperatorStream::record(TickEnd& end) {
   cuda::OnDevice on_device(stream.device);
+  const cuda::NoCaptureBegins no_capture;
   if (cuda::is_capturing(stream.handle)) return false;
   if (const std::lock_guard guard(spare_mutex_); !end.event_ && !spare_events_.empty())
     end.event_ = spare_events_.back(), spare_events_.pop_back();
   if (!end.event_) CUDA_CHECK(EventCreateWithFlags, &end.event_, cuda::kEventDisableTiming);
   const uint64_t time = ++tick_clock;
   CUDA_CHECK(EventRecord, end.event_, stream.handle);  // step: tick record
-  // Another thread's operator may have begun a capture just now, and taken the event into it.
+  // A capture that nobody reported may have begun just now, and taken the event into it.
   if (cuda::is_capturing(stream.handle)) return false;
   end.time_ = time;
   return true;

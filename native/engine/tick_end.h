@@ -1,5 +1,5 @@
-// A stream that the framework gives to operators, and the events that end their ticks on it. One
-// such event serves every block of every heap. Any thread may call both classes.
+// A stream that operators use, and the events that end their ticks on it. One such event
+// serves every block of every heap. Any thread may call both classes.
 #pragma once
 
 #include <atomic>
@@ -21,6 +21,7 @@ class OperatorStream;
 class TickEnd {
  public:
   explicit TickEnd(std::shared_ptr<OperatorStream> on) : on(std::move(on)) {}
+  static std::shared_ptr<TickEnd> of_no_work(std::shared_ptr<OperatorStream> on);
   ~TickEnd();
 
   uint64_t time() const { return time_; }  // later than any other, while it is open
@@ -43,8 +44,9 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
   static std::shared_ptr<OperatorStream> adopt(void* handle, int device);
   // A blocking stream with no work. Its events follow the legacy stream's, and are no barrier.
   static std::shared_ptr<OperatorStream> follow_legacy(int device);
-  OperatorStream(const Stream& stream, bool blocking, bool owned)
-      : stream(stream), blocking(blocking), owned_(owned) {}
+  enum class Owner { framework, library, engine };
+  OperatorStream(const Stream& stream, bool blocking, Owner owner)
+      : stream(stream), blocking(blocking), owner(owner) {}
   ~OperatorStream();
 
   std::shared_ptr<TickEnd> next_end();  // null once the stream has died
@@ -55,6 +57,8 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
 
   const Stream stream;
   const bool blocking;
+  const Owner owner;
+  std::atomic<uint32_t> tied_to{0};  // the label of the last operator to be tied to it
   std::atomic<bool> will_say_when_it_dies{false};  // and has not yet, so its handle is its own
   std::atomic<bool> left_capturing{false};         // by the last tick on it
 
@@ -63,7 +67,6 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
   bool record(TickEnd& end);
   void wait_in_place_of(TickEnd& end);
 
-  const bool owned_;
   std::mutex mutex_, spare_mutex_;
   std::weak_ptr<TickEnd> next_;
   bool dead_ = false;

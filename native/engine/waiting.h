@@ -5,6 +5,7 @@
 #include <climits>
 #include <thread>
 
+#include "cuda/captures.h"
 #include "errors.h"
 #include "gil.h"
 #include "inspector.h"
@@ -48,9 +49,15 @@ class Wait {
     if (signals_) signals_->check(lock_);
   }
 
-  // Another thread's capture soon ends. This thread's own never will.
+  // Another thread's capture ends, unless that thread waits for this one. This thread's own never
+  // will, and a capture that nobody reported may be its own.
   void pause_for_capture(double timeout, const char* advice) {
-    if (seconds() >= std::max(1.0, timeout)) throw Error(Fault::capture, advice);
+    constexpr double kLongestCapture = 30;  // seconds. One may have kernels to compile
+    if (cuda::only_other_threads_capture()) {
+      blamed_another_thread_at_ = seconds();
+    }
+    const double limit = std::min(blamed_another_thread_at_, kLongestCapture) + 1;
+    if (seconds() >= std::max(limit, timeout)) throw Error(Fault::capture, advice);
     pause();
   }
 
@@ -58,6 +65,7 @@ class Wait {
   Sleepers& sleepers_;
   HeapLock& lock_;
   int64_t started_ = read_clock();
+  double blamed_another_thread_at_ = 0;
   std::unique_ptr<SignalWatch> signals_;
 };
 

@@ -54,7 +54,8 @@ void note_stream(void* handle, bool as_its_own) noexcept {
     const std::lock_guard guard(known_streams.mutex);
     KnownStreams::Entry& entry = known_streams.all[handle];
     if (!entry.stream) entry.stream = OperatorStream::adopt(handle, cuda::current_device());
-    entry.stream->will_say_when_it_dies = entry.pool;
+    if (entry.pool && !entry.stream->will_say_when_it_dies.exchange(true))
+      TiedStream::add(entry.stream);
     ticking->give(entry.stream, as_its_own);
   } catch (const std::exception&) {
     ticking->lose_track();
@@ -108,6 +109,7 @@ Result end_streams(void* pool) {
   }
   for (const auto& [handle, entry] : ending) {
     for (const auto& heap : Heap::all()) forget_stream(*heap, handle);
+    if (entry.pool) TiedStream::end(handle);
     if (entry.stream) entry.pool ? entry.stream->die() : void(entry.stream->record());
   }
   return stock.deinitialize(pool);

@@ -130,6 +130,7 @@ class Watch {
     pipelines_releasing_late -= std::exchange(releases_late_, false);
     ticks(), pipeline_.reset();
   }
+  void tie(size_t index, const python::MadeStream& made) { made.tie_to((*pipeline_)[index]); }
   bool is_running() const { return pipeline_ != nullptr; }
   const std::vector<uint64_t>& ticks() {
     for (size_t index = 0; pipeline_ && index < ticks_.size(); ++index)
@@ -193,6 +194,7 @@ void holopool::python::bind_watch(nb::module_& module) {
           },
           nb::arg(), nb::arg().none())
       .def_prop_ro("is_running", &Watch::is_running)
+      .def("tie", &Watch::tie)
       .def("ticks", &Watch::ticks)
       .def("end", &Watch::end);
 }

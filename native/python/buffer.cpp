@@ -3,7 +3,6 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "arguments.h"
-#include "engine/live_block.h"
 #include "engine/sanitizer/sanitizer.h"
 
 namespace holopool::python {
@@ -41,60 +40,6 @@ nb::object make_view(const Buffer& whole, size_t offset, nb::object shape, nb::h
 [[gnu::noinline]] void describe_to_the_sanitizer(const Buffer& buffer) {
   const std::string shape = nb::repr(buffer.shape).c_str();
   sanitizer::Sanitizer::instance().describe({buffer.address, buffer.size}, shape);
-}
-
-struct HostView {
-  std::unique_ptr<Export> exported;
-  std::vector<Py_ssize_t> shape, strides;
-};
-
-void fill_host_view(const Buffer& buffer, Py_buffer& view, int flags) {
-  if (buffer.kind == Kind::device)
-    throw nb::buffer_error("the CPU cannot read device memory; use the allocator's copy()");
-  auto host = std::make_unique<HostView>(HostView{buffer.make_export(true), {}, {}});
-  if (buffer.size) LiveBlock(*buffer.handle().heap, buffer.address).wait_on_host(HostWait::for_cpu);
-
-  for (nb::handle length : buffer.shape) host->shape.push_back(nb::cast<Py_ssize_t>(length));
-  host->strides.resize(host->shape.size());
-  Py_ssize_t stride = item_size(buffer.dtype);
-  for (size_t axis = host->shape.size(); axis--; stride *= host->shape[axis])
-    host->strides[axis] = stride;
-
-  const auto wants = [flags](int flag) { return (flags & flag) == flag; };
-  if (wants(PyBUF_F_CONTIGUOUS) && host->shape.size() > 1)
-    throw nb::buffer_error("a Buffer is in C order");
-  char* const format = PyBytes_AS_STRING(PyTuple_GET_ITEM(buffer.dtype.ptr(), 2));
-  if (wants(PyBUF_FORMAT) && !*format)
-    throw nb::buffer_error("the buffer protocol has no format for this dtype; use array()");
-  view = {};
-  view.buf = buffer.size ? reinterpret_cast<void*>(buffer.address) : host.get();
-  view.len = buffer.size;
-  view.itemsize = item_size(buffer.dtype);
-  view.ndim = wants(PyBUF_ND) ? host->shape.size() : 1;
-  if (wants(PyBUF_FORMAT)) view.format = format;
-  if (wants(PyBUF_ND)) view.shape = host->shape.data();
-  if (wants(PyBUF_STRIDES)) view.strides = host->strides.data();
-  view.internal = host.release();
-}
-
-int get_buffer(PyObject* self, Py_buffer* view, int flags) {
-  view->obj = nullptr;
-  try {
-    const Buffer& buffer = nb::cast<const Buffer&>(nb::handle(self));
-    explained(buffer.handle(), [&](Heap&) { fill_host_view(buffer, *view, flags); });
-    view->obj = nb::borrow(self).release().ptr();
-    return 0;
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_BufferError, error.what());
-  }
-  return -1;
-}
-
-void release_buffer(PyObject*, Py_buffer* view) {
-  delete static_cast<HostView*>(view->internal);
-  drop_references();
 }
 
 }  // namespace
@@ -147,10 +92,7 @@ void bind_buffer(nb::module_& module) {
   nb::class_<Export>(module, "Export")
       .def("may_have_unknown_readers", &Export::may_have_unknown_readers);
 
-  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
-                                {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
-                                {0, nullptr}};
-  nb::class_<Buffer>(module, "Buffer", nb::type_slots(slots), nb::is_weak_referenceable())
+  nb::class_<Buffer>(module, "Buffer", nb::is_weak_referenceable())
       .def_prop_ro("ptr", [](const Buffer& self) { return self.require_usable(), self.address; })
       .def_ro("nbytes", &Buffer::size)
       .def_ro("shape", &Buffer::shape)

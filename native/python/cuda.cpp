@@ -2,6 +2,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
+#include "engine/device_wait.h"
+#include "engine/pipeline.h"
 #include "interpreter.h"
 
 namespace holopool::python {
@@ -53,12 +55,30 @@ class Event {
   int device_;
 };
 
+// Later work on `stream` runs after the work so far on `other`. One of them is the ticking
+// operator's, and if that is a blocking stream, CUDA orders it with the legacy stream as it is.
+void follow_stream(uintptr_t stream, uintptr_t other, int device) {
+  const auto is_legacy = [](uintptr_t handle) { return handle <= uintptr_t(cuda::kLegacyStream); };
+  if (ticking && (is_legacy(stream) || is_legacy(other))) {
+    const auto given = ticking->stream_with(pointer(std::max(stream, other)));
+    if (given && given->blocking) return;
+  }
+  const cuda::OnDevice on_device(device);
+  const auto is_capturing = [&](uintptr_t handle) {
+    return cuda::is_capturing(is_legacy(handle) ? cuda::kLegacyStream : pointer(handle));
+  };
+  // Another thread's capture only delays this. In the caller's own, no work is queued yet.
+  for (const int64_t until = read_clock() + 30 * kSecond;; usleep(100)) {
+    const cuda::NoCaptureBegins no_capture;
+    const bool may_end = cuda::only_other_threads_capture();
+    if (!is_capturing(stream) && !is_capturing(other))
+      return Event(other, device).make_wait(stream, device);  // step: current stream
+    if (!may_end || read_clock() > until) return;
+  }
+}
+
 struct CurrentDevice {
   std::optional<cuda::OnDevice> scope;
-};
-
-struct RelaxedCapture {
-  std::optional<cuda::Relaxed> scope;
 };
 
 bool enable_peer_access(int device, int peer) {
@@ -77,6 +97,13 @@ void bind_cuda(nb::module_& module) {
   const auto as_pair = [](cuda::MemoryInfo info) { return std::pair(info.available, info.total); };
 
   module.def("load_cuda", cuda::load);
+  module.def("driver_version", cuda::driver_version, NoGil());
+  module.def("free_waits_for_device", free_waits_for_device, NoGil());
+  module.def("is_capturing", [](uintptr_t stream, int device) {
+    const cuda::OnDevice on_device(device);
+    return cuda::is_capturing(stream ? pointer(stream) : cuda::kLegacyStream);
+  });
+  module.def("follow_stream", follow_stream, NoGil());
   module.def("device_count", cuda::device_count, NoGil());
   module.def("device_name", cuda::device_name);
   module.def("has_memory_pools", cuda::has_memory_pools);
@@ -137,13 +164,6 @@ void bind_cuda(nb::module_& module) {
       .def("__init__", [](CurrentDevice* self,
                           int device) { (new (self) CurrentDevice)->scope.emplace(device); })
       .def("leave", [](CurrentDevice& self) { self.scope.reset(); });
-
-  nb::class_<RelaxedCapture>(module, "RelaxedCapture")
-      .def("__init__",
-           [](RelaxedCapture* self) {
-             (new (self) RelaxedCapture)->scope.emplace(cuda::current_device());
-           })
-      .def("leave", [](RelaxedCapture& self) { self.scope.reset(); });
 
   nb::class_<Event>(module, "Event")
       .def(nb::init<uintptr_t, int>())

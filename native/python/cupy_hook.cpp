@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "arguments.h"
-#include "cuda/calls.h"
+#include "cuda/captures.h"
 #include "engine/pipeline.h"
 #include "hooks.h"
 
@@ -23,31 +23,21 @@ struct Lent {
   const int device;
 };
 
-std::optional<size_t> reserved_if_short(Heap& heap, const Request& request) {
-  const Heap::Locked parts = heap.locked();
-  if (parts->pools.for_kind(request.kind, request.arena).has_at_hand(request.size)) return {};
-  return parts->pools.totals.reserved.now;
-}
-
-// For the stream's own memory. None if it is capturing.
-std::optional<Request> request_on(void* stream, size_t size, WaitPolicy wait_policy) {
+// For the stream's own memory.
+Request request_on(void* stream, size_t size, WaitPolicy wait_policy) {
   Request request{Kind::device, size, {}};
   request.wait_policy = wait_policy;
   if (!stream || stream == cuda::kLegacyStream) return request;
-  if (cuda::is_capturing(stream)) return {};
   request.arena = stream == cuda::kPerThreadStream ? pthread_self() : uintptr_t(stream);
+  request.library_stream = stream;
+  request.library_stream_captures = cuda::is_capturing(stream);
   return request;
 }
 
-// Null if the stream is capturing.
-std::unique_ptr<Lent> lend(const Handle& handle, size_t size, uintptr_t stream,
-                           nb::handle before_growing) {
-  return explained(handle, [&](Heap& heap) -> std::unique_ptr<Lent> {
-    const auto request = request_on(reinterpret_cast<void*>(stream), size, WaitPolicy::by_policy);
-    if (!request) return nullptr;
-    if (const std::optional<size_t> reserved = reserved_if_short(heap, *request))
-      call_python(before_growing, size, *reserved);
-    const Allocation allocation = allocate_in_hook(heap, *request);
+std::unique_ptr<Lent> lend(const Handle& handle, size_t size, uintptr_t stream) {
+  return explained(handle, [&](Heap& heap) {
+    const Allocation allocation = allocate_in_hook(
+        heap, request_on(reinterpret_cast<void*>(stream), size, WaitPolicy::by_policy));
     return std::unique_ptr<Lent>(
         new Lent{handle.owner->heap, allocation.address, allocation.device});
   });
@@ -58,6 +48,8 @@ struct FastAllocator {
   nb::object slow, current_stream, memory_type, pointer_type;
   nb::object heap = nb::none();
   size_t smallest = 0;
+  // With these, `heap` serves only the tasks in which the context variable has that value.
+  nb::object variable = nb::none(), route = nb::none();
   // For an unedited app: CuPy's own pool's limit, which is asked for once a tick.
   nb::object limit = nb::none();
   uint64_t no_limit_in = 0;
@@ -65,19 +57,26 @@ struct FastAllocator {
   nb::object allocate(nb::handle size);
 
  private:
+  bool serves_this_task() const;
   nb::object lent_in_a_tick(const Handle& handle, size_t size, Allocation& allocation);
   nb::object exported(const Handle& handle, size_t size, Allocation& allocation);
 };
+
+bool FastAllocator::serves_this_task() const {
+  if (route.is_none()) return true;
+  PyObject* value = nullptr;
+  if (PyContextVar_Get(variable.ptr(), Py_None, &value)) throw nb::python_error();
+  return nb::steal(value).is(route);
+}
 
 nb::object FastAllocator::lent_in_a_tick(const Handle& handle, size_t size,
                                          Allocation& allocation) {
   if (!ticking) return {};
   if (no_limit_in != ticking->tick_began() && PyObject_IsTrue(call_python(limit).ptr())) return {};
   no_limit_in = ticking->tick_began();
-  const auto request =
+  const Request request =
       request_on(read_stream_handle(call_python(current_stream)), size, WaitPolicy::none);
-  if (!request || reserved_if_short(*handle.heap, *request)) return {};
-  allocation = allocate_in_hook(*handle.heap, *request);
+  allocation = allocate_in_hook(*handle.heap, request);
   return capsule_of(new Lent{handle.owner->heap, allocation.address, allocation.device});
 }
 
@@ -101,7 +100,7 @@ nb::object FastAllocator::allocate(nb::handle size) {
   nb::object owner;
   Allocation allocation{};
   try {
-    if (!kept.is_none() && bytes > 0 && size_t(bytes) >= smallest) {
+    if (!kept.is_none() && bytes > 0 && size_t(bytes) >= smallest && serves_this_task()) {
       const Handle& handle = *nb::inst_ptr<Handle>(kept);
       owner = limit.is_none() ? exported(handle, bytes, allocation)
                               : lent_in_a_tick(handle, bytes, allocation);
@@ -135,6 +134,8 @@ void bind_cupy_hook(nb::module_& module) {
                                       cuda.attr("UnownedMemory"), cuda.attr("MemoryPointer")};
            })
       .def_rw("heap", &FastAllocator::heap, nb::arg().none())
+      .def_rw("variable", &FastAllocator::variable)
+      .def_rw("route", &FastAllocator::route, nb::arg().none())
       .def_rw("slow", &FastAllocator::slow)
       .def_rw("smallest", &FastAllocator::smallest)
       .def_rw("limit", &FastAllocator::limit)

@@ -29,7 +29,7 @@ nb::object make_capsule(const Buffer& buffer, uintptr_t address, int device_type
   for (size_t axis = loan->shape.size(); axis--; stride *= loan->shape[axis])
     loan->strides[axis] = stride;
 
-  const DLDataType type{nb::cast<uint8_t>(buffer.dtype[3]), uint8_t(8 * item_size(buffer.dtype)),
+  const DLDataType type{nb::cast<uint8_t>(buffer.dtype[2]), uint8_t(8 * item_size(buffer.dtype)),
                         1};
   loan->managed.dl_tensor = {reinterpret_cast<void*>(address),
                              {DLDeviceType(device_type), device_id},
@@ -59,7 +59,7 @@ nb::object make_capsule(const Buffer& buffer, uintptr_t address, int device_type
 nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
                           bool versioned) {
   DLManagedTensorVersioned with_version{};
-  const bool is_float8 = nb::cast<int>(buffer.dtype[3]) > kDLBool;  // all that is newer than 1.0
+  const bool is_float8 = nb::cast<int>(buffer.dtype[2]) > kDLBool;  // all that is newer than 1.0
   with_version.version = {DLPACK_MAJOR_VERSION, is_float8};
   return versioned ? make_capsule(buffer, address, device_type, device_id, with_version)
                    : make_capsule(buffer, address, device_type, device_id, DLManagedTensor{});
@@ -85,7 +85,7 @@ void bind_unordered(nb::module_& module) {
         for (const auto [name, value] : nb::borrow<nb::dict>(message)) {
           if (!PyUnicode_Check(name.ptr()) || !nb::isinstance<Buffer>(value)) return nb::none();
           const int64_t code =
-              plain_count(PyTuple_GET_ITEM(nb::inst_ptr<Buffer>(value)->dtype.ptr(), 3));
+              plain_count(PyTuple_GET_ITEM(nb::inst_ptr<Buffer>(value)->dtype.ptr(), 2));
           if (code != kDLInt && code != kDLUInt && code != kDLFloat && code != kDLComplex)
             return nb::none();
           result[name] = Unordered{nb::borrow(value)};

@@ -90,6 +90,7 @@ nb::dict describe(const Snapshot& snapshot) {
   nb::list pools;
   for (const PoolSnapshot& pool : snapshot.pools) {
     nb::dict fields, holders, habits, unknown, unseen, waited;
+    nb::list hide_streams;
     for (size_t id = 0; id < pool.holders.by_label.size(); ++id) {
       const HolderCounts& holder = pool.holders.by_label[id];
       if (holder.in_use.peak || holder.allocations)
@@ -99,6 +100,7 @@ nb::dict describe(const Snapshot& snapshot) {
         habits[nb::int_(id)] = nb::make_tuple(holder.waits, rises.count, rises.by,
                                               rises.latest.front(), rises.latest.back());
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
+      if (holder.hides_streams) hide_streams.append(id);
       if (holder.unseen) unseen[nb::int_(id)] = holder.unseen;
       if (holder.device_waits) waited[nb::int_(id)] = holder.device_waits;
     }
@@ -106,6 +108,7 @@ nb::dict describe(const Snapshot& snapshot) {
     fields["holders"] = holders;
     fields["waits_and_rises"] = habits;
     fields["unknown_for"] = unknown;
+    fields["hide_streams"] = hide_streams;
     fields["unseen_for"] = unseen;
     fields["device_waits_for"] = waited;
     fields["in_use"] = pool.in_use.now;
@@ -144,6 +147,9 @@ nb::dict describe(const Exhausted& error) {
   result["device"] = error.device;
   result["device_available"] = error.memory.available;
   result["device_total"] = error.memory.total;
+  nb::list awaited;
+  for (uint32_t label : error.awaited_operators) awaited.append(label);
+  result["awaited_operators"] = awaited;
   result["snapshot"] = describe(error.snapshot);
   result["shared"] = error.shared ? nb::object(describe(*error.shared)) : nb::none();
   return result;

@@ -112,6 +112,8 @@ void bind_sanitizer(nb::module_& module);
 void bind_holds(nb::module_& module);
 void bind_late_releases(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_streams(nb::module_& module);
+void bind_captures(nb::module_& module);
 void bind_watch(nb::module_& module);
 void bind_gxf(nb::module_& module);
 

@@ -19,8 +19,8 @@ std::shared_ptr<Heap> with_block(uintptr_t address, Call call) {
   return nullptr;
 }
 
-template <typename... Arguments>
-auto by_address(void (LiveBlock::*method)(Arguments...)) {
+template <typename Result, typename... Arguments>
+auto by_address(Result (LiveBlock::*method)(Arguments...)) {
   return [method](uintptr_t address, Arguments... arguments) -> bool {
     return with_block(address, [&](LiveBlock& block) { (block.*method)(arguments...); }).get();
   };
@@ -55,9 +55,9 @@ void bind_live_blocks(nb::module_& module) {
     with_block(address, [&](LiveBlock& block) { address = block.extent().device_address; });
     return address;
   });
-  module.def("first_stream", [](uintptr_t address) {
+  module.def("stream_to_wait_for", [](uintptr_t address) {
     std::optional<void*> stream;
-    with_block(address, [&](LiveBlock& block) { stream = block.first_stream(); });
+    with_block(address, [&](LiveBlock& block) { stream = block.stream_to_wait_for(); });
     return stream ? std::optional(reinterpret_cast<uintptr_t>(*stream)) : std::nullopt;
   });
   module.def("name_stream", [](uintptr_t address, nb::handle stream) {
@@ -68,8 +68,7 @@ void bind_live_blocks(nb::module_& module) {
     drop_references();
     return found;
   });
-  for (const auto& [name, method] : {std::pair{"mark_stream", &LiveBlock::mark_stream},
-                                     {"make_follow", &LiveBlock::make_follow}})
+  const auto def_with_stream = [&](const char* name, auto method) {
     module.def(
         name,
         [call = by_address(method)](uintptr_t address, nb::handle stream,
@@ -77,6 +76,12 @@ void bind_live_blocks(nb::module_& module) {
           return call(address, read_stream_handle(stream), device);
         },
         "address"_a, "stream"_a, "device"_a = nb::none());
+  };
+  def_with_stream("mark_stream", &LiveBlock::mark_stream);
+  def_with_stream("make_follow", &LiveBlock::make_follow);
+  module.def("note_export", [](uintptr_t address, uintptr_t stream) {
+    by_address (&LiveBlock::note_export)(address, reinterpret_cast<void*>(stream));
+  });
   module.def("wait_on_host", by_address(&LiveBlock::wait_on_host));
   module.def("grant_access", by_address(&LiveBlock::grant_access));
   module.def("forget_stream", [](nb::handle stream) {

@@ -20,6 +20,8 @@ NB_MODULE(_core, module) {
   bind_holds(module);
   bind_late_releases(module);
   bind_pipeline(module);
+  bind_streams(module);
+  bind_captures(module);
   bind_gxf(module);
   bind_watch(module);
   bind_own_allocators(module);

@@ -52,6 +52,8 @@ void bind_pipeline(nb::module_& module) {
           },
           nb::arg(), nb::arg() = true)
       .def("ticks", [](FedPipeline& self, size_t index) { return (*self.pipeline)[index].ticks(); })
+      .def("tie", [](FedPipeline& self, size_t index,
+                     const MadeStream& made) { made.tie_to((*self.pipeline)[index]); })
       .def("give",
            [](FedPipeline& self, size_t index, nb::handle given) {
              void* const handle = read_stream_handle(given);

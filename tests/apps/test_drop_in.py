@@ -64,7 +64,9 @@ def test_two_fragments_on_the_distributed_runtime():
     prefix = private_network()
     if prefix is None:
         pytest.skip("no private network namespace can be made here: it needs unshare and ip")
-    lines = python("-m", "holopool.apps.distributed", prefix=prefix).stdout.splitlines()
+    lines = python(
+        "-m", "holopool.apps.distributed", "--listen-on-every-interface", prefix=prefix
+    ).stdout.splitlines()
     assert lines[-3:-1] == ["received 50 frames", "sender: 50 allocations"]
     assert int(lines[-1].split()[1]) >= 50
 

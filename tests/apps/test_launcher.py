@@ -126,7 +126,14 @@ def test_a_child_is_served_too(tmp_path, kind):
 def test_a_distributed_app_is_served_and_ucx_is_left_alone():
     if (prefix := private_network()) is None:
         pytest.skip("no private network namespace can be made here: it needs unshare and ip")
-    result = holopool("run", "--json", "-m", "holopool.apps.distributed", prefix=prefix)
+    result = holopool(
+        "run",
+        "--json",
+        "-m",
+        "holopool.apps.distributed",
+        "--listen-on-every-interface",
+        prefix=prefix,
+    )
     assert "received 50 frames" in result.stderr
     assert frames_by_operator(result)["camera"] == 50
     assert "C++" not in [pool["library"] for pool in json.loads(result.stdout)["pools"]]

@@ -159,4 +159,5 @@ def test_a_copy_of_a_sample_runs_outside_the_package(tmp_path, name, change, wor
     if prefix is None:
         pytest.skip("no private network namespace can be made here: it needs unshare and ip")
     copy = shutil.copy(ROOT / f"apps/{name}.py", tmp_path / "mine.py")
-    assert words in python(copy, config(tmp_path, name, change), cwd=tmp_path, prefix=prefix).stdout
+    arguments = [config(tmp_path, name, change), *["--listen-on-every-interface"] * bool(prefix)]
+    assert words in python(copy, *arguments, cwd=tmp_path, prefix=prefix).stdout

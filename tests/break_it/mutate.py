@@ -12,10 +12,8 @@ import tempfile
 from break_it import rebuild
 from support.processes import ROOT
 
-TESTS = [
-    ROOT / "tests/engine" / name
-    for name in ("test_pipeline.py", "test_races.py", "test_streams.py", "test_transfers.py")
-]
+_ENGINE = ("pipeline", "races", "streams", "ties", "graph_memory", "captures", "transfers")
+TESTS = [ROOT / f"tests/engine/test_{name}.py" for name in _ENGINE]
 # For each line that ends in `// step: name`, the expression to remove and what takes its place.
 STEPS = {
     "record": ("cuda::api.EventRecord(mark.event, stream.handle)", "0"),
@@ -47,6 +45,35 @@ STEPS = {
     "unwatched reader": ("reader.is_watched()", "true"),
     "non-blocking reader": ("reader.escapes_fences()", "false"),
     "unknown reader": ("reader.is_known()", "true"),
+    "library flags": ("!(flags & cuda::kStreamNonBlocking)", "true"),
+    "made in a tick": ("ticking->ties->add(made->stream, true)", "void()"),
+    "made in a constructor": ("op.ties->add(stream, true)", "void()"),
+    "lasting stream": ("tie_lasting_streams(*ties)", "void()"),
+    "last event": ("wants_events()", "false"),
+    "ended with no event": ("unrecorded_use_ <= born", "true"),
+    "tied stream": ("mark(stream, at_once)", "void()"),
+    "many streams": ("wait_for_device_later(stream.events->stream.device)", "void()"),
+    "export stream": ("mark(*stream, true)", "void()"),
+    "untouchable stream": ("ordering().mark_later(block_, stream.id, stream.device)", "void()"),
+    "noted reader": ("marker.mark(*reader)", "void()"),
+    "exporting thread": ("note_reader(block)", "void()"),
+    "freeing thread": ("note_reader(block, true)", "void()"),
+    "receiver": ("note_reader(*block_)", "void()"),
+    "current stream": ("Event(other, device).make_wait(stream, device)", "void()"),
+    "tested free": ("free_waits_for_device(device)", "true"),
+    "asked for in a capture": ("give_to_graph(*block, capturing.graph)", "void()"),
+    "freed in a capture": ("give_to_graph(block, Graph::captured_on(handle))", "void()"),
+    "finished for graph": ("stream.was_capturing() || capturing.graph", "false"),
+    "same capture": ("!belongs_to(block, capturing.graph)", "false"),
+    "other stream in capture": ("block.stream_switch != last_stream_switch()", "false"),
+    "late graph": ("!awaits_a_graph(pool, seconds, policy)", "true"),
+    "work before a capture": ("mark(block, std::move(end))", "void()"),
+    "work outside a graph": ("wait_on_host(HostWait::queued)", "void()"),
+    "branch of a graph": ("ordering.make_follow(stream, use.stream)", "void()"),
+    "fence before a capture": ("pool->ordering.raise_fence()", "true"),
+    "put-off fence": ("pool->ordering.raise_fence()", "true"),
+    "capture about to begin": ("is_beginning(stream)", "false"),
+    "capture waits": ("!lost_to_fork()", "false"),
 }
 
 
@@ -90,7 +117,7 @@ def main():
             sys.exit(f"{failure} fails with no step removed")
         failures = {step: first_failure(core, step) for step in STEPS}
     for step, failure in failures.items():
-        print(f"without {step:<17} {failure or 'NO TEST FAILS'}")
+        print(f"without {step:<24} {failure or 'NO TEST FAILS'}")
     return 0 if all(failures.values()) else 1
 
 

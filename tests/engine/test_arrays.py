@@ -66,8 +66,6 @@ def test_a_narrow_type_has_dlpacks_own_code(name):
         capsule = buffer.__dlpack__()
         tensor = get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
         assert tuple(ctypes.string_at(tensor + 20, 2)) == (NARROW[name], 8 * buffer.itemsize)
-        with pytest.raises(BufferError, match=r"use array\(\)"):
-            memoryview(buffer)
 
 
 def test_a_copy_to_some_fields_would_overwrite_the_others_and_is_refused():
@@ -112,8 +110,65 @@ def test_pytorch(cuda, torch, memory, dtype):
     assert (back.dtype, contents(pool, back).tobytes()) == (data.dtype, data.T.tobytes())
 
 
+TAKERS = ("asarray", "as_tensor", "tensor", "from_dlpack", "from_numpy", "Tensor")
+
+
+@pytest.mark.parametrize("dtype", [*PLAIN, *NARROW, RECORDS[0]], ids=str)
+@pytest.mark.parametrize("memory", KINDS)
+def test_each_way_into_pytorch_gives_the_right_tensor_or_an_error(cuda, torch, memory, dtype):
+    pool, data, taken = Pool(), sample(dtype), []
+    buffer = pool.from_array(data, memory=memory)
+    for name in TAKERS:
+        try:
+            tensor = getattr(torch, name)(buffer)
+        except (AssertionError, BufferError, RuntimeError, TypeError, ValueError):
+            continue
+        taken.append(name)
+        assert (tuple(tensor.shape), tensor.dtype) == ((2, 3), getattr(torch, dtype)), name
+        assert tensor.cpu().view(torch.uint8).numpy().tobytes() == data.tobytes(), name
+    if memory == "system" and dtype in PLAIN:
+        assert {"asarray", "from_dlpack"} <= set(taken)
+    with pytest.raises((TypeError, ValueError)):
+        torch.frombuffer(buffer, dtype=torch.uint8)
+
+
+@pytest.mark.parametrize("dtype", [*PLAIN, *NARROW, *RECORDS], ids=str)
+@pytest.mark.parametrize("memory", ON_THE_HOST)
+def test_each_way_into_numpy_gives_the_right_array_or_an_error(cuda, memory, dtype):
+    data = sample(dtype)
+    buffer, target = Pool().from_array(data, memory=memory), np.zeros_like(data)
+    np.copyto(target, buffer)
+    makers = (np.array, np.asanyarray, np.ascontiguousarray, np.copy, lambda it: np.stack([it])[0])
+    for array in (target, np.array([buffer])[0], *(make(buffer) for make in makers)):
+        assert (array.dtype, array.shape) == (data.dtype, data.shape)
+        assert np.array_equal(array, data) or array.tobytes() == data.tobytes()
+    for as_raw_bytes in (np.frombuffer, memoryview, bytes, bytearray):
+        with pytest.raises(TypeError):
+            as_raw_bytes(buffer)
+
+
+@pytest.mark.parametrize("view", [np.asarray, np.from_dlpack, lambda buffer: buffer.array()])
+def test_a_with_block_returns_a_buffer_that_numpy_has_viewed(view):
+    pool = Pool(backend="host", system_memory_max_size="8MB")
+    for _ in range(3):
+        with pool.empty("6MB") as frame:
+            view(frame)[:1].sum()
+        assert pool.stats().in_use == 0
+    with pool.empty("6MB") as frame:
+        kept = view(frame)
+    assert pool.stats().in_use == kept.nbytes
+
+
+def test_pytorch_has_the_functions_that_we_wrap(torch):
+    wrapped = [torch.cuda._set_stream_by_id, torch.accelerator.set_stream]
+    wrapped += [getattr(torch.cuda.Stream, name) for name in ("__init__", "__enter__", "__exit__")]
+    wrapped += [torch.cuda.CUDAGraph.capture_begin, torch.cuda.CUDAGraph.capture_end]
+    assert all("holopool" in each.__code__.co_filename for each in wrapped)
+    assert "_set_stream_by_id" in torch.cuda.set_stream.__code__.co_names
+    assert "set_stream" in torch.cuda.StreamContext.__enter__.__code__.co_names
+
+
 def test_the_calls_that_the_manual_warns_of_still_need_it(cuda, torch):
-    assert torch.asarray(Pool().zeros(8, memory="system")).dtype == torch.float32
     for memory in ("pinned", "managed"):
         with pytest.raises((BufferError, RuntimeError, ValueError, AssertionError)):
             torch.from_dlpack(Pool().zeros(8, memory=memory))

@@ -26,7 +26,7 @@ class OldDlpack:
 
 CONSUMERS = {
     "array": lambda buffer: buffer.array(),
-    "buffer protocol": np.asarray,
+    "array struct": np.asarray,
     "versioned DLPack": np.from_dlpack,
     "unversioned DLPack": lambda buffer: np.from_dlpack(OldDlpack(buffer)),
     "array interface": lambda buffer: np.asarray(Only(buffer, "__array_interface__")),

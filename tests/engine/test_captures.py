@@ -3,20 +3,17 @@
 import numpy as np
 import pytest
 
-from holopool import CaptureError
+from holopool import CaptureError, _core
 from simulator.runtime import THREAD_LOCAL_CAPTURE
-from support.allocators import contents, engine, manager, on_a_new_thread, pool
+from support.allocators import contents, engine, eventually, manager, on_a_new_thread, pool, soon
 from support.races import SIZE
 
 
-def test_allocating_on_a_capturing_stream_is_refused(cuda):
+def test_the_default_stream_is_served_during_a_capture_and_left_alone(cuda):
     allocator, stream = pool(), cuda.stream()
-    allocator.empty(SIZE)
     with cuda.capture(stream):
-        for handle in (stream, 0):
-            with pytest.raises(CaptureError, match="before the capture"):
-                allocator.empty(SIZE, stream=handle)
-    assert allocator.stats().in_use == 0
+        allocator.empty(SIZE, stream=0).__dlpack__()
+        assert allocator.stats().in_use == 0
 
 
 @pytest.mark.parametrize("policy", ["fence", "sync"])
@@ -35,7 +32,7 @@ def test_a_capture_on_another_thread_stays_valid(cuda, policy, blocking):
 
     with cuda.capture(capturing):
         on_a_new_thread(work)
-    assert allocator.stats().in_use == 0
+    assert eventually(lambda: allocator.stats().in_use == 0)
 
 
 def _unbounded(memory):
@@ -97,15 +94,34 @@ def test_such_a_block_needs_no_device_wait_once_its_stream_is_named_again(sim):
 
 
 @pytest.mark.parametrize("blocking", [True, False])
-def test_filling_pinned_memory_whose_stream_is_capturing_is_refused(cuda, blocking):
+def test_a_fill_by_the_cpu_of_memory_whose_stream_is_capturing_is_refused(cuda, blocking):
     allocator, stream = manager("pinned"), cuda.stream(blocking)
     named, free = (allocator.zeros(8, memory="pinned", stream=each) for each in (stream, None))
     with cuda.capture(stream):
         allocator.fill(free, 1)
         with pytest.raises(CaptureError, match="before the capture begins, or after it ends"):
             allocator.fill(named, 1)
-        with pytest.raises(CaptureError, match="before the capture"):
-            allocator.fill(free, 2, stream=stream)
+        with pytest.raises(CaptureError, match="memory that is not a pool's"):
+            allocator.copy(free, np.full(8, 2, "uint8"), stream=stream)
     assert (set(np.asarray(free)), set(np.asarray(named))) == ({1}, {0})
     allocator.fill(named, 3)
     assert set(contents(allocator, named)) == {3}
+
+
+def test_reuse_rests_on_a_free_only_where_a_free_waits(sim):
+    """Each device is tested once, so this takes one that no other test has used."""
+    sim.configure(devices=4)
+    with sim.on_device(3):
+        allocator, reader = pool(dev_id=3), sim.stream(False, device=3)
+        source, target, writer = allocator.empty(SIZE), allocator.empty(SIZE), sim.stream(False, 3)
+    sim.library.simFreeWaits(False)
+    try:
+        assert not _core.free_waits_for_device(3)
+        soon(sim.stall(reader))
+        sim.copy(target.ptr, source.ptr, SIZE, reader)
+        assert _core.wait_for_device(3)
+        sim.fill(source.ptr, 9, SIZE, writer)
+        sim.synchronize()
+    finally:
+        sim.library.simFreeWaits(True)
+    assert _core.free_waits_for_device(0)

@@ -1,70 +1,13 @@
 """The engine, told of a pipeline as plain data, reuses no block unordered."""
 
 import contextlib
-from types import SimpleNamespace
 
 import pytest
 
-from holopool import _core
 from holopool._core import FirstWrite
-from holopool._holders import holder_number
 from support.allocators import KB, manager, on_a_new_thread, pool, soon
-from support.races import SIZE, Reader, overwrite, race, sevens
-
-_PLAIN = {
-    **dict.fromkeys(("watched", "forwards"), True),
-    **dict.fromkeys(("known", "needs_blocking", "releases_late"), False),
-    **dict.fromkeys(("borrows_streams", "sends_early"), False),
-    "first_write": FirstWrite.unknown,
-}
-
-
-class Graph:
-    """`Graph("ab bc", b={"known": True})` is a → b → c. An operator's name is one letter."""
-
-    def __init__(self, edges, everyone=None, **habits):
-        self._names = sorted(set(edges) - {" "})
-        self._pipeline = _core.Pipeline(
-            [
-                SimpleNamespace(
-                    label=holder_number(name),
-                    next=[self._names.index(e[1]) for e in edges.split() if e[0] == name and e[1:]],
-                    habits=SimpleNamespace(**_PLAIN | (everyone or {}) | habits.get(name, {})),
-                )
-                for name in self._names
-            ]
-        )
-
-    @contextlib.contextmanager
-    def tick(self, name, *streams, succeeds=True):
-        place = self._names.index(name)
-        self._pipeline.begin_tick(place)
-        for stream in streams:
-            self._pipeline.give(place, stream)
-        try:
-            yield
-        finally:
-            self._pipeline.end_tick(place, succeeds)
-
-
-def one_block(policy="pipeline", **parameters):
-    return pool("64KB", unknown_readers=policy, **parameters)
-
-
-def send(cuda, graph, allocator, stream):
-    """A tick of `a`. Returns the message, which tells nobody who reads it, and its address."""
-    with graph.tick("a", stream):
-        buffer = sevens(cuda, allocator, stream)
-        return [buffer, buffer.__dlpack__(stream=-1)], buffer.ptr
-
-
-def next_frame(cuda, graph, allocator, stream):
-    with graph.tick("a", stream):
-        overwrite(cuda, allocator, stream)
-
-
-def fences(allocator):
-    return allocator._heap.snapshot()["fences"]
+from support.races import SIZE, Reader, race, sevens
+from support.ticks import Graph, fences, next_frame, one_block, send
 
 
 @pytest.mark.parametrize("dropped", ["in its tick", "after its tick", "further on"])

@@ -136,6 +136,50 @@ def test_pytorchs_pools_outlive_a_tick(cuda, torch_without_kernels):
     assert (allocator.stats().allocations, allocator.stats().frees) == (2, 0)
 
 
+def test_pytorch_gets_a_request_outside_the_route_at_which_to_free_its_tensors(
+    cuda, torch_without_kernels
+):
+    allocator, requests = pool(), []
+    sys.modules["torch"].empty = lambda *_, device: requests.append(dict(routes._torch_routes))
+    with allocator.use_for_torch():
+        assert requests == []
+    assert requests == [{}]
+
+
+def take_turns(*tasks):
+    async def all_at_once():
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    return asyncio.run(all_at_once())
+
+
+def test_two_tasks_cannot_route_pytorch_to_two_pools_at_once(cuda, torch_without_kernels):
+    async def use(allocator):
+        with allocator.use_for_torch():
+            await asyncio.sleep(0)
+
+    first, second = take_turns(use(pool()), use(pool()))
+    assert (first, routes._torch_routes) == (None, {})
+    assert "another asyncio task" in str(second)
+
+
+def test_each_task_has_its_own_route_for_cupy(cuda, cupy):
+    async def allocate(allocator, size):
+        with allocator.use_for_cupy() if allocator else contextlib.nullcontext():
+            arrays = []
+            for _ in range(3):
+                arrays.append(cupy.empty(size, "uint8"))
+                await asyncio.sleep(0)
+            return arrays
+
+    pools = [pool(), pool()]
+    arrays = take_turns(allocate(pools[0], MB), allocate(None, 3 * MB), allocate(pools[1], 2 * MB))
+    assert [each.stats().in_use for each in pools] == [3 * MB, 6 * MB]
+    assert [len(each) for each in arrays] == [3] * 3
+    cupy.empty(MB, "uint8")
+    assert [each.stats().allocations for each in pools] == [3, 3]
+
+
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 

@@ -115,5 +115,14 @@ def _judge(name: str, is_won: Callable[[bool], bool]) -> Finding:
     return Finding(title, "fault", "the pool lost it", REPORT_IT)
 
 
+def _wait_by_a_free() -> Finding:
+    title = "a wait by cudaFree"
+    if _core.free_waits_for_device(0):
+        return Finding(title, "ok", "it waits for the device, and so spares graph captures")
+    detail = "it does not wait for the device here, so holopool calls cudaDeviceSynchronize"
+    fix = "If an app captures graphs, give its UnboundedAllocators `unknown_readers: fence`"
+    return Finding(title, "warning", detail, fix)
+
+
 def run() -> list[Finding]:
-    return [_judge(name, race) for name, race in _RACES.items()]
+    return [*(_judge(name, race) for name, race in _RACES.items()), _wait_by_a_free()]

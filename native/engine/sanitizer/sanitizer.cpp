@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "cuda/captures.h"
 #include "engine/pipeline.h"
 
 namespace holopool::sanitizer {

@@ -129,7 +129,9 @@ class Sanitizer::Session {
   enum Wait { at_once, after_the_devices };
   explicit Session(Sanitizer& sanitizer, Wait wait = at_once) : sanitizer_(sanitizer) {
     unblocked_.engage();
-    const uint64_t releases = sanitizer_.releases_, settled = wait ? sanitizer_.settle() : 0;
+    const uint64_t releases = sanitizer_.releases_;
+    const auto settle = [&] { return sanitizer_.settle(); };
+    const uint64_t settled = wait ? sanitizer_.turns_->without_overtaking(settle) : 0;
     sanitizer_.mutex_.lock();
     sanitizer_.settled_ = settled, sanitizer_.settled_releases_ = releases;
     for (auto& [key, backing] : sanitizer_.backings_) backing.forget_reads();

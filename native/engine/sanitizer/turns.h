@@ -25,7 +25,9 @@ class Turns {
     for (changed_.wait(lock, [&] { return waiting_.front() == &turn; }); current_;) {
       const auto patience = overtaken_[current_->label] < kTimesToLearn ? kLong : kShort;
       const auto deadline = current_->since + patience;
-      if (std::chrono::steady_clock::now() < deadline) {
+      if (device_waits_) {
+        changed_.wait(lock);
+      } else if (std::chrono::steady_clock::now() < deadline) {
         changed_.wait_until(lock, deadline);
       } else {
         ++overtaken_[current_->label], ++overlapping_;
@@ -42,6 +44,22 @@ class Turns {
     if (std::exchange(turn.is_overtaken, false)) return void(--overlapping_);
     current_ = nullptr;
     changed_.notify_all();
+  }
+
+  // A tick that waits for the device is not blocked by the next, which would have to wait for it
+  // too. To overtake it would let the next tick write what its checks are about to read.
+  template <typename Wait>
+  auto without_overtaking(Wait wait) {
+    std::unique_lock lock(mutex_);
+    ++device_waits_;
+    lock.unlock();
+    const auto started = std::chrono::steady_clock::now();
+    const auto result = wait();
+    lock.lock();
+    --device_waits_;
+    if (current_) current_->since += std::chrono::steady_clock::now() - started;
+    changed_.notify_all();
+    return result;
   }
 
   bool overlap() const {
@@ -61,7 +79,7 @@ class Turns {
   std::condition_variable changed_;
   std::deque<Turn*> waiting_;
   Turn* current_ = nullptr;
-  int overlapping_ = 0;
+  int overlapping_ = 0, device_waits_ = 0;
   std::map<uint32_t, int> overtaken_;
 };
 

@@ -1,0 +1,120 @@
+"""CuPy's streams. Their classes are plain Python, and its current stream belongs to the thread."""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from holopool import _core
+from holopool._memory.ties.operators import note_made
+from holopool._memory.ties.wrapping import begin_capture, end_capture, stream_ends, wrap
+
+_Call = Callable[..., Any]
+_LAST_DEFAULT_STREAM = 2  # 0 and 1 are the legacy stream, and 2 the per-thread one
+_ANY_DEVICE = -1
+_NON_BLOCKING = 1
+
+
+class _Thread(threading.local):
+    """Holoscan drops this at the end of each tick, as it does CuPy's own current stream."""
+
+    def __init__(self) -> None:
+        self.entered: list[_core.CurrentStream | None] = []
+        self.used: dict[int, _core.CurrentStream | None] = {}  # by device
+
+
+_thread = _Thread()
+
+
+def watch(cupy: Any) -> None:
+    owning_class = cupy.cuda.Stream
+
+    def owns_its_handle(stream: Any) -> bool:
+        # CuPy 14's from_external() gives a Stream that refers to the handle's owner.
+        is_external = getattr(stream, "_foreign_stream_ref", None) is not None
+        return isinstance(stream, owning_class) and not is_external
+
+    def as_current(stream: Any) -> _core.CurrentStream | None:
+        return _core.enter_stream(stream.ptr, stream.device_id, owns_its_handle(stream), None)
+
+    def enter(call: _Call, stream: Any) -> Any:
+        result = call(stream)
+        _thread.entered.append(as_current(stream))
+        return result
+
+    def use(call: _Call, stream: Any) -> Any:
+        result = call(stream)
+        _thread.used.pop(stream.device_id, None)
+        _thread.used[stream.device_id] = as_current(stream)
+        return result
+
+    # At exit this module's names may be gone before the last stream is.
+    def delete(call: _Call, stream: Any, is_finalizing: _Call = sys.is_finalizing) -> None:
+        has_a_handle = not is_finalizing() and getattr(stream, "ptr", 0) > _LAST_DEFAULT_STREAM
+        if has_a_handle and owns_its_handle(stream):
+            stream_ends(stream.ptr)
+        call(stream)
+
+    wrap(owning_class, "__init__", _make)
+    wrap(owning_class, "__del__", delete)
+    base = owning_class.__base__
+    wrap(base, "__enter__", enter)
+    wrap(base, "__exit__", _exit)
+    wrap(base, "use", use)
+    wrap(base, "begin_capture", _begin_capture)
+    wrap(base, "end_capture", _end_capture)
+    for runtime in (cupy.cuda.runtime, sys.modules["cupy_backends.cuda.api.runtime"]):
+        for name in ("streamCreate", "streamCreateWithFlags", "streamCreateWithPriority"):
+            wrap(runtime, name, _create_handle)
+        wrap(runtime, "streamDestroy", _destroy_handle)
+        wrap(runtime, "streamBeginCapture", _begin_capture_on_handle)
+        wrap(runtime, "streamEndCapture", _end_capture_on_handle)
+
+
+def has_entered_a_stream() -> bool:
+    return bool(_thread.entered or _thread.used)
+
+
+def _make(call: _Call, stream: Any, /, *arguments: Any, **options: Any) -> None:
+    call(stream, *arguments, **options)
+    non_blocking = arguments[1] if len(arguments) > 1 else options.get("non_blocking")
+    if stream.ptr > _LAST_DEFAULT_STREAM:
+        note_made(stream.ptr, stream.device_id, not non_blocking)
+
+
+def _exit(call: _Call, /, *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    finally:
+        if _thread.entered:  # it is empty if the stream was entered before holopool was imported
+            _thread.entered.pop()
+
+
+def _begin_capture(call: _Call, stream: Any, /, *arguments: Any, **options: Any) -> Any:
+    return begin_capture(stream.ptr, stream.device_id, partial(call, stream, *arguments, **options))
+
+
+def _end_capture(call: _Call, stream: Any) -> Any:
+    return end_capture(stream.ptr, partial(call, stream))
+
+
+def _create_handle(call: _Call, /, *arguments: Any, **options: Any) -> int:
+    handle: int = call(*arguments, **options)
+    flags = arguments[0] if arguments else options.get("flags", 0)
+    note_made(handle, _ANY_DEVICE, not flags & _NON_BLOCKING)
+    return handle
+
+
+def _destroy_handle(call: _Call, /, stream: int) -> None:
+    if stream > _LAST_DEFAULT_STREAM:
+        stream_ends(stream)
+    call(stream)
+
+
+def _begin_capture_on_handle(call: _Call, /, stream: int, *arguments: Any, **options: Any) -> Any:
+    return begin_capture(stream, _ANY_DEVICE, partial(call, stream, *arguments, **options))
+
+
+def _end_capture_on_handle(call: _Call, /, stream: int) -> Any:
+    return end_capture(stream, partial(call, stream))

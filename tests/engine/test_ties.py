@@ -1,0 +1,392 @@
+"""A block waits for each stream that is tied to it, and for no other non-blocking stream.
+
+On the simulator, PyTorch here is support/torch_stand_in.py.
+"""
+
+import gc
+import threading
+
+import pytest
+
+import holopool
+from holopool import _core
+from support.allocators import KB, engine, manager, on_a_new_thread, pool, soon
+from support.races import SIZE, Reader, overwrite, race, sevens
+from support.side_streams import KINDS, NON_BLOCKING, SideStream
+from support.ticks import Graph, next_frame, one_block, send
+
+pytestmark = [
+    pytest.mark.usefixtures("cupy", "cuda_torch"),
+    pytest.mark.filterwarnings("ignore:ExternalStream is deprecated"),
+]
+POLICIES = ("fence", "pipeline")
+
+
+def read_on(reader, side, address):
+    reader.stream = side.ptr
+    reader.read(address)
+
+
+def waits(allocator):
+    return allocator.stats().waits
+
+
+@pytest.mark.parametrize("dropped", ["in its tick", "after its tick"])
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("kind", KINDS)
+@race
+def test_a_stream_that_was_current_in_a_readers_tick(cuda, guard, kind, policy, dropped):
+    graph, stream, reader = Graph("ab"), cuda.stream(), Reader(cuda)
+    allocator, side = guard(one_block(policy)), SideStream(cuda, kind)
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        with side.current():
+            read_on(reader, side, address)
+        if dropped == "in its tick":
+            message.clear()
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    assert waits(allocator) == 0
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("on_a_worker", [False, True])
+@pytest.mark.parametrize("kind", NON_BLOCKING)
+@race
+def test_a_stream_that_a_reader_made_and_passes_by_handle(cuda, guard, kind, on_a_worker):
+    graph, stream, reader = Graph("ab"), cuda.stream(), Reader(cuda)
+    allocator = guard(one_block("fence"))
+    with graph.tick("b"):
+        side = SideStream(cuda, kind)
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        if not on_a_worker:
+            read_on(reader, side, address)
+    if on_a_worker:
+        on_a_new_thread(lambda: read_on(reader, side, address))
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    assert waits(allocator) == 0
+    return reader.saw_sevens()
+
+
+@race
+def test_a_stream_that_a_reader_made_in_its_constructor(cuda, guard):
+    graph, stream, reader = Graph("ab"), cuda.stream(), Reader(cuda)
+    allocator, side = guard(one_block("fence")), SideStream(cuda, "CuPy")
+    graph._pipeline.tie(1, _core.stream_made(side.ptr, 0, False))
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        read_on(reader, side, address)
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@race
+def test_an_operators_stream_can_be_made_to_follow_the_current_one(cuda, guard):
+    side, stream = SideStream(cuda, "CuPy"), cuda.stream()
+    buffer = sevens(cuda, pool(), stream)
+    soon(cuda.stall(side))
+    cuda.fill(buffer.ptr, 9, SIZE, side)
+    if guard.on:
+        _core.follow_stream(stream.ptr, side.ptr, 0)
+    return cuda.read(buffer.ptr, 1, stream) == b"\x09"
+
+
+@race
+def test_a_handle_from_cupys_runtime_module(cuda, guard, cupy):
+    graph, stream, reader = Graph("ab"), cuda.stream(), Reader(cuda)
+    allocator = guard(one_block("fence"))
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        reader.stream = cupy.cuda.runtime.streamCreateWithFlags(1)
+        reader.read(address)
+        cupy.cuda.runtime.streamDestroy(reader.stream)
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("kind", ["CuPy", "blocking CuPy", "external CuPy"])
+@race
+def test_a_stream_that_is_destroyed_before_the_block_is_freed(cuda, guard, kind, policy):
+    graph, stream, reader = Graph("ab"), cuda.stream(False), Reader(cuda)
+    allocator = guard(one_block(policy))
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        for turn in range(3):  # a later stream may get the same handle
+            side = SideStream(cuda, kind)
+            with side.current():
+                if turn == 0:
+                    read_on(reader, side, address)
+            del side
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("lives", [True, False])
+@pytest.mark.parametrize("kind", ["CuPy", "blocking CuPy"])
+@race
+def test_a_buffer_that_is_used_by_its_address_in_its_own_tick(cuda, guard, kind, lives):
+    graph, stream, reader = Graph("ab"), cuda.stream(False), Reader(cuda)
+    allocator = guard(one_block("fence"))
+    with graph.tick("a", stream):
+        buffer, side = sevens(cuda, allocator, stream), SideStream(cuda, kind)
+        with side.current():
+            read_on(reader, side, buffer.ptr)
+        if not lives:
+            del side
+            SideStream(cuda, kind)
+        del buffer
+        overwrite(cuda, allocator, stream)
+    return reader.saw_sevens()
+
+
+@race
+def test_pytorchs_stream_lasts_into_another_operators_tick(cuda, guard, cuda_torch):
+    graph, stream, reader = Graph("ab z"), cuda.stream(), Reader(cuda)
+    allocator, side = guard(one_block("fence")), cuda_torch.cuda.Stream()
+    with graph.tick("z"):
+        cuda_torch.cuda.set_stream(side)
+    reader.stream = side.cuda_stream
+    with graph.tick("a", stream):
+        buffer = sevens(cuda, allocator, stream)
+        message = [buffer._export(True)]
+    with graph.tick("b"):
+        reader.read(buffer.ptr)
+    del buffer
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+EXPORTS = {
+    "from_dlpack": lambda cupy, buffer: cupy.from_dlpack(buffer),
+    "asarray": lambda cupy, buffer: cupy.asarray(buffer),
+    "array": lambda cupy, buffer: buffer.array(),
+}
+
+
+@pytest.mark.parametrize("when", ["before", "inside"])
+@pytest.mark.parametrize("export", EXPORTS)
+@pytest.mark.parametrize("kind", KINDS)
+@race
+def test_a_stream_that_was_current_on_a_thread_that_exported(cuda, guard, cupy, kind, export, when):
+    allocator, stream, reader = guard(manager(most="64KB")), cuda.stream(False), Reader(cuda)
+    buffer, side, arrays = sevens(cuda, allocator, stream), SideStream(cuda, kind), []
+
+    def read(buffer=buffer):
+        arrays.append(when == "before" and EXPORTS[export](cupy, buffer))
+        with side.current():
+            arrays.append(when == "inside" and EXPORTS[export](cupy, buffer))
+            read_on(reader, side, buffer.ptr)
+
+    on_a_new_thread(read)
+    del read, buffer
+    arrays.clear()
+    overwrite(cuda, allocator, stream)
+    assert waits(allocator) == 0
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+@pytest.mark.parametrize("kind", NON_BLOCKING)
+@race
+def test_a_worker_that_was_handed_an_array_and_drops_it(cuda, guard, kind, is_last):
+    allocator, stream, reader = guard(pool("64KB")), cuda.stream(), Reader(cuda)
+    held = [sevens(cuda, allocator, stream)]
+    address, queue = held[0].ptr, [held[0].array()]
+
+    def work():
+        side = SideStream(cuda, kind)
+        with side.current():
+            read_on(reader, side, address)
+        queue.clear()
+
+    if is_last:
+        held.clear()
+    on_a_new_thread(work)
+    held.clear()
+    overwrite(cuda, allocator, stream)
+    return reader.saw_sevens()
+
+
+@race
+def test_a_thread_that_frees_an_address(cuda, guard):
+    allocator, reader, side = guard(pool("64KB")), Reader(cuda), SideStream(cuda, "CuPy")
+    address = allocator.allocate(SIZE)
+    allocator.fill(address, 7)
+    with side.current():
+        read_on(reader, side, address)
+    allocator.free(address)
+    overwrite(cuda, allocator, cuda.stream(False))
+    return reader.saw_sevens()
+
+
+@race
+def test_an_operator_that_receives_a_block_from_outside_the_graph(cuda, guard):
+    graph, stream, reader = Graph("z"), cuda.stream(), Reader(cuda)
+    allocator, side = guard(one_block("fence")), SideStream(cuda, "CuPy")
+    buffer = sevens(cuda, allocator, stream)
+    with graph.tick("z"), side.current():
+        hold = _core.add_hold(buffer.ptr, False)
+        read_on(reader, side, buffer.ptr)
+        del hold
+    del buffer
+    overwrite(cuda, allocator, stream)
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("kind", NON_BLOCKING)
+@race
+def test_a_stream_that_is_only_named_to_an_export(cuda, guard, kind, policy):
+    allocator, stream, reader = guard(one_block(policy)), cuda.stream(), Reader(cuda)
+    buffer, side = sevens(cuda, allocator, stream), SideStream(cuda, kind)
+    capsule = buffer.__dlpack__(stream=side.ptr)
+    read_on(reader, side, buffer.ptr)
+    del buffer, capsule
+    overwrite(cuda, allocator, stream)
+    assert waits(allocator) == 0
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("is_destroyed", [False, True])
+@race
+def test_a_named_stream_that_no_library_told_us_of_is_never_touched_again(
+    cuda, guard, is_destroyed
+):
+    allocator, stream, reader = guard(pool("64KB")), cuda.stream(), Reader(cuda)
+    buffer = sevens(cuda, allocator, stream)
+    capsule = buffer.__dlpack__(stream=reader.stream.ptr)
+    reader.read(buffer.ptr)
+    if is_destroyed:
+        reader.stream.destroy()
+    del buffer, capsule
+    if guard.on:
+        soon(reader.release)
+    overwrite(cuda, allocator, stream)
+    return reader.saw_sevens()
+
+
+@race
+def test_a_declared_handle_may_be_destroyed_by_cupy_first(cuda, guard):
+    allocator, stream, reader = guard(pool("64KB")), cuda.stream(), Reader(cuda)
+    buffer, side = sevens(cuda, allocator, stream), SideStream(cuda, "CuPy")
+    read_on(reader, side, buffer.ptr)
+    holopool.record_stream(buffer, side.ptr)
+    del side
+    del buffer
+    overwrite(cuda, allocator, stream)
+    return reader.saw_sevens()
+
+
+@pytest.mark.simulated
+@race
+def test_a_reader_with_hundreds_of_streams(cuda, guard):
+    graph, stream, reader = Graph("ab"), cuda.stream(), Reader(cuda)
+    allocator = guard(one_block("fence"))
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        sides = [SideStream(cuda, "CuPy") for _ in range(400)]
+        read_on(reader, sides[0], address)
+    cuda.take_events()
+    message.clear()
+    assert cuda.take_events().total() < 300
+    if guard.on:
+        soon(reader.release)
+    next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("kind", NON_BLOCKING)
+@pytest.mark.parametrize("whose", ["the script's", "another branch's", "another thread's"])
+def test_an_unrelated_busy_stream_holds_up_no_frame(cuda, whose, kind, policy):
+    graph, stream, allocator, releases = Graph("ab z"), cuda.stream(), one_block(policy), []
+
+    def stay_busy():
+        releases.append(busy := SideStream(cuda, kind))
+        with busy.current():
+            releases.append(cuda.stall(busy))
+
+    own = SideStream(cuda, kind)
+    if whose == "another branch's":
+        with graph.tick("z"):
+            stay_busy()
+    else:
+        stay_busy() if whose == "the script's" else on_a_new_thread(stay_busy)
+    for _ in range(10):
+        with graph.tick("a", stream):
+            message = [allocator.empty(SIZE, stream=stream).__dlpack__(stream=-1)]
+        with graph.tick("b"), own.current():
+            pass
+        message.clear()
+        allocator.empty(SIZE, stream=stream).array()
+        assert cuda.runs_dry(stream)
+    releases[-1]()
+
+
+def test_a_long_wait_names_the_operator_whose_stream_is_busy(cuda, caplog):
+    graph, stream = Graph("ab"), cuda.stream()
+    allocator = one_block("fence", wait_timeout=0.01)
+    message, _ = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        busy = SideStream(cuda, "CuPy")
+        threading.Timer(0.3, cuda.stall(busy)).start()
+    message.clear()
+    allocator.empty(SIZE)
+    assert "A stream of 'b' is busy" in caplog.text
+    assert "make it and use it outside that operator's constructor and ticks" in caplog.text
+
+
+def frames_with_a_stream_each(sim, graph, allocator, stream, table, kind, count):
+    for _ in range(count):
+        with graph.tick("a", stream):
+            frame = allocator.empty(SIZE, stream=stream)
+        with graph.tick("b"), (side := SideStream(sim, kind)).current():
+            frame.__dlpack__(stream=side.ptr), table.__dlpack__(stream=side.ptr)
+        del frame, side
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("kind", ["CuPy", "blocking CuPy", "external CuPy", "PyTorch"])
+def test_a_stream_for_each_frame_costs_the_same_late_as_early(sim, kind, policy):
+    graph, allocator, costs = Graph("ab"), pool("512KB", unknown_readers=policy), []
+    stream, table = sim.stream(), allocator.empty(KB)
+    for _ in range(4):
+        sim.take_counts()
+        frames_with_a_stream_each(sim, graph, allocator, stream, table, kind, 150)
+        calls = sim.take_counts()
+        gc.collect(0)
+        costs.append((calls["cudaEventRecord"], calls.total(), sim.library.simLiveObjects()))
+    for early, late in zip(costs[1], costs[3], strict=True):
+        assert late <= 1.2 * early + 50, costs
+
+
+@pytest.mark.parametrize("name", ["StreamOrderedAllocator", "UnboundedAllocator"])
+def test_a_blocking_stream_of_cupys_costs_no_more_calls_than_a_bare_handle(sim, name):
+    graph, counts, side = Graph("ab"), [], SideStream(sim, "blocking CuPy")
+    for enters_it in (False, True, False, True):
+        allocator = engine(name)
+        with graph.tick("b"), side.current():
+            sim.take_counts()
+        for _ in range(20):
+            with graph.tick("a"):
+                frame = allocator.empty(SIZE)
+            with graph.tick("b"):
+                if enters_it:
+                    with side.current():
+                        frame.__dlpack__(stream=side.ptr)
+                else:
+                    _core.make_follow(frame.ptr, side.ptr), frame.__dlpack__(stream=-1)
+            del frame
+            sim.synchronize()
+        calls = sim.take_counts()
+        counts.append(
+            {it: calls[it] for it in calls if it not in ("cudaGetDevice", "cudaEventQuery")}
+        )
+    assert counts[2] == counts[3]

@@ -30,6 +30,22 @@ def test_a_twin_is_no_worse_than_stock(cuda_runtime, seed):
     assert diagnose(plan, [], ["time"], cuda_runtime=cuda_runtime, seed=seed).unexplained == []
 
 
+@pytest.mark.parametrize(
+    "plan",
+    [
+        chain("OnDevice CapturesInCompose", traits=["TakesArguments"]),
+        chain("", "Converter OnBlocks", "OnDevice NonBlockingStream ReadsLate", frames=40),
+        chain("", "Converter OnRmm", "OnDevice ReadsLateByHandle", frames=40),
+        chain("", "Converter OnBlocks", "OnDevice ReadsLateOnAWorker", frames=40),
+    ],
+    ids=lambda plan: plan.stages[-1].traits[-1],
+)
+def test_a_twin_with_a_graph_or_a_late_reader(cuda_runtime, plan):
+    assert is_valid(plan)
+    symptoms = examine(plan, ["run"], cuda_runtime)
+    assert [each for each in symptoms if each.kind != "time"] == []
+
+
 class KnownFaultError(Exception):
     """Only the example's own symptom counts as the expected failure."""
 

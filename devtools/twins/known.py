@@ -7,7 +7,7 @@ its entry here fails the tests, and from then on the generator reports that symp
 from dataclasses import dataclass
 
 from twins.plan import MB, Plan, Stage, chain
-from twins.traits import CAPTURES, STREAMS, WORKERS, without
+from twins.traits import STREAMS, WORKERS, without
 
 
 @dataclass(frozen=True)
@@ -44,32 +44,11 @@ CAUSES = [
         ("run", "exit code"),
     ),
     Cause(
-        "a -- after the script is dropped",
-        ("TakesArguments",),
-        {"output": "the arguments"},
-        chain("", traits=["TakesArguments"]),
-        ("run", "output"),
-    ),
-    Cause(
         "an app that is composed before its run is not watched",
         ("RunsInATracker", "ComposesFirst"),
         {"unwatched": "", "missed finding": "", "device memory": "of budget"},
         chain("", "", traits=["RunsInATracker"]),
         ("run", "unwatched"),
-    ),
-    Cause(
-        "CuPy's cache is freed under a captured graph",
-        CAPTURES,
-        {"exit code": "was freed"} | _STALL,
-        chain("OnDevice CapturesInCompose"),
-        ("run", "exit code"),
-    ),
-    Cause(
-        "a reader on its own non-blocking stream is not waited for",
-        ("ReadsLate",),
-        {"race": "", "output": ""},
-        chain("", "Converter OnBlocks", "OnDevice NonBlockingStream ReadsLate", frames=40),
-        ("run", "race"),
     ),
     Cause(
         "CuPy's own pool no longer counts its arrays",
@@ -141,10 +120,10 @@ CAUSES = [
         ("run", "output"),
     ),
     Cause(
-        "a second run hides a leak of the first",
-        ("RunsTwice",),
+        "an earlier peak hides a slow leak",
+        ("ScratchInTwoSizes", "RunsTwice"),
         {"missed finding": "leak"},
-        chain("KeepsSmallArrays", traits=["RunsTwice"], frames=24),
+        chain("KeepsSmallArrays ScratchInTwoSizes", frames=40),
         ("sanitize", "missed finding"),
     ),
 ]

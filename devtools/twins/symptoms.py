@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from twins import runs
 from twins.plan import KB, MB
-from twins.traits import CAPTURES, HOARDS, SIZE_PATTERNS, STOCK_POOLS, THREADED, WORKERS, Place
+from twins.traits import (
+    CAPTURES,
+    HOARDS,
+    LATE_READS,
+    SIZE_PATTERNS,
+    STOCK_POOLS,
+    THREADED,
+    WORKERS,
+    Place,
+)
 
 # These depend on how threads took turns, so a new one counts only if it comes again.
 MEASURED = ("device memory", "resident memory", "blocking calls", "time", "complaint")
@@ -40,8 +49,8 @@ def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0, on_stock=N
         return runs.run(plan, mode, cuda_runtime, seed)
 
     # A stock pool may reuse a frame too early, which is no excuse for ours to. UnboundedAllocator
-    # waits for the device, so it gives the right output.
-    safe_plan = plan.without(*STOCK_POOLS)
+    # waits for the device, so it gives the right output. It could not run beside a busy stream.
+    safe_plan = plan.without(*STOCK_POOLS, "HasABusyStream") if plan.has(*STOCK_POOLS) else plan
     for each in {plan, safe_plan} - on_stock.keys():
         on_stock[each] = run("python", each)
     stock, right = on_stock[plan], on_stock[safe_plan]
@@ -101,7 +110,7 @@ def _in_ticks(plan, *traits):
 def _may_grow(place):
     """What this stage holds does keep rising."""
     takes_growing_frames = any(each.maker.has("Grows") for each in place.senders)
-    return place.has(*HOARDS, "Grows", "ReadsLate") or takes_growing_frames
+    return place.has(*HOARDS, "Grows", "ReadsLate", *LATE_READS) or takes_growing_frames
 
 
 def _is_true(finding, plan):

@@ -15,6 +15,7 @@ HOLOSCANS_STREAMS = ("HoloscansStream", "NonBlockingHoloscansStream")
 OWN_STREAMS = ("PrivateStream", "NonBlockingStream", "StreamPerFrame")
 STREAMS = (*HOLOSCANS_STREAMS, *OWN_STREAMS)
 CAPTURES = ("CapturesAtStart", "CapturesInCompose", "CapturesEachFrame")
+LATE_READS = ("ReadsLateByHandle", "ReadsLateOnAWorker")
 WORKERS = ("WorksOnAThread", "TakesTurnsWithAThread")
 HOARDS = ("KeepsEveryFrame", "KeepsSmallArrays", "KeepsPinnedArrays", "KeepsAGrowingArray")
 SIZE_PATTERNS = ("Bursts", "Phases", "Grows", "RandomSizes")
@@ -126,6 +127,18 @@ def _can_be_in_a_subgraph(place):
     return place.is_plain and not place.has("InACycle") and bool(place.senders or place.receivers)
 
 
+def _is_a_sink_on_the_device(place):
+    return _on_device(place) and bool(place.senders) and not place.receivers
+
+
+def _is_a_sink_of_a_cpp_operator(place):
+    if not _is_a_sink_on_the_device(place) or len(place.senders) != 1:
+        return False
+    return place.senders[0].has("Converter", "Segmenter") or _replays_on_the_device(
+        place.senders[0]
+    )
+
+
 def _has_a_device_allocator(place):
     """The replayer stages device frames through pinned memory, which these pools lack."""
     return place.has("Converter", "Segmenter") or (place.has("Ping") and place.has("OnDevice"))
@@ -176,11 +189,12 @@ STAGE_GROUPS = [
     Group(0.2, {"InASubgraph": _can_be_in_a_subgraph}),
     Group(0.1, {"AsksForMoreThanThePoolHas": lambda it: _on_device(it) and not it.senders}),
     Group(0.6, _all(STREAMS, _on_device)),
+    Group(0.8, _all(LATE_READS, _is_a_sink_of_a_cpp_operator)),
     Group(
         0.5,
         {
             "Synchronises": lambda place: place.has(*STREAMS),
-            "ReadsLate": lambda it: _on_device(it) and bool(it.senders) and not it.receivers,
+            "ReadsLate": lambda it: _is_a_sink_on_the_device(it) and not it.has(*LATE_READS),
         },
     ),
     Group(0.25, {"ReadsByArrayInterface": lambda it: _on_device(it) and bool(it.senders)}),
@@ -217,13 +231,23 @@ def uses_cuda(plan):
     return plan.has("OnDevice", "Converter", "Segmenter")
 
 
+def _can_have_a_busy_stream(plan):
+    """UnboundedAllocator waits for the device with the GIL, which that stream's work needs."""
+    places = [Place(stage, plan) for stage in plan.stages]
+    return uses_cuda(plan) and all(
+        place.has(*STOCK_POOLS)
+        for place in places
+        if _has_a_device_allocator(place) or _replays_on_the_device(place)
+    )
+
+
 APP_GROUPS = [
     Group(0.6, _all(THREADED, lambda plan: True)),
     Group(
         0.7,
         _all(("RunsAsync", "RunsInATracker", "ComposesFirst", "RunsTwice"), lambda plan: True),
     ),
-    Group(0.25, {"HasABusyStream": uses_cuda}),
+    Group(0.25, {"HasABusyStream": _can_have_a_busy_stream}),
     Group(0.25, {"WorksAfterTheRun": lambda plan: plan.has("OnDevice")}),
     Group(0.15, {"HasAnUnusedPool": lambda plan: True}),
     Group(0.1, {"TakesArguments": lambda plan: True}),

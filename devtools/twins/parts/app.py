@@ -105,7 +105,7 @@ class HasABusyStream:
             progress.set()
             # Stock Holoscan may end a run by waiting for the device with the GIL, which the
             # callback needs. So the work must be over by then.
-            if any(f" {cls.frames:03} " in line for line in list(OUTPUT)):
+            if not ended.is_set() and any(f" {cls.frames:03} " in it for it in list(OUTPUT)):
                 end()
 
         def stay_busy(_):

@@ -159,6 +159,42 @@ class ReadsLate:
         super().stop()
 
 
+class ReadsLateByHandle(ReadsLate):
+    """It copies a C++ operator's frame on a stream that it never makes current."""
+
+    def __init__(self, *arguments, **options):
+        self.reading_stream = cupy.cuda.Stream(non_blocking=True)
+        super().__init__(*arguments, **options)
+
+    def show(self, arrays):
+        copy = cupy.empty(min(arrays[0].nbytes, 4096), "uint8")
+        self.queue_copy(copy, arrays[0], cupy.cuda.get_current_stream().record())
+        note(self.name, self.number, [])
+
+    def queue_copy(self, copy, frame, is_ready):
+        runtime, stream = cupy.cuda.runtime, self.reading_stream
+        stream.wait_event(is_ready)
+        ends = copy.data.ptr, frame.data.ptr
+        runtime.memcpyAsync(*ends, copy.nbytes, runtime.memcpyDefault, stream.ptr)
+        self.queued.append((self.number, [copy], stream.record()))
+
+
+class ReadsLateOnAWorker(ReadsLateByHandle):
+    """A thread takes the tensor itself, on a stream of that thread's own."""
+
+    def from_tensor(self, tensor):
+        self.tensor = tensor
+        return super().from_tensor(tensor)
+
+    def queue_copy(self, copy, frame, is_ready):
+        def work(tensor):
+            with cupy.cuda.Stream(non_blocking=True) as self.reading_stream:
+                ReadsLateByHandle.queue_copy(self, copy, cupy.from_dlpack(tensor), is_ready)
+
+        with ThreadPoolExecutor(1) as worker:
+            worker.submit(work, vars(self).pop("tensor")).result()
+
+
 class Captured:
     """Squares part of each frame with a CUDA graph, whose temporary is dropped as it is captured.
 

@@ -15,7 +15,7 @@ from support.processes import ROOT, RUNTIMES
 
 from holoscan import resources as stock
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RELEASED = {
     holopool: "Buffer CaptureError ClosedError Compaction ConfigError CudaError HolderStats "
     "InvalidBufferError MemoryInfo OutOfMemoryError Pool Stats install parse_size record_stream",

@@ -34,13 +34,14 @@ def test_a_twin_is_no_worse_than_stock(cuda_runtime, seed):
     "plan",
     [
         chain("OnDevice CapturesInCompose", traits=["TakesArguments"]),
+        chain("OnDevice AsksForMoreThanThePoolHas"),
         chain("", "Converter OnBlocks", "OnDevice NonBlockingStream ReadsLate", frames=40),
         chain("", "Converter OnRmm", "OnDevice ReadsLateByHandle", frames=40),
         chain("", "Converter OnBlocks", "OnDevice ReadsLateOnAWorker", frames=40),
     ],
     ids=lambda plan: plan.stages[-1].traits[-1],
 )
-def test_a_twin_with_a_graph_or_a_late_reader(cuda_runtime, plan):
+def test_a_twin_gives_every_frame_and_no_wrong_one(cuda_runtime, plan):
     assert is_valid(plan)
     symptoms = examine(plan, ["run"], cuda_runtime)
     assert [each for each in symptoms if each.kind != "time"] == []

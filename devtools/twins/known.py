@@ -113,13 +113,6 @@ CAUSES = [
         ("run", "device memory"),
     ),
     Cause(
-        "a source waits for good for more than its RMMAllocator's max size",
-        ("AsksForMoreThanThePoolHas",),
-        {"output": "lines are missing", "unwatched": "", "missed finding": ""},
-        chain("OnDevice AsksForMoreThanThePoolHas"),
-        ("run", "output"),
-    ),
-    Cause(
         "an earlier peak hides a slow leak",
         ("ScratchInTwoSizes", "RunsTwice"),
         {"missed finding": "leak"},

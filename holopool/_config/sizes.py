@@ -108,8 +108,8 @@ def no_unit(number: int | Fraction) -> ConfigError:
     """Each size that it suggests is accepted as written, so none has a decimal part."""
     if number < 1:
         return ConfigError(
-            "it has no unit, and a size cannot be a share of the device; write the size itself, "
-            'such as "512MB"'
+            f"it has no unit, and is less than one; {_EXAMPLE}. Only the budget of `holopool run` "
+            "can be a share of the device, as in --budget 80%"
         )
     in_mb = f"{number}MB" if number.denominator == 1 else spell_size(math.ceil(number * KB) * KB)
     sizes = [in_mb] * (number * MB <= LARGEST_SIZE)

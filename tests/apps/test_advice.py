@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from holopool import OutOfMemoryError, parse_size
+from holopool import ConfigError, OutOfMemoryError, Pool, parse_size
+from simulator import OUT_OF_MEMORY
 from support.allocators import KB, MB, engine, pool
 from support.processes import RUNTIMES, SCRIPTS, holopool
 from support.sizing import PLAIN, blocks, follow, results, stages
@@ -152,3 +153,28 @@ def test_initial_sizes_that_together_exceed_the_device_are_all_listed(sim):
     assert re.search(r"\d pools start with [\d.]+ [MG]B in all", message)
     gc.collect()
     assert len(start([value.strip('"') for _, value in lines])) == 3
+
+
+@pytest.mark.parametrize("size", ["0.8", ".5", "1.5", "1.0001", "64", "1e3", "5e12", 2**63, "1e30"])
+def test_each_size_that_is_advised_for_a_bare_number_is_accepted_as_written(size, recwarn):
+    with pytest.raises(ConfigError) as caught:
+        Pool(backend="host", max_memory=size)
+    advised = re.findall(r'"(\S+B)"', str(caught.value))
+    assert advised
+    for each in advised:
+        Pool(backend="host", max_memory=each)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("other_pools", [0, 1])
+def test_an_initial_size_that_a_roomy_device_refuses_is_advised_down(sim, other_pools):
+    sim.configure(capacity=2**30)
+    others = [pool("8MB", "8MB") for _ in range(other_pools)]
+    allocator = engine("RMMAllocator", device_memory_initial_size="256MB")
+    sim.fail("cudaMalloc", status=OUT_OF_MEMORY)
+    with pytest.raises(OutOfMemoryError) as caught:
+        allocator.empty(1)
+    key, size = caught.value.fix.split(": ")
+    assert parse_size(size.strip('"')) < 256 * MB
+    engine("RMMAllocator", **{key: size.strip('"')}).empty(1)
+    del others

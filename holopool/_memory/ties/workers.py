@@ -1,0 +1,48 @@
+"""Work that a tick hands to another thread.
+
+That thread may be given the tick's arrays, and so never take a buffer itself. Its streams are tied
+to the operator, but only for the blocks that were live at that moment. So a background thread that
+an operator starts holds up no later frame.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from holopool import _core
+from holopool._memory.ties.wrapping import wrap
+
+_Call = Callable[..., Any]
+
+
+@functools.cache
+def watch() -> None:
+    wrap(threading.Thread, "start", _start)
+    wrap(ThreadPoolExecutor, "submit", _submit)
+
+
+def _submit(call: _Call, executor: Any, work: _Call, /, *arguments: Any, **options: Any) -> Any:
+    if task := _core.hand_over_work():
+        work = functools.partial(_work_on, task, work)
+    return call(executor, work, *arguments, **options)
+
+
+def _start(call: _Call, thread: Any) -> None:
+    if thread.ident is None and "run" not in vars(thread) and (task := _core.hand_over_work()):
+
+        def run() -> None:
+            del thread.run  # which leaves the class's own
+            _work_on(task, thread.run)
+
+        thread.run = run
+    call(thread)
+
+
+def _work_on(task: _core.HandedWork, work: _Call, /, *arguments: Any, **options: Any) -> Any:
+    task.begin()
+    try:
+        return work(*arguments, **options)
+    finally:
+        task.end()

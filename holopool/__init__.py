@@ -9,9 +9,9 @@ import os as _os
 import wrapt as _wrapt
 
 from holopool import _cudart
-from holopool._app.holoscan5 import watch as _watch_holoscan_5
 from holopool._app.install import install
 from holopool._app.options import VARIABLE as _UNDER_RUN
+from holopool._app.runs import watch_runs as _watch_runs
 from holopool._config.sizes import parse_size
 from holopool._errors import (
     CaptureError,
@@ -48,7 +48,7 @@ __all__ = [
 _cudart.load()
 _claim_public_names(__name__)
 _watch_libraries()
-_wrapt.register_post_import_hook(_watch_holoscan_5, "holoscan")
+_wrapt.register_post_import_hook(_watch_runs, "holoscan")
 if _UNDER_RUN in _os.environ:
     from holopool._app.caretaker import take_care_if_asked as _take_care_if_asked
 

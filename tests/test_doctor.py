@@ -35,7 +35,7 @@ def test_with_a_device_it_runs_the_self_test():
     report = json.loads(holopool("doctor", "--json", runtime="simulated").stdout)
     assert "memory pools" in by_name(report["checks"])["GPU 0"]["detail"]
     statuses = {each["name"]: each["status"] for each in report["self_test"]}
-    assert (len(statuses), set(statuses.values())) == (6, {"ok"})
+    assert (len(statuses), set(statuses.values())) == (7, {"ok"})
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_race_passes_only_if_it_can_be_lost(won_unguarded, won_guarded, status
 
 def test_the_self_test_catches_a_pool_that_ignores_readers():
     app = SCRIPTS / "doctor/self_test_catches_pool_ignores.py"
-    assert python(app, runtime="simulated", races=True).stdout == "fault ok fault ok\n"
+    assert python(app, runtime="simulated", races=True).stdout == "fault ok fault ok ok\n"
 
 
 class Install:

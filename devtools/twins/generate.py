@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from twins.plan import KB, MB, Plan, Stage
-from twins.traits import APP_GROUPS, SIZES, STAGE_GROUPS, is_valid
+from twins.traits import APP_GROUPS, LATE_READS, SIZES, STAGE_GROUPS, STOCK_POOLS, STREAMS, is_valid
 
 _MOST_TRAFFIC = 150 * MB  # all the frames of a run, so that a twin takes seconds on the simulator
 
@@ -21,6 +21,7 @@ def draw(seed):
         for index in range(len(plan.stages)) if is_used else ():
             if dice.random() < group.chance:
                 plan = _with_one_of(group, dice, plan, plan.stages[index])
+    plan = _with_a_late_reader(random.Random(f"late reader {seed}"), plan)
     for group in APP_GROUPS:
         if dice.random() < group.chance:
             plan = _with_one_of(group, dice, plan)
@@ -44,6 +45,23 @@ def _draw_graph(dice):
     affordable = _MOST_TRAFFIC // (copies * sum(each.size for each in stages))
     frames = max(4, min(dice.choice([6, 12, 24, 40]), affordable, 240 // copies))
     return Plan(tuple(stages), frames=frames, copies=copies)
+
+
+def _with_a_late_reader(dice, plan):
+    """Perhaps one more branch, whose sink lets go of a C++ operator's frames before it reads them.
+
+    That is where a pool can give a wrong frame, and the groups alone seldom draw it.
+    """
+    if dice.random() > 0.2:
+        return plan
+    stream = dice.choice(STREAMS)
+    reads = dice.choice([(stream, "ReadsLate"), *((each,) for each in LATE_READS)])
+    size = dice.choice([each for each in SIZES if each <= 60 * KB])
+    traits = ((), ("Converter", dice.choice(STOCK_POOLS)), ("OnDevice", *reads))
+    for number, own in enumerate(traits, len(plan.stages)):
+        senders = (f"stage_{number - 1}",) * bool(own)
+        plan = replace(plan, stages=(*plan.stages, Stage(f"stage_{number}", senders, own, size)))
+    return plan
 
 
 def _with_one_of(group, dice, plan, stage=None):

@@ -114,7 +114,7 @@ CAUSES = [
     ),
     Cause(
         "an earlier peak hides a slow leak",
-        ("ScratchInTwoSizes", "RunsTwice"),
+        ("ScratchInTwoSizes",),
         {"missed finding": "leak"},
         chain("KeepsSmallArrays ScratchInTwoSizes", frames=40),
         ("sanitize", "missed finding"),

@@ -109,6 +109,10 @@ def _in_ticks(plan, *traits):
 
 def _may_grow(place):
     """What this stage holds does keep rising."""
+    # A deep queue may take the whole of a short run to fill.
+    is_at_a_deep_queue = any(each.has("DeepQueue") for each in (place, *place.receivers))
+    if is_at_a_deep_queue and place.plan.has(*THREADED):
+        return True
     takes_growing_frames = any(each.maker.has("Grows") for each in place.senders)
     return place.has(*HOARDS, "Grows", "ReadsLate", *LATE_READS) or takes_growing_frames
 

@@ -90,9 +90,7 @@ class Buffer(_core.Buffer):
         import cupy
 
         with cupy.cuda.Device(self.dev_id):
-            stream = cupy.cuda.get_current_stream()
-            _core.make_follow(self.ptr, stream)
-            note_export(self.ptr, stream.ptr)
+            note_export(self.ptr, cupy.cuda.get_current_stream().ptr, orders_it=True)
             memory = cupy.cuda.UnownedMemory(self.ptr, self.nbytes, self._export(True), self.dev_id)
             return cupy.ndarray(self.shape, self.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
@@ -174,10 +172,8 @@ class Buffer(_core.Buffer):
         if stream is None and device[0] != DLPACK_CUDA:
             _core.wait_on_host(self.ptr, HostWait.for_cpu)  # this consumer may be the CPU
         on_cpu = stream is None and device[0] in (DLPACK_CPU, DLPACK_PINNED)
-        if stream != NO_SYNC and not on_cpu:
-            _core.make_follow(self.ptr, stream or LEGACY_STREAM)
         if self._device is not None:
-            note_export(self.ptr, stream)
+            note_export(self.ptr, stream, orders_it=stream != NO_SYNC and not on_cpu)
         return self._capsule(address, *device, max_version is not None and max_version[0] >= 1)
 
     @property

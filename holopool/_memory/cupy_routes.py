@@ -54,7 +54,7 @@ class _Scope:
 class CupyRoute(ContextDecorator):
     def __init__(self, heap: _core.Heap, smallest: int, serves_every_task: bool = False) -> None:
         self.heap, self.smallest, self.serves_every_task = heap, smallest, serves_every_task
-        self.is_open = False
+        self.depth = 0  # how many times it has been entered and not left
         self.outer: list[CupyRoute] = []  # of its task
 
     def _recreate_cm(self) -> "CupyRoute":  # as a decorator, each call has a route of its own
@@ -66,22 +66,23 @@ class CupyRoute(ContextDecorator):
         current = getattr(getattr(cupy.cuda.get_allocator(), "__self__", None), "slow", None)
         self._scope = current if isinstance(current, _Scope) else _Scope(cupy)
         if not self.serves_every_task:
-            self.outer, self.is_open = _routes_of_this_task(), True
+            self.outer = [each for each in _routes_of_this_task() if each is not self]
             _innermost.set(self)
+        self.depth += 1
         self._scope.routes.append(self)
         self._scope.follow_routes()
 
     def __exit__(self, *exception: object) -> None:
         self._scope.routes.remove(self)
         self._scope.follow_routes()
-        self.is_open = False
+        self.depth -= 1
         if not self.serves_every_task and _innermost.get() is self:
             _innermost.set(next(reversed(_routes_of_this_task()), None))
 
 
 def _routes_of_this_task() -> list[CupyRoute]:
     last = _innermost.get()
-    return [each for each in (*last.outer, last) if each.is_open] if last else []
+    return [each for each in (*last.outer, last) if each.depth] if last else []
 
 
 def _take(heap: _core.Heap, size: int, stream: Any) -> Any:

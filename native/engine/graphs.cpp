@@ -14,7 +14,7 @@ struct LiveGraphs {
   std::map<uintptr_t, std::shared_ptr<Graph>> by_capture_id;
 }& live_graphs = *new LiveGraphs;
 
-std::atomic<bool> app_captures_unreported{false};
+std::atomic<size_t> unreported_graphs{0};  // that are alive, and so may still be capturing
 
 }  // namespace
 
@@ -22,13 +22,13 @@ std::shared_ptr<Graph> Graph::captured_on(void* stream) {
   constexpr unsigned kNoDestructorSync = 1, kMoveReference = 1;
   const std::optional<cuda::Capture> capture = cuda::capture_on(stream);
   if (!capture) return nullptr;
-  if (!cuda::any_capture_reported()) app_captures_unreported = true;
   const auto graph = std::make_shared<Graph>();
   {
     // The lock is not held over the calls below: `on_gone` takes it, on a thread of CUDA's.
     const std::lock_guard guard(live_graphs.mutex);
     const auto [known, is_new] = live_graphs.by_capture_id.emplace(capture->id, graph);
     if (!is_new) return known->second;
+    unreported_graphs += graph->is_unreported_ = !cuda::any_capture_reported();
   }
   void *const id = reinterpret_cast<void*>(capture->id), *object = nullptr;
   try {
@@ -37,13 +37,14 @@ std::shared_ptr<Graph> Graph::captured_on(void* stream) {
   } catch (const Error&) {
     const std::lock_guard guard(live_graphs.mutex);
     live_graphs.by_capture_id.erase(capture->id);
+    unreported_graphs -= graph->is_unreported_;
     throw;
   }
   return graph;
 }
 
 bool Graph::any_may_be_captured() {
-  return cuda::any_capture_reported() || app_captures_unreported.load(std::memory_order_relaxed);
+  return cuda::any_capture_reported() || unreported_graphs.load(std::memory_order_relaxed);
 }
 
 bool Graph::tell_when_gone(Heap& heap) {
@@ -58,6 +59,7 @@ bool Graph::tell_when_gone(Heap& heap) {
 void Graph::on_gone(void* capture_id) {
   std::unique_lock listing(live_graphs.mutex);
   const auto graph = live_graphs.by_capture_id.extract(uintptr_t(capture_id)).mapped();
+  unreported_graphs -= graph->is_unreported_;
   listing.unlock();
   const std::lock_guard guard(graph->mutex_);
   graph->is_gone_ = true;

@@ -28,6 +28,7 @@ class Graph {
  private:
   static void on_gone(void* capture_id);
 
+  bool is_unreported_ = false;  // no hook told us of its capture
   std::mutex mutex_;
   std::atomic<bool> is_gone_{false};
   std::vector<std::shared_ptr<Heap>> heaps_;

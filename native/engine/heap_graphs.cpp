@@ -20,13 +20,16 @@ Heap::Capturing Heap::capture_for(const Request& request, const Stream& stream) 
 
 // The graph runs a stream's work in order, so that stream's earlier temporary is free by then.
 Block* Heap::take_from_capture(Pool& pool, size_t size, const Capturing& capturing) {
+  // CuPy's own pool gives a stream's temporaries to its next capture too. Where we stand in for it
+  // with no cap, an app that captures on every frame must not need more memory than that.
+  const bool as_cupy_does = pool.config.keeps_slabs && !shared_ && !parts_.config.lifts_caps;
   auto& parked = parts_.parked;
   for (size_t at = parked.size(); capturing.stream && at--;) {
     Block& block = *parked[at];
     if (block.captured_on != capturing.stream || block.pool != &pool || block.size < size ||
         (block.placed && block.requested != size) ||
         pool.block_size_for(block.requested) != pool.block_size_for(size) ||
-        !belongs_to(block, capturing.graph))  // step: same capture
+        (!as_cupy_does && !belongs_to(block, capturing.graph)))  // step: same capture
       continue;
     parked.erase(parked.begin() + at);
     count_as_freed(block);

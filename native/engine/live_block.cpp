@@ -6,6 +6,17 @@
 
 namespace holopool {
 
+namespace {
+
+// Or one that nobody reported, which may be. The legacy stream is asked again, since it also counts
+// as capturing for the moment in which any capture begins.
+bool is_this_threads_capture(void* stream) {
+  if (cuda::only_other_threads_capture()) return false;
+  return cuda::is_capturing(stream) && !cuda::only_other_threads_capture();
+}
+
+}  // namespace
+
 Extent LiveBlock::extent() const {
   const Pool& pool = *block_->pool;
   const Source& source = *pool.budget.source;
@@ -23,7 +34,7 @@ Extent LiveBlock::extent() const {
 
 Stream LiveBlock::sight(void* handle, std::optional<int> device) {
   if (handle != block_->captured_on) block_->captured_on = nullptr;
-  return block_->pool->ordering.sight(handle, device.value_or(block_->pool->device));
+  return *(sighted_ = block_->pool->ordering.sight(handle, device.value_or(block_->pool->device)));
 }
 
 void LiveBlock::name_stream(StreamArgument argument) {
@@ -43,9 +54,10 @@ void LiveBlock::mark_stream(void* handle, std::optional<int> device) {
 }
 
 void LiveBlock::note_export(void* stream) {
-  if (!heap_.uses_cuda() || cuda::lost_to_fork()) return;
+  if (!block_ || !heap_.uses_cuda() || cuda::lost_to_fork()) return;
   note_reader(*block_);
-  note_export_stream(*block_, stream);
+  note_export_stream(*block_, stream,
+                     sighted_ && sighted_->handle == stream ? &*sighted_ : nullptr);
 }
 
 // Whether the block has no work, but for what is on that stream or what that stream waits for.
@@ -74,7 +86,8 @@ bool LiveBlock::make_follow(void* handle, std::optional<int> device) {
     } else if (is_ordered_on(stream.handle)) {
       return true;
     } else if (stream.handle != cuda::kLegacyStream) {
-      return follow_in_capture(stream), true;
+      follow_in_capture(stream);
+      return true;
     } else {
       wait.pause_for_capture(
           parts_->config.wait_timeout,
@@ -91,18 +104,20 @@ bool LiveBlock::try_to_follow(const Stream& stream, std::vector<uint64_t>& marke
   std::vector<Stream> others;
   for (const Use& use : block_->uses) {
     if (use.stream.id == stream.id) continue;
-    const cuda::OnDevice on_device(use.stream.device);
-    if (cuda::only_other_threads_capture() && cuda::is_capturing(use.stream.handle)) {
-      if (!std::count(marked.begin(), marked.end(), use.stream.id))
-        ordering.mark(*block_, use.stream), marked.push_back(use.stream.id);
-      continue;
+    const int device = use.stream.device;
+    const cuda::OnDevice on_device(device);
+    Stream other = Ordering::identify_unless_capturing(use.stream.handle, device);
+    // The legacy stream is ordered after every other thread's per-thread stream.
+    if (other.handle == cuda::kPerThreadStream && other.id != use.stream.id)
+      other = Ordering::identify_unless_capturing(nullptr, device);
+    if (!other.was_capturing()) {
+      others.push_back(other);
+    } else if (is_this_threads_capture(other.handle)) {
+      Ordering::refuse_capturing_stream();
+    } else if (!std::count(marked.begin(), marked.end(), use.stream.id)) {
+      ordering.mark(*block_, use.stream);
+      marked.push_back(use.stream.id);
     }
-    // The legacy stream is ordered after every per-thread stream.
-    const bool is_remote = use.stream.handle == cuda::kPerThreadStream &&
-                           !cuda::is_capturing(use.stream.handle) &&
-                           Ordering::out_of_reach(use.stream);
-    others.push_back(
-        Ordering::identify(is_remote ? nullptr : use.stream.handle, use.stream.device));
   }
   if (!Ordering::has_events(*block_, &stream)) ordering.end_ticks_early();
   if (!Ordering::has_events(*block_, &stream) || !ordering.fenced(*block_)) return false;

@@ -65,6 +65,7 @@ class LiveBlock {
   Heap::Locked parts_;
   const uintptr_t address_;
   Block* block_;
+  std::optional<Stream> sighted_;  // the last
 };
 
 // Marks the stream's work on every block that names it, so that the stream may be destroyed.

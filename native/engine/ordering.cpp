@@ -50,12 +50,15 @@ void Ordering::close() noexcept {
 
 Stream Ordering::identify(void* handle, int device) {
   const Stream stream = identify_unless_capturing(handle, device);
-  if (stream.was_capturing())
-    throw Error(Fault::capture,
-                "this stream is capturing a CUDA graph, or is the default stream during a capture, "
-                "and a graph cannot hold this call. Make it before the capture begins, or after it "
-                "ends");
+  if (stream.was_capturing()) refuse_capturing_stream();
   return stream;
+}
+
+void Ordering::refuse_capturing_stream() {
+  throw Error(
+      Fault::capture,
+      "this stream is capturing a CUDA graph, or is the default stream during a capture, "
+      "and a graph cannot hold this call. Make it before the capture begins, or after it ends");
 }
 
 Stream Ordering::identify_unless_capturing(void* handle, int device, Operator* asked) {

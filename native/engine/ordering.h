@@ -28,6 +28,7 @@ class Ordering {
   // If the operator knows the stream, CUDA is asked only whether it is capturing.
   static Stream identify_unless_capturing(void* handle, int device, Operator* asked = nullptr);
   static Stream identify(void* handle, int device);  // refuses a stream that is capturing
+  [[noreturn]] static void refuse_capturing_stream();
   // The same, for a stream that may have marks to catch up on.
   Stream sight(void* handle, int device) {
     const Stream stream = identify_unless_capturing(handle, device);

@@ -36,17 +36,25 @@ void keep_only_the_streams_of_ended_threads(Block& block) {
   });
 }
 
+// An app exports to the same few streams in frame after frame, so the last answer is kept.
+bool is_blocking(const Stream& stream) {
+  static thread_local std::array<std::pair<uint64_t, bool>, 16> answers{};
+  auto& [id, answer] = answers[stream.id % answers.size()];
+  if (id == stream.id) return answer;
+  unsigned flags = 0;
+  const cuda::OnDevice on_device(stream.device);
+  CUDA_CHECK(StreamGetFlags, stream.handle, &flags);
+  id = stream.id;
+  return answer = !(flags & cuda::kStreamNonBlocking);
+}
+
 // Nothing will tell us when this stream is destroyed, so this is the last touch of its handle.
-void note_untouchable_stream(Block& block, void* handle) {
-  const Stream stream = block.pool->ordering.sight(handle, block.pool->device);
+void note_untouchable_stream(Block& block, const Stream& stream) {
   if (stream.was_capturing()) return;  // so the export's work goes into the graph
   auto& streams = block.untouchable_streams;
   const auto is_it = [&](const Stream& each) { return each.id == stream.id; };
   if (std::any_of(streams.begin(), streams.end(), is_it)) return;
-  unsigned flags = 0;
-  const cuda::OnDevice on_device(stream.device);
-  CUDA_CHECK(StreamGetFlags, handle, &flags);
-  if (!(flags & cuda::kStreamNonBlocking) && stream.device == block.pool->device) {
+  if (is_blocking(stream) && stream.device == block.pool->device) {
     block.needs_fence = true;
   } else if (streams.size() < kMostUntouchable || streams.back().device != stream.device) {
     streams.push_back(stream);
@@ -58,7 +66,7 @@ void note_untouchable_stream(Block& block, void* handle) {
 }  // namespace
 
 void note_reader(Block& block, bool lets_go) {
-  if (block.pool->config.kind == Kind::system) return;
+  if (block.pool->config.kind == Kind::system || (lets_go && is_collecting_garbage)) return;
   if (block.captured_on && block.stream_switch != last_stream_switch()) block.captured_on = nullptr;
   if (ticking && ticking == block.maker.get()) return;
   std::shared_ptr<StreamTies> reader = StreamTies::of_the_caller(!lets_go);
@@ -69,7 +77,8 @@ void note_reader(Block& block, bool lets_go) {
   block.has_readers = true;
 }
 
-void note_export_stream(Block& block, void* handle) {
+void note_export_stream(Block& block, void* handle, const Stream* identified) {
+  const bool is_named_by_the_consumer = handle;
   if (!handle) handle = current_stream();
   if (!handle || handle == cuda::kLegacyStream || block.pool->config.kind == Kind::system) return;
   if (handle != block.captured_on) block.captured_on = nullptr;
@@ -83,8 +92,9 @@ void note_export_stream(Block& block, void* handle) {
     block.needs_fence = true;
   else if (auto stream = TiedStream::find(handle))
     add_export_stream(block, std::move(stream));
-  else
-    note_untouchable_stream(block, handle);
+  else if (is_named_by_the_consumer)
+    note_untouchable_stream(
+        block, identified ? *identified : block.pool->ordering.sight(handle, block.pool->device));
 }
 
 void forget_readers(Block& block) {

@@ -3,32 +3,16 @@
 #include <algorithm>
 #include <map>
 
-#include "cuda/captures.h"
-#include "errors.h"
-#include "graphs.h"
+#include "cuda/calls.h"
 #include "pipeline.h"
 
 namespace holopool {
 namespace {
 
-// Leaked, since streams may end while static objects are destroyed.
-struct LiveStreams {
-  std::mutex mutex;
-  std::map<void*, std::shared_ptr<TiedStream>> by_handle;
-}& live_streams = *new LiveStreams;
-
-std::atomic<bool> events_on_non_blocking{false}, events_on_blocking{false};
-
 // A block can be freed by a later destructor of the same thread, so a plain pointer leads here.
 struct ThreadStreams;
 thread_local ThreadStreams* thread_streams = nullptr;
 thread_local uint64_t stream_switch = 0;
-thread_local void* current_handle = nullptr;
-
-void* switch_to(void* handle) {
-  if (handle != current_handle) stream_switch = ++tick_clock;
-  return std::exchange(current_handle, handle);
-}
 
 struct ThreadStreams {
   static ThreadStreams* of_this_thread() {
@@ -39,7 +23,7 @@ struct ThreadStreams {
   ~ThreadStreams() {
     for (const auto& [device, each] : lasting) {
       if (each.is_entered) ties->leave(*each.stream);
-      each.stream->give_back();
+      each.stream->give_back(false);  // whoever owns it may have destroyed it by now
     }
     ties->thread_has_ended = true;
     thread_streams = nullptr;
@@ -50,34 +34,15 @@ struct ThreadStreams {
     bool is_entered;  // in the thread's own ties
   };
   const std::shared_ptr<StreamTies> ties = std::make_shared<StreamTies>();
-  std::map<int, Lasting> lasting;  // by device
+  std::map<int, Lasting> lasting;                  // by device
+  std::vector<std::pair<uint64_t, void*>> scopes;  // each CurrentStream's number and handle
+  std::optional<HandedWork> work;
 };
 
-// A capturing stream cannot be asked for its flags. To take it for non-blocking is safe.
-std::shared_ptr<TiedStream> describe(void* handle, int device, std::optional<bool> blocking) {
-  bool is_capturing = false;
-  if (device < 0 || !blocking) {
-    const bool knows_device = device >= 0;
-    if (!knows_device) device = cuda::current_device();
-    const cuda::OnDevice on_device(device);
-    const cuda::NoCaptureBegins no_capture;
-    unsigned flags = cuda::kStreamNonBlocking;
-    if (!(is_capturing = cuda::is_capturing(handle))) {
-      if (!blocking) CUDA_CHECK(StreamGetFlags, handle, &flags);
-      if (!knows_device) device = cuda::stream_device(handle, device);
-    }
-    blocking = blocking.value_or(!(flags & cuda::kStreamNonBlocking));  // step: library flags
-  }
-  return std::make_shared<TiedStream>(
-      std::make_shared<OperatorStream>(Stream::unidentified(handle, device), *blocking,
-                                       OperatorStream::Owner::library),
-      is_capturing);
-}
-
-// The per-thread stream's handle means another stream on each thread, so only a fence covers it.
-std::shared_ptr<TiedStream> per_thread_stream() {
-  static const auto& stream = *new auto(describe(cuda::kPerThreadStream, 0, true));
-  return stream;
+void tie_to_the_employer(const std::shared_ptr<TiedStream>& stream, bool is_current) {
+  if (ticking || !thread_streams || !thread_streams->work) return;
+  const HandedWork& work = *thread_streams->work;
+  work.operator_ties->add_for_worker(stream, work.handed_at, is_current);  // step: worker
 }
 
 // Null for the legacy stream, and for one that the framework gave to the ticking operator. Fences
@@ -85,145 +50,13 @@ std::shared_ptr<TiedStream> per_thread_stream() {
 std::shared_ptr<TiedStream> borrow_to_tie(void* handle, int device, bool is_reported,
                                           std::optional<bool> blocking) {
   if (!handle || handle == cuda::kLegacyStream) return nullptr;
-  if (handle == cuda::kPerThreadStream) return per_thread_stream();
+  if (handle == cuda::kPerThreadStream) return TiedStream::per_thread();
   if (ticking && ticking->stream_with(handle)) return nullptr;
   if (is_reported) TiedStream::add(handle, device, blocking);
-  return TiedStream::borrow(handle, device);
+  return TiedStream::borrow(handle, device, blocking);
 }
 
 }  // namespace
-
-std::shared_ptr<TiedStream> TiedStream::find(void* handle) {
-  const std::lock_guard guard(live_streams.mutex);
-  const auto found = live_streams.by_handle.find(handle);
-  return found == live_streams.by_handle.end() ? nullptr : found->second;
-}
-
-std::shared_ptr<TiedStream> TiedStream::add(void* handle, int device,
-                                            std::optional<bool> blocking) {
-  std::shared_ptr<TiedStream> stream = find(handle);
-  // The flags differ if the handle's earlier stream was destroyed by a call that we do not see.
-  const bool is_stale = stream && blocking == false && stream->events->blocking;
-  if (!stream || is_stale) stream = describe(handle, device, blocking);
-  const std::lock_guard guard(live_streams.mutex);
-  if (is_stale) live_streams.by_handle.erase(handle);
-  stream = live_streams.by_handle.emplace(handle, stream).first->second;
-  stream->is_only_borrowed_ = false;
-  return stream;
-}
-
-void TiedStream::add(std::shared_ptr<OperatorStream> from_the_framework) {
-  const std::lock_guard guard(live_streams.mutex);
-  auto& stream = live_streams.by_handle[from_the_framework->stream.handle];
-  if (!stream) stream = std::make_shared<TiedStream>(std::move(from_the_framework));
-  stream->is_only_borrowed_ = false;
-}
-
-std::shared_ptr<TiedStream> TiedStream::borrow(void* handle, int device) {
-  std::unique_lock lock(live_streams.mutex);
-  auto found = live_streams.by_handle.find(handle);
-  if (found == live_streams.by_handle.end()) {
-    lock.unlock();
-    const std::shared_ptr<TiedStream> stream = describe(handle, device, {});
-    stream->is_only_borrowed_ = true;
-    lock.lock();
-    found = live_streams.by_handle.emplace(handle, stream).first;
-  }
-  ++found->second->borrowers_;
-  return found->second;
-}
-
-void TiedStream::give_back() noexcept {
-  {
-    const std::lock_guard guard(live_streams.mutex);
-    const auto found = live_streams.by_handle.find(handle());
-    if (found == live_streams.by_handle.end() || found->second.get() != this) return;
-    if (--borrowers_ || !is_only_borrowed_) return;
-    live_streams.by_handle.erase(found);
-  }
-  record_last_event();
-}
-
-void TiedStream::end(void* handle) noexcept {
-  std::unique_lock lock(live_streams.mutex);
-  const auto listed = live_streams.by_handle.extract(handle);
-  lock.unlock();
-  // With no other share of it, nobody is tied to it.
-  if (listed && listed.mapped().use_count() > 1) listed.mapped()->record_last_event();
-  if (listed && listed.mapped()->events->owner == OperatorStream::Owner::library)
-    listed.mapped()->events->die();
-}
-
-void TiedStream::want_events(bool on_blocking_streams) {
-  events_on_non_blocking = true;
-  if (on_blocking_streams) events_on_blocking = true;
-}
-
-bool TiedStream::wants_events() const {
-  return (events->blocking ? events_on_blocking : events_on_non_blocking) && !cuda::lost_to_fork();
-}
-
-void TiedStream::record_last_event() noexcept {
-  const std::lock_guard guard(mutex_);
-  last_ = wants_events() ? end_of_work_locked(true) : nullptr;  // step: last event
-  if (events->owner == OperatorStream::Owner::library) events->die();
-  has_ended_ = true;
-}
-
-std::shared_ptr<TickEnd> TiedStream::end_of_work(bool at_once) {
-  if (handle() == cuda::kPerThreadStream) return nullptr;
-  const std::lock_guard guard(mutex_);
-  return has_ended_ ? last_ : end_of_work_locked(at_once);
-}
-
-std::shared_ptr<TickEnd> TiedStream::end_of_work_locked(bool at_once) {
-  const std::shared_ptr<TickEnd> end = events->next_end();
-  if (!at_once && !last_ && !was_first_seen_capturing_) return end;
-  if (events->record()) return was_first_seen_capturing_ = false, end;
-  if (last_) return last_;
-  return was_first_seen_capturing_ ? TickEnd::of_no_work(events) : end;
-}
-
-void TiedStream::record() noexcept {
-  if (handle() != cuda::kPerThreadStream && !has_ended_) events->record();
-}
-
-void TiedStream::before_capture(bool a_block_names_it) noexcept {
-  const std::lock_guard guard(mutex_);
-  if (has_ended_) return;
-  std::shared_ptr<TickEnd> end = a_block_names_it || wants_events() ? events->next_end() : nullptr;
-  if (events->record()) last_ = std::move(end);
-  was_first_seen_capturing_ = false;
-}
-
-void TiedStream::after_capture() {
-  const std::lock_guard guard(mutex_);
-  if (!has_ended_) last_.reset();
-}
-
-std::shared_ptr<TickEnd> TiedStream::end_before_capture() {
-  const std::lock_guard guard(mutex_);
-  return last_;
-}
-
-std::shared_ptr<Graph> TiedStream::graph() {
-  const std::lock_guard guard(mutex_);
-  if (has_ended_ || handle() == cuda::kPerThreadStream) return nullptr;
-  const cuda::Relaxed relaxed(events->stream.device);
-  return Graph::captured_on(handle());
-}
-
-TiedStream::Outcome TiedStream::outcome() {
-  if (!has_ended_) return Outcome::may_have_work;
-  const std::shared_ptr<TickEnd> last = end_before_capture();
-  if (!last) return Outcome::ended_with_no_event;
-  try {
-    const cuda::Relaxed relaxed(events->stream.device);
-    return last->finished() ? Outcome::finished : Outcome::may_have_work;
-  } catch (const Error&) {
-    return Outcome::may_have_work;
-  }
-}
 
 std::shared_ptr<StreamTies> StreamTies::of_the_caller(bool create) {
   if (ticking) return ticking->ties;
@@ -263,13 +96,39 @@ void StreamTies::forget_ended_streams() {
 
 void StreamTies::add(std::shared_ptr<TiedStream> stream, bool was_made) {
   const std::lock_guard guard(mutex_);
-  tie_for(std::move(stream)).was_made |= was_made;
+  Tie& tie = tie_for(std::move(stream));
+  tie.was_made |= was_made;
+  tie.reaches = UINT64_MAX;
+}
+
+void StreamTies::add_current(std::shared_ptr<TiedStream> stream) {
+  const std::lock_guard guard(mutex_);
+  Tie& tie = tie_for(std::move(stream));
+  tie.was_current = true;
+  tie.reaches = UINT64_MAX;
+}
+
+void StreamTies::add_for_worker(std::shared_ptr<TiedStream> stream, uint64_t handed_at,
+                                bool is_current) {
+  const std::lock_guard guard(mutex_);
+  Tie& tie = tie_for(std::move(stream));
+  (is_current ? tie.was_current : tie.was_made) = true;
+  tie.reaches = std::max(tie.reaches, handed_at);
+}
+
+std::vector<std::shared_ptr<TiedStream>> StreamTies::current_streams() {
+  const std::lock_guard guard(mutex_);
+  std::vector<std::shared_ptr<TiedStream>> streams;
+  for (const Tie& tie : ties_)
+    if (tie.scopes) streams.push_back(tie.stream);
+  return streams;
 }
 
 void StreamTies::enter(std::shared_ptr<TiedStream> stream) {
   const std::lock_guard guard(mutex_);
   Tie& tie = tie_for(std::move(stream));
   tie.was_current = true;
+  tie.reaches = UINT64_MAX;
   ++tie.scopes;
 }
 
@@ -288,7 +147,7 @@ void StreamTies::record_events() {
 bool StreamTies::list_since(uint64_t born, std::vector<Tie>& ties) {
   const std::lock_guard guard(mutex_);
   for (const Tie& tie : ties_)
-    if (label_ || tie.used_since(born)) ties.push_back(tie);
+    if (label_ ? tie.reaches > born : tie.used_since(born)) ties.push_back(tie);
   return unrecorded_use_ <= born;  // step: ended with no event
 }
 
@@ -303,15 +162,46 @@ CurrentStream::CurrentStream(void* handle, int device, bool is_reported,
                              std::optional<bool> blocking) {
   ties_ = StreamTies::of_the_caller(true);
   if (ties_) stream_ = borrow_to_tie(handle, device, is_reported, blocking);
-  if (stream_) ties_->enter(stream_);
-  outer_ = switch_to(handle);
+  if (stream_) {
+    ties_->enter(stream_);
+    tie_to_the_employer(stream_, true);
+  }
+  if (handle != current_stream()) stream_switch = ++tick_clock;
+  if (auto* thread = ThreadStreams::of_this_thread()) thread->scopes.emplace_back(number_, handle);
 }
 
 CurrentStream::~CurrentStream() {
-  switch_to(outer_);
+  if (thread_streams) {
+    void* const inner = current_stream();
+    auto& scopes = thread_streams->scopes;
+    const auto is_this = [&](const auto& scope) { return scope.first == number_; };
+    scopes.erase(std::remove_if(scopes.begin(), scopes.end(), is_this), scopes.end());
+    if (current_stream() != inner) stream_switch = ++tick_clock;
+  }
   if (!stream_) return;
   ties_->leave(*stream_);
   stream_->give_back();
+}
+
+std::optional<HandedWork> HandedWork::from_this_tick() {
+  if (!ticking || !ticking->computing() || !TiedStream::any_heap_wants_events()) return {};
+  return HandedWork{ticking->ties, ++tick_clock};
+}
+
+void HandedWork::begin() const {
+  ThreadStreams* const thread = ThreadStreams::of_this_thread();
+  if (!thread) return;
+  thread->work = *this;
+  for (const auto& stream : thread->ties->current_streams()) tie_to_the_employer(stream, true);
+}
+
+void HandedWork::end() {
+  if (thread_streams) thread_streams->work.reset();
+}
+
+void tie_made_stream(const std::shared_ptr<TiedStream>& stream) {
+  if (ticking) ticking->ties->add(stream, true);  // step: made in a tick
+  tie_to_the_employer(stream, false);
 }
 
 void set_lasting_stream(void* handle, int device, bool is_reported, std::optional<bool> blocking) {
@@ -324,23 +214,29 @@ void set_lasting_stream(void* handle, int device, bool is_reported, std::optiona
     stream_switch = ++tick_clock;
     thread->lasting.erase(earlier);
     if (is_entered) thread->ties->leave(*stream);
-    if (ticking) ticking->ties->enter(stream), ticking->ties->leave(*stream);
+    if (ticking) ticking->ties->add_current(stream);
     stream->give_back();
   }
   const std::shared_ptr<TiedStream> stream = borrow_to_tie(handle, device, is_reported, blocking);
   if (!stream) return;
   stream_switch = ++tick_clock;
   thread->lasting[device] = {stream, !ticking};
-  ticking ? tie_lasting_streams(*ticking->ties) : thread->ties->enter(stream);
+  if (ticking)
+    ticking->ties->add_current(stream);
+  else
+    thread->ties->enter(stream);
+  tie_to_the_employer(stream, true);
 }
 
 void tie_lasting_streams(StreamTies& ties) {
   if (!thread_streams) return;
-  for (const auto& [device, each] : thread_streams->lasting)
-    ties.enter(each.stream), ties.leave(*each.stream);
+  for (const auto& [device, each] : thread_streams->lasting) ties.add_current(each.stream);
 }
 
-void* current_stream() { return current_handle; }
+void* current_stream() {
+  const bool has_one = thread_streams && !thread_streams->scopes.empty();
+  return has_one ? thread_streams->scopes.back().second : nullptr;
+}
 
 uint64_t last_stream_switch() {
   if (!stream_switch) stream_switch = ++tick_clock;

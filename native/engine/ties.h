@@ -6,60 +6,9 @@
 // report the streams. Any thread may call all of this, under a heap's lock too.
 #pragma once
 
-#include <optional>
-
-#include "tick_end.h"
+#include "tied_stream.h"
 
 namespace holopool {
-
-// A stream whose handle is safe to touch until `end` is called for it. After that, one last event
-// stands for all its work.
-class TiedStream {
- public:
-  // A stream whose destruction will be reported. CUDA is asked if `blocking` is not given.
-  static std::shared_ptr<TiedStream> add(void* handle, int device, std::optional<bool> blocking);
-  static void add(std::shared_ptr<OperatorStream> from_the_framework);
-  // The same for any stream, which counts as destroyed when the last borrower has given it back.
-  static std::shared_ptr<TiedStream> borrow(void* handle, int device);
-  void give_back() noexcept;
-  static std::shared_ptr<TiedStream> find(void* handle);
-  static void end(void* handle) noexcept;  // just before the stream is destroyed
-
-  // Says which kinds of stream a heap will want events on. No others get a last event.
-  static void want_events(bool on_blocking_streams);
-
-  explicit TiedStream(std::shared_ptr<OperatorStream> events, bool is_capturing = false)
-      : events(std::move(events)), was_first_seen_capturing_(is_capturing) {}
-  void* handle() const { return events->stream.handle; }
-  bool has_ended() const { return has_ended_; }
-
-  // What comes after all its work so far. Null if it ended with no event. Unless `at_once`, the
-  // event is recorded by a later call of `record`, and so serves many blocks.
-  std::shared_ptr<TickEnd> end_of_work(bool at_once);
-  void record() noexcept;
-  // A capturing stream takes no event, so one from before its capture stands in.
-  void before_capture(bool a_block_names_it) noexcept;
-  void after_capture();
-  std::shared_ptr<TickEnd> end_before_capture();
-  std::shared_ptr<Graph> graph();  // that it is capturing, or null
-
-  enum class Outcome { may_have_work, finished, ended_with_no_event };
-  Outcome outcome();
-
-  const std::shared_ptr<OperatorStream> events;
-
- private:
-  bool wants_events() const;
-  void record_last_event() noexcept;
-  std::shared_ptr<TickEnd> end_of_work_locked(bool at_once);
-
-  std::mutex mutex_;
-  std::shared_ptr<TickEnd> last_;
-  bool was_first_seen_capturing_;  // and still is, so nobody who is tied to it has queued any work
-  std::atomic<bool> has_ended_{false};
-  size_t borrowers_ = 0;  // the list of streams guards these two
-  bool is_only_borrowed_ = false;
-};
 
 // The streams of one operator, or of one thread outside ticks.
 class StreamTies {
@@ -67,6 +16,8 @@ class StreamTies {
   struct Tie {
     std::shared_ptr<TiedStream> stream;
     bool was_current = false, was_made = false;
+    // On the tick clock: it bears on the blocks of an operator that were born before this.
+    uint64_t reaches = 0;
     size_t scopes = 0;       // in which it is current now
     uint64_t last_used = 0;  // on the tick clock: when it was made or last current
     bool used_since(uint64_t time) const { return scopes || last_used > time; }
@@ -78,6 +29,10 @@ class StreamTies {
 
   void add(std::shared_ptr<TiedStream> stream, bool was_made);  // for use by its handle
   void enter(std::shared_ptr<TiedStream> stream);
+  void add_current(std::shared_ptr<TiedStream> stream);  // with no scope to end
+  // For a stream of a thread to which the operator handed work at that time.
+  void add_for_worker(std::shared_ptr<TiedStream> stream, uint64_t handed_at, bool is_current);
+  std::vector<std::shared_ptr<TiedStream>> current_streams();
   void leave(const TiedStream& stream);
   void record_events();  // that frees in a tick have put off until its end
 
@@ -109,12 +64,30 @@ class CurrentStream {
   CurrentStream(void* handle, int device, bool is_reported, std::optional<bool> blocking);
   CurrentStream(const CurrentStream&) = delete;
   ~CurrentStream();
+  const TiedStream* stream() const { return stream_.get(); }
 
  private:
   std::shared_ptr<TiedStream> stream_;  // null if it needs no tie
   std::shared_ptr<StreamTies> ties_;
-  void* outer_;
+  const uint64_t number_ = ++tick_clock;
 };
+
+// Work that a tick hands to another thread. The streams that the thread makes or makes current
+// meanwhile are tied to the operator, for the blocks that were live in that tick.
+struct HandedWork {
+  static std::optional<HandedWork> from_this_tick();
+  void begin() const;  // on that thread
+  static void end();
+
+  std::shared_ptr<StreamTies> operator_ties;
+  uint64_t handed_at;
+};
+
+// Ties a new stream to the ticking operator, or to the one that this thread works for.
+void tie_made_stream(const std::shared_ptr<TiedStream>& stream);
+
+// Set during a garbage collection, when a thread frees blocks that it has never seen.
+inline thread_local bool is_collecting_garbage = false;
 
 // PyTorch's current stream belongs to the thread. It lasts until it is replaced, even into other
 // operators' ticks.

@@ -19,8 +19,8 @@ struct WithoutGil : Unblocked {
 class Event {
  public:
   // Recorded at once. `device` says which default stream is meant.
-  Event(uintptr_t handle, int device) {
-    const Stream stream = Ordering::identify(pointer(handle), device);
+  Event(uintptr_t handle, int device) : Event(Ordering::identify(pointer(handle), device)) {}
+  explicit Event(const Stream& stream) {
     device_ = stream.device;
     cuda::OnDevice on_device(device_);
     CUDA_CHECK(EventCreateWithFlags, &event_, cuda::kEventDisableTiming);
@@ -64,16 +64,15 @@ void follow_stream(uintptr_t stream, uintptr_t other, int device) {
     if (given && given->blocking) return;
   }
   const cuda::OnDevice on_device(device);
-  const auto is_capturing = [&](uintptr_t handle) {
-    return cuda::is_capturing(is_legacy(handle) ? cuda::kLegacyStream : pointer(handle));
-  };
   // Another thread's capture only delays this. In the caller's own, no work is queued yet.
   for (const int64_t until = read_clock() + 30 * kSecond;; usleep(100)) {
     const cuda::NoCaptureBegins no_capture;
-    const bool may_end = cuda::only_other_threads_capture();
-    if (!is_capturing(stream) && !is_capturing(other))
-      return Event(other, device).make_wait(stream, device);  // step: current stream
-    if (!may_end || read_clock() > until) return;
+    const bool could_end = cuda::only_other_threads_capture();
+    const Stream earlier = Ordering::identify_unless_capturing(pointer(other), device);
+    if (!earlier.was_capturing() &&
+        !cuda::is_capturing(is_legacy(stream) ? cuda::kLegacyStream : pointer(stream)))
+      return Event(earlier).make_wait(stream, device);  // step: current stream
+    if (!(could_end || cuda::only_other_threads_capture()) || read_clock() > until) return;
   }
 }
 

@@ -79,8 +79,11 @@ void bind_live_blocks(nb::module_& module) {
   };
   def_with_stream("mark_stream", &LiveBlock::mark_stream);
   def_with_stream("make_follow", &LiveBlock::make_follow);
-  module.def("note_export", [](uintptr_t address, uintptr_t stream) {
-    by_address (&LiveBlock::note_export)(address, reinterpret_cast<void*>(stream));
+  module.def("note_export", [](uintptr_t address, uintptr_t stream, bool orders_it) {
+    with_block(address, [&](LiveBlock& block) {
+      if (orders_it) block.make_follow(reinterpret_cast<void*>(stream), {});
+      block.note_export(reinterpret_cast<void*>(stream));
+    });
   });
   module.def("wait_on_host", by_address(&LiveBlock::wait_on_host));
   module.def("grant_access", by_address(&LiveBlock::grant_access));

@@ -1,5 +1,5 @@
-// What the hooks in holopool/_libraries report of CuPy's and PyTorch's streams. They run inside an
-// app's own calls, so none of this raises: with no usable CUDA it does nothing.
+// What the hooks in holopool/_memory/ties report of CuPy's and PyTorch's streams. They run inside
+// an app's own calls, so none of this raises: with no usable CUDA it does nothing.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/unique_ptr.h>
 
@@ -26,12 +26,15 @@ std::unique_ptr<MadeStream> stream_made(uintptr_t handle, int device,
   return if_cuda_works([&] {
     auto made = std::make_unique<MadeStream>();
     made->stream = TiedStream::add(as_handle(handle), device, blocking);
-    if (ticking) ticking->ties->add(made->stream, true);  // step: made in a tick
+    tie_made_stream(made->stream);
     return made;
   });
 }
 
+// A stream that ends in a capture which nobody reported costs a wait for the device.
 void stream_ends(uintptr_t handle) {
+  Unblocked unblocked;
+  if (Graph::any_may_be_captured()) unblocked.engage();
   if_cuda_works([&] {
     for (const auto& heap : Heap::all()) forget_stream(*heap, as_handle(handle));
     TiedStream::end(as_handle(handle));
@@ -50,6 +53,12 @@ void set_thread_stream(uintptr_t handle, int device, bool is_reported,
   if_cuda_works([&] { set_lasting_stream(as_handle(handle), device, is_reported, blocking); });
 }
 
+void stream_may_join_a_capture(uintptr_t handle) {
+  if_cuda_works([&] {
+    if (const auto stream = TiedStream::find(as_handle(handle))) stream->before_capture(false);
+  });
+}
+
 std::unique_ptr<ReportedCapture> report_capture(uintptr_t handle, int device) {
   if (handle <= uintptr_t(cuda::kLegacyStream)) return nullptr;  // CUDA will refuse it
   return if_cuda_works(
@@ -60,7 +69,20 @@ std::unique_ptr<ReportedCapture> report_capture(uintptr_t handle, int device) {
 
 void bind_streams(nb::module_& module) {
   nb::class_<MadeStream>(module, "MadeStream");
-  nb::class_<CurrentStream>(module, "CurrentStream");
+  nb::class_<CurrentStream>(module, "CurrentStream")
+      .def("description", [](const CurrentStream& self) -> nb::object {
+        if (!self.stream()) return nb::none();
+        const OperatorStream& events = *self.stream()->events;
+        return nb::make_tuple(events.stream.device, events.blocking);
+      });
+  nb::class_<HandedWork>(module, "HandedWork")
+      .def("begin", &HandedWork::begin)
+      .def_static("end", HandedWork::end);
+  module.def("hand_over_work", HandedWork::from_this_tick);
+  module.def("stream_may_join_a_capture", stream_may_join_a_capture);
+  module.def("note_collection", [](nb::str phase, nb::handle) {
+    is_collecting_garbage = !strcmp(phase.c_str(), "start");
+  });
   nb::class_<ReportedCapture>(module, "ReportedCapture").def("begun", &ReportedCapture::begun);
   module.def("stream_made", stream_made, nb::arg(), nb::arg(), nb::arg().none());
   module.def("stream_ends", stream_ends);

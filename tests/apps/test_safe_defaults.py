@@ -27,9 +27,15 @@ def test_a_lagging_reader_sees_its_own_frame(cuda_runtime, way, kind):
     assert (ADVICE in result.stdout) == ("by handle" not in way)
 
 
-def test_it_does_with_an_imported_class_too(cuda_runtime):
+def test_a_lagging_reader_is_safe_with_an_imported_class(cuda_runtime):
     app = (READER, "RMMAllocator", "CuPy", WAYS[-1], "holopool.resources")
     assert python(*app, runtime=cuda_runtime).stdout == "1\n"
+
+
+def test_a_lagging_reader_is_safe_in_an_app_that_has_only_a_pool(cuda_runtime):
+    app = APPS / "pool_alone.py"
+    assert python(app, runtime=cuda_runtime, races=True, HOLOPOOL_WATCH="0").stdout != "1\n"
+    assert python(app, runtime=cuda_runtime).stdout == "1\n"
 
 
 @pytest.mark.parametrize("kind", ["CuPy", "PyTorch"])

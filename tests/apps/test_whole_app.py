@@ -95,7 +95,7 @@ def sources(*arguments, **options):
         ("managed_before_the_run", False),
         ("managed_during_the_run", False),
         ("limit", False),
-        ("capture", False),
+        ("capture", True),
     ],
 )
 def test_cupy_behaves_as_it_does_alone(case, served):

@@ -153,6 +153,21 @@ def test_a_temporary_is_not_reused_by_another_capture_or_after_another_stream_ha
     del first, second
 
 
+def test_a_branchs_stream_may_be_dropped_during_the_capture(sim, cupy):
+    allocator, stream = pool(), cupy.cuda.Stream()
+    release = sim.stall(sim.stream(blocking=False))
+    sim.take_counts()
+    with cupy_capture(stream):
+        branch = cupy.cuda.Stream(non_blocking=True)
+        branch.wait_event(stream.record())
+        with branch:
+            allocator.zeros(SIZE, stream=branch).array()
+        stream.wait_event(branch.record())
+        del branch
+    assert sim.take_counts()["cudaFree"] == 0
+    release()
+
+
 def test_a_request_with_no_stream_belongs_to_its_threads_capture(cuda, cupy):
     allocator, stream = pool(), cupy.cuda.Stream()
     with cupy_capture(stream) as graphs:

@@ -163,6 +163,16 @@ def test_two_tasks_cannot_route_pytorch_to_two_pools_at_once(cuda, torch_without
     assert "another asyncio task" in str(second)
 
 
+def test_one_route_for_cupy_may_be_entered_twice(cuda, cupy):
+    route = (allocator := pool()).use_for_cupy()
+    with route:
+        with route:
+            cupy.empty(MB, "uint8")
+        cupy.empty(MB, "uint8")
+    cupy.empty(MB, "uint8")
+    assert allocator.stats().allocations == 2
+
+
 def test_each_task_has_its_own_route_for_cupy(cuda, cupy):
     async def allocate(allocator, size):
         with allocator.use_for_cupy() if allocator else contextlib.nullcontext():

@@ -3,14 +3,19 @@
 On the simulator, PyTorch here is support/torch_stand_in.py.
 """
 
+import contextlib
 import gc
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import holopool
 from holopool import _core
+from holopool._memory.ties import watch_workers
 from support.allocators import KB, engine, manager, on_a_new_thread, pool, soon
+from support.processes import script
 from support.races import SIZE, Reader, overwrite, race, sevens
 from support.side_streams import KINDS, NON_BLOCKING, SideStream
 from support.ticks import Graph, next_frame, one_block, send
@@ -214,6 +219,113 @@ def test_a_worker_that_was_handed_an_array_and_drops_it(cuda, guard, kind, is_la
     return reader.saw_sevens()
 
 
+def in_an_executor(work):
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(lambda: None).result()  # so that its thread is older than this work
+        executor.submit(work).result()
+
+
+@pytest.mark.parametrize("is_current", [True, False])
+@pytest.mark.parametrize("hand_over", [on_a_new_thread, in_an_executor])
+@pytest.mark.parametrize("kind", NON_BLOCKING)
+@race
+def test_a_worker_that_a_tick_hands_its_work_to(cuda, guard, kind, hand_over, is_current):
+    graph, stream, reader = Graph("ab"), cuda.stream(), Reader(cuda)
+    allocator = guard(one_block("fence"))
+    message, address = send(cuda, graph, allocator, stream)
+
+    def work():
+        side = SideStream(cuda, kind)
+        with side.current() if is_current else contextlib.nullcontext():
+            read_on(reader, side, address)
+
+    watch_workers()
+    with graph.tick("b"):
+        hand_over(work)
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("how", ["a reader started it", "it collects garbage"])
+def test_a_background_threads_busy_stream_holds_up_no_frame(cuda, how):
+    graph, stream, allocator, busy = Graph("ab"), cuda.stream(), one_block("fence"), []
+
+    def stay_busy():
+        busy.append(side := SideStream(cuda, "CuPy"))
+        with side.current():
+            busy.append(cuda.stall(side))
+            gc.collect()
+
+    watch_workers()
+    if how == "a reader started it":
+        with graph.tick("b"):
+            on_a_new_thread(stay_busy)
+    else:
+        cycle = send(cuda, graph, allocator, stream)[0]
+        cycle.append(cycle)
+        del cycle
+        on_a_new_thread(stay_busy)
+    for _ in range(3):
+        with graph.tick("a", stream):
+            message = [allocator.empty(SIZE, stream=stream).__dlpack__(stream=-1)]
+        with graph.tick("b"):
+            message.clear()
+        assert cuda.runs_dry(stream)
+    busy[-1]()
+
+
+@pytest.mark.simulated
+def test_making_a_stream_keeps_no_callers_buffer():
+    source = """
+        import gc, cupy, holopool
+
+        def work():
+            buffer = pool.empty("6MB")
+            cupy.cuda.Stream(non_blocking=True)
+
+        gc.disable()
+        pool = holopool.Pool(max_memory="8MB")
+        work(), work()
+    """
+    script(source, runtime="simulated")
+
+
+def test_a_stream_that_use_made_current_is_forgotten_as_cupy_forgets_it(sim, cupy):
+    def work():
+        first = cupy.cuda.Stream(non_blocking=True).use()
+        with cupy.cuda.Stream():
+            pass
+        del first
+        return cupy.asarray(pool().empty(8)).size
+
+    assert on_a_new_thread(work) == 8
+
+
+def test_an_external_stream_may_be_destroyed_before_its_thread_ends(sim, cuda_torch):
+    def work():
+        stream = sim.stream(blocking=False)
+        cuda_torch.cuda.set_stream(cuda_torch.cuda.ExternalStream(stream.ptr))
+        stream.destroy()
+
+    pool()
+    on_a_new_thread(work)
+    sim.runs_dry(sim.stream()), time.sleep(0.01)
+    assert sim.take_violations() == []
+
+
+def test_a_blocking_stream_that_no_library_made_is_asked_about_once(sim, cupy):
+    allocator, stream = pool(), sim.stream()
+    external = cupy.cuda.ExternalStream(stream.ptr)
+    for _ in range(3):
+        sim.take_counts()
+        allocator.empty(SIZE).__dlpack__(stream=stream.ptr)
+        with external:
+            pass
+    calls = sim.take_counts()
+    assert (calls["cudaStreamGetFlags"], calls["cudaStreamGetId"]) == (0, 1)
+
+
 @race
 def test_a_thread_that_frees_an_address(cuda, guard):
     allocator, reader, side = guard(pool("64KB")), Reader(cuda), SideStream(cuda, "CuPy")
@@ -370,6 +482,7 @@ def test_a_stream_for_each_frame_costs_the_same_late_as_early(sim, kind, policy)
 @pytest.mark.parametrize("name", ["StreamOrderedAllocator", "UnboundedAllocator"])
 def test_a_blocking_stream_of_cupys_costs_no_more_calls_than_a_bare_handle(sim, name):
     graph, counts, side = Graph("ab"), [], SideStream(sim, "blocking CuPy")
+    gc.collect(), time.sleep(0.1)  # earlier tests' graphs make each free ask about captures
     for enters_it in (False, True, False, True):
         allocator = engine(name)
         with graph.tick("b"), side.current():

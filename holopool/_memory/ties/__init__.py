@@ -5,12 +5,14 @@ readers (docs/streams.md). Neither library reports its streams, so we wrap a few
 methods. Each wrapper calls the original with the same arguments, and adds no error of its own.
 """
 
+import gc
 import sys
 
 import wrapt
 
 from holopool import _core
-from holopool._memory.ties import cupy_streams, torch_streams
+from holopool._config.sizes import whole_number
+from holopool._memory.ties import cupy_streams, torch_streams, workers
 from holopool._memory.ties.operators import streams_made_by
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "streams_made_by",
     "watch_libraries",
     "watch_what_is_loaded",
+    "watch_workers",
 ]
 
 
@@ -32,6 +35,13 @@ def watch_what_is_loaded() -> None:
     """For what gives no notice: C++ libraries, and a PyTorch that an import hook did not see."""
     _core.watch_captures()
     torch_streams.watch(sys.modules.get("torch"))
+    if _core.note_collection not in gc.callbacks:
+        gc.callbacks.append(_core.note_collection)
+
+
+def watch_workers() -> None:
+    """Only a running pipeline needs this, so other programs' threads are left alone."""
+    workers.watch()
 
 
 def current_streams(device: int) -> set[int]:
@@ -46,7 +56,11 @@ def current_streams(device: int) -> set[int]:
     return streams
 
 
-def note_export(address: int, stream: object = None) -> None:
-    """Tie a block to the exporting thread, and to the stream that its DLPack consumer names."""
+def note_export(address: int, stream: object = None, orders_it: bool = False) -> None:
+    """Tie a block to the exporting thread, and to the stream that its consumer names.
+
+    With `orders_it`, that stream, or else the legacy one, also waits for the block's work so far.
+    """
     torch_streams.note_current_stream()
-    _core.note_export(address, stream if type(stream) is int and 0 < stream < 2**63 else 0)
+    handle = whole_number(stream) or 0
+    _core.note_export(address, handle if 0 < handle < 2**63 else 0, orders_it)

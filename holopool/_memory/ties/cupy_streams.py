@@ -8,12 +8,19 @@ from typing import Any
 
 from holopool import _core
 from holopool._memory.ties.operators import note_made
-from holopool._memory.ties.wrapping import begin_capture, end_capture, stream_ends, wrap
+from holopool._memory.ties.wrapping import (
+    before_waiting_for_an_event,
+    begin_capture,
+    end_capture,
+    stream_ends,
+    wrap,
+)
 
 _Call = Callable[..., Any]
 _LAST_DEFAULT_STREAM = 2  # 0 and 1 are the legacy stream, and 2 the per-thread one
 _ANY_DEVICE = -1
 _NON_BLOCKING = 1
+_DESCRIPTION = "_holopool_description"
 
 
 class _Thread(threading.local):
@@ -36,7 +43,14 @@ def watch(cupy: Any) -> None:
         return isinstance(stream, owning_class) and not is_external
 
     def as_current(stream: Any) -> _core.CurrentStream | None:
-        return _core.enter_stream(stream.ptr, stream.device_id, owns_its_handle(stream), None)
+        if owns_its_handle(stream):
+            return _core.enter_stream(stream.ptr, stream.device_id, True, None)
+        # CUDA is asked about an external stream only the first time that this object is entered.
+        device, blocking = vars(stream).get(_DESCRIPTION) or (stream.device_id, None)
+        current = _core.enter_stream(stream.ptr, device, False, blocking)
+        if current and blocking is None:
+            vars(stream)[_DESCRIPTION] = current.description()
+        return current
 
     def enter(call: _Call, stream: Any) -> Any:
         result = call(stream)
@@ -62,6 +76,7 @@ def watch(cupy: Any) -> None:
     wrap(base, "__enter__", enter)
     wrap(base, "__exit__", _exit)
     wrap(base, "use", use)
+    wrap(base, "wait_event", _wait_for_event)
     wrap(base, "begin_capture", _begin_capture)
     wrap(base, "end_capture", _end_capture)
     for runtime in (cupy.cuda.runtime, sys.modules["cupy_backends.cuda.api.runtime"]):
@@ -89,6 +104,12 @@ def _exit(call: _Call, /, *arguments: Any) -> Any:
     finally:
         if _thread.entered:  # it is empty if the stream was entered before holopool was imported
             _thread.entered.pop()
+        _thread.used.clear()  # CuPy goes back to the enclosing `with`, and forgets any use()
+
+
+def _wait_for_event(call: _Call, stream: Any, /, *arguments: Any, **options: Any) -> Any:
+    before_waiting_for_an_event(stream.ptr)
+    return call(stream, *arguments, **options)
 
 
 def _begin_capture(call: _Call, stream: Any, /, *arguments: Any, **options: Any) -> Any:

@@ -27,7 +27,7 @@ def _under_construction() -> Any:
     # Holoscan 5 has the class at its top level.
     modules = filter(None, map(sys.modules.get, ("holoscan.core", "holoscan")))
     bases = tuple(vars(module)["Operator"] for module in modules if "Operator" in vars(module))
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe(1)
     for _ in range(_MOST_FRAMES if bases else 0):
         if frame is None:
             break

@@ -36,6 +36,12 @@ def begin_capture(handle: int, device: int, begin: Callable[[], Any]) -> Any:
         del capture  # a traceback would keep it
 
 
+def before_waiting_for_an_event(handle: int) -> None:
+    """That is how a stream joins another's capture, after which it can take no event of ours."""
+    if _captures and handle not in _captures:
+        _core.stream_may_join_a_capture(handle)
+
+
 def end_capture(handle: int, end: Callable[[], Any]) -> Any:
     try:
         return end()

@@ -34,7 +34,7 @@ def managed_before_the_run():
 
 def warmed_up():
     cupy.empty(64 * MB, "uint8")
-    assert sim.bytes_allocated()[1] == 64 * MB
+    assert own.free_bytes() == 64 * MB  # a graph may still use it
     own.free_all_blocks()
     available, total = cupy.cuda.runtime.memGetInfo()
     assert available == total
@@ -65,9 +65,10 @@ def limit():
 
 def capture():
     stream = cupy.cuda.Stream(non_blocking=True)
-    with sim.capture(stream), stream:
-        kept = cupy.empty(MB, "uint8")
-    assert own.used_bytes() == kept.nbytes
+    with sim.capture(stream) as graph, stream:
+        kept = cupy.zeros(MB, "uint8")
+    graph.launch(stream)
+    assert not kept.get(stream).any()
 
 
 def full_device():

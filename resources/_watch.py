@@ -14,7 +14,7 @@ import numpy as np
 from holopool import ConfigError, _core
 from holopool._cudart import loaded_path
 from holopool._memory import sanitizing, supervision
-from holopool._memory.ties import streams_made_by, watch_what_is_loaded, watch_workers
+from holopool._memory.ties import streams_made_by, watch_what_is_loaded
 from holopool.resources._admission import Admission, gates_of
 from holopool.resources._composition import name_of
 from holopool.resources._graph import read_nodes
@@ -49,7 +49,6 @@ def start_watch(fragment: Any) -> None:
         if problem := why_ticks_cannot_be_watched():
             return _say_once(problem)
         watch_receipts()
-        watch_workers()
     try:
         nodes, gates = read_nodes(fragment), gates_of(fragment.graph.get_nodes())
         routes = Routes(fragment, nodes) if gates else None

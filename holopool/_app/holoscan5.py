@@ -14,7 +14,7 @@ from holopool import _core
 from holopool._holders import holder_number
 from holopool._memory import sanitizing, supervision
 from holopool._memory.nodes import Habits, Node
-from holopool._memory.ties import streams_made_by, watch_workers
+from holopool._memory.ties import streams_made_by
 
 _PYTHON_HOST = 1
 _PLACE = "_holopool_place"
@@ -26,7 +26,6 @@ class _Run:
     def __init__(self, nodes: list[Node], ends_itself: bool) -> None:
         self.nodes = nodes
         self.pipeline = _core.Pipeline(self.nodes)
-        watch_workers()
         self.places = {node.name: place for place, node in enumerate(self.nodes)}
         self.unclaimed = [node.name for node in self.nodes if node.habits.watched]
         self.is_running, self._ends_itself, self._started = True, ends_itself, 0

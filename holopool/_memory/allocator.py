@@ -46,7 +46,9 @@ class Allocator:
         self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
         allocators[id(info)] = self
         sanitizing.enrol(info, self._heap)
-        ties.watch_what_is_loaded()
+        if config.cuda:
+            ties.watch_what_is_loaded()
+            ties.watch_threads()
 
     def _use(self, info: AllocatorInfo, heap: _core.Heap) -> None:
         self._info, self._heap = info, heap

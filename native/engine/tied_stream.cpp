@@ -113,8 +113,6 @@ void TiedStream::want_events(bool on_blocking_streams) {
   if (on_blocking_streams) events_on_blocking = true;
 }
 
-bool TiedStream::any_heap_wants_events() { return events_on_non_blocking; }
-
 bool TiedStream::wants_events() const {
   return (events->blocking ? events_on_blocking : events_on_non_blocking) && !cuda::lost_to_fork();
 }

@@ -25,7 +25,6 @@ class TiedStream {
 
   // Says which kinds of stream a heap will want events on. No others get a last event.
   static void want_events(bool on_blocking_streams);
-  static bool any_heap_wants_events();
 
   explicit TiedStream(std::shared_ptr<OperatorStream> events, bool is_capturing = false)
       : events(std::move(events)), was_first_seen_capturing_(is_capturing) {}

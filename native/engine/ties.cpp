@@ -39,10 +39,10 @@ struct ThreadStreams {
   std::optional<HandedWork> work;
 };
 
-void tie_to_the_employer(const std::shared_ptr<TiedStream>& stream, bool is_current) {
+void tie_to_whoever_handed_the_work(const std::shared_ptr<TiedStream>& stream, bool is_current) {
   if (ticking || !thread_streams || !thread_streams->work) return;
   const HandedWork& work = *thread_streams->work;
-  work.operator_ties->add_for_worker(stream, work.handed_at, is_current);  // step: worker
+  work.callers_ties->add_for_worker(stream, work.handed_at, is_current);  // step: worker
 }
 
 // Null for the legacy stream, and for one that the framework gave to the ticking operator. Fences
@@ -147,7 +147,7 @@ void StreamTies::record_events() {
 bool StreamTies::list_since(uint64_t born, std::vector<Tie>& ties) {
   const std::lock_guard guard(mutex_);
   for (const Tie& tie : ties_)
-    if (label_ ? tie.reaches > born : tie.used_since(born)) ties.push_back(tie);
+    if (tie.reaches > born && (label_ || tie.used_since(born))) ties.push_back(tie);
   return unrecorded_use_ <= born;  // step: ended with no event
 }
 
@@ -164,7 +164,7 @@ CurrentStream::CurrentStream(void* handle, int device, bool is_reported,
   if (ties_) stream_ = borrow_to_tie(handle, device, is_reported, blocking);
   if (stream_) {
     ties_->enter(stream_);
-    tie_to_the_employer(stream_, true);
+    tie_to_whoever_handed_the_work(stream_, true);
   }
   if (handle != current_stream()) stream_switch = ++tick_clock;
   if (auto* thread = ThreadStreams::of_this_thread()) thread->scopes.emplace_back(number_, handle);
@@ -183,16 +183,18 @@ CurrentStream::~CurrentStream() {
   stream_->give_back();
 }
 
-std::optional<HandedWork> HandedWork::from_this_tick() {
-  if (!ticking || !ticking->computing() || !TiedStream::any_heap_wants_events()) return {};
-  return HandedWork{ticking->ties, ++tick_clock};
+std::optional<HandedWork> HandedWork::from_the_caller() {
+  const std::shared_ptr<StreamTies> ties = StreamTies::of_the_caller(false);
+  if (!ties || (ticking && !ticking->computing())) return {};
+  return HandedWork{ties, ++tick_clock};
 }
 
 void HandedWork::begin() const {
   ThreadStreams* const thread = ThreadStreams::of_this_thread();
   if (!thread) return;
   thread->work = *this;
-  for (const auto& stream : thread->ties->current_streams()) tie_to_the_employer(stream, true);
+  for (const auto& stream : thread->ties->current_streams())
+    tie_to_whoever_handed_the_work(stream, true);
 }
 
 void HandedWork::end() {
@@ -201,7 +203,7 @@ void HandedWork::end() {
 
 void tie_made_stream(const std::shared_ptr<TiedStream>& stream) {
   if (ticking) ticking->ties->add(stream, true);  // step: made in a tick
-  tie_to_the_employer(stream, false);
+  tie_to_whoever_handed_the_work(stream, false);
 }
 
 void set_lasting_stream(void* handle, int device, bool is_reported, std::optional<bool> blocking) {
@@ -225,7 +227,7 @@ void set_lasting_stream(void* handle, int device, bool is_reported, std::optiona
     ticking->ties->add_current(stream);
   else
     thread->ties->enter(stream);
-  tie_to_the_employer(stream, true);
+  tie_to_whoever_handed_the_work(stream, true);
 }
 
 void tie_lasting_streams(StreamTies& ties) {

@@ -16,7 +16,7 @@ class StreamTies {
   struct Tie {
     std::shared_ptr<TiedStream> stream;
     bool was_current = false, was_made = false;
-    // On the tick clock: it bears on the blocks of an operator that were born before this.
+    // On the tick clock: it bears only on the blocks that were born before this.
     uint64_t reaches = 0;
     size_t scopes = 0;       // in which it is current now
     uint64_t last_used = 0;  // on the tick clock: when it was made or last current
@@ -30,7 +30,7 @@ class StreamTies {
   void add(std::shared_ptr<TiedStream> stream, bool was_made);  // for use by its handle
   void enter(std::shared_ptr<TiedStream> stream);
   void add_current(std::shared_ptr<TiedStream> stream);  // with no scope to end
-  // For a stream of a thread to which the operator handed work at that time.
+  // For a stream of a thread to which their owner handed work at that time.
   void add_for_worker(std::shared_ptr<TiedStream> stream, uint64_t handed_at, bool is_current);
   std::vector<std::shared_ptr<TiedStream>> current_streams();
   void leave(const TiedStream& stream);
@@ -72,18 +72,18 @@ class CurrentStream {
   const uint64_t number_ = ++tick_clock;
 };
 
-// Work that a tick hands to another thread. The streams that the thread makes or makes current
-// meanwhile are tied to the operator, for the blocks that were live in that tick.
+// Work that a tick or a thread hands to another thread. The streams that the worker makes or makes
+// current meanwhile are tied to that caller, for the blocks that were live at the time.
 struct HandedWork {
-  static std::optional<HandedWork> from_this_tick();
+  static std::optional<HandedWork> from_the_caller();
   void begin() const;  // on that thread
   static void end();
 
-  std::shared_ptr<StreamTies> operator_ties;
+  std::shared_ptr<StreamTies> callers_ties;
   uint64_t handed_at;
 };
 
-// Ties a new stream to the ticking operator, or to the one that this thread works for.
+// Ties a new stream to the ticking operator, or to whoever handed this thread its work.
 void tie_made_stream(const std::shared_ptr<TiedStream>& stream);
 
 // Set during a garbage collection, when a thread frees blocks that it has never seen.

@@ -78,7 +78,7 @@ void bind_streams(nb::module_& module) {
   nb::class_<HandedWork>(module, "HandedWork")
       .def("begin", &HandedWork::begin)
       .def_static("end", HandedWork::end);
-  module.def("hand_over_work", HandedWork::from_this_tick);
+  module.def("hand_over_work", HandedWork::from_the_caller);
   module.def("stream_may_join_a_capture", stream_may_join_a_capture);
   module.def("note_collection", [](nb::str phase, nb::handle) {
     is_collecting_garbage = !strcmp(phase.c_str(), "start");

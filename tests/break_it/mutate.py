@@ -48,7 +48,7 @@ STEPS = {
     "library flags": ("!(flags & cuda::kStreamNonBlocking)", "true"),
     "made in a tick": ("ticking->ties->add(stream, true)", "void()"),
     "made in a constructor": ("op.ties->add(stream, true)", "void()"),
-    "worker": ("work.operator_ties->add_for_worker(stream, work.handed_at, is_current)", "void()"),
+    "worker": ("work.callers_ties->add_for_worker(stream, work.handed_at, is_current)", "void()"),
     "lasting stream": ("tie_lasting_streams(*ties)", "void()"),
     "last event": ("wants_events()", "false"),
     "ended with no event": ("unrecorded_use_ <= born", "true"),

@@ -13,7 +13,6 @@ import pytest
 
 import holopool
 from holopool import _core
-from holopool._memory.ties import watch_workers
 from support.allocators import KB, engine, manager, on_a_new_thread, pool, soon
 from support.processes import script
 from support.races import SIZE, Reader, overwrite, race, sevens
@@ -239,11 +238,26 @@ def test_a_worker_that_a_tick_hands_its_work_to(cuda, guard, kind, hand_over, is
         with side.current() if is_current else contextlib.nullcontext():
             read_on(reader, side, address)
 
-    watch_workers()
     with graph.tick("b"):
         hand_over(work)
     message.clear()
     next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@race
+def test_a_worker_that_a_script_hands_an_array_which_it_keeps(cuda, guard):
+    allocator, stream, reader = guard(pool("64KB")), cuda.stream(), Reader(cuda)
+    held = [sevens(cuda, allocator, stream).array()]
+
+    def work():
+        side = SideStream(cuda, "CuPy")
+        with side.current():
+            read_on(reader, side, held[0].data.ptr)
+
+    in_an_executor(work)
+    held.clear()
+    overwrite(cuda, allocator, stream)
     return reader.saw_sevens()
 
 
@@ -257,15 +271,17 @@ def test_a_background_threads_busy_stream_holds_up_no_frame(cuda, how):
             busy.append(cuda.stall(side))
             gc.collect()
 
-    watch_workers()
     if how == "a reader started it":
         with graph.tick("b"):
             on_a_new_thread(stay_busy)
     else:
+        has_garbage = threading.Event()
+        thread = threading.Thread(target=lambda: (has_garbage.wait(), stay_busy()))
+        thread.start()
         cycle = send(cuda, graph, allocator, stream)[0]
         cycle.append(cycle)
         del cycle
-        on_a_new_thread(stay_busy)
+        has_garbage.set(), thread.join()
     for _ in range(3):
         with graph.tick("a", stream):
             message = [allocator.empty(SIZE, stream=stream).__dlpack__(stream=-1)]

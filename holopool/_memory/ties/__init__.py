@@ -5,6 +5,7 @@ readers (docs/streams.md). Neither library reports its streams, so we wrap a few
 methods. Each wrapper calls the original with the same arguments, and adds no error of its own.
 """
 
+import functools
 import gc
 import sys
 
@@ -20,8 +21,8 @@ __all__ = [
     "note_export",
     "streams_made_by",
     "watch_libraries",
+    "watch_threads",
     "watch_what_is_loaded",
-    "watch_workers",
 ]
 
 
@@ -35,13 +36,13 @@ def watch_what_is_loaded() -> None:
     """For what gives no notice: C++ libraries, and a PyTorch that an import hook did not see."""
     _core.watch_captures()
     torch_streams.watch(sys.modules.get("torch"))
-    if _core.note_collection not in gc.callbacks:
-        gc.callbacks.append(_core.note_collection)
 
 
-def watch_workers() -> None:
-    """Only a running pipeline needs this, so other programs' threads are left alone."""
+@functools.cache
+def watch_threads() -> None:
+    """Only a pool of GPU memory needs this, so other programs' threads are left alone."""
     workers.watch()
+    gc.callbacks.append(_core.note_collection)
 
 
 def current_streams(device: int) -> set[int]:

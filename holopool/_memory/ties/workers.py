@@ -1,8 +1,8 @@
-"""Work that a tick hands to another thread.
+"""Work that a tick or a thread hands to another thread.
 
-That thread may be given the tick's arrays, and so never take a buffer itself. Its streams are tied
-to the operator, but only for the blocks that were live at that moment. So a background thread that
-an operator starts holds up no later frame.
+The worker may be given the caller's arrays, and so never take a buffer itself. Its streams are tied
+to the caller, but only for the blocks that were live at that moment. So a background thread holds
+up no later frame.
 """
 
 import functools
@@ -17,7 +17,6 @@ from holopool._memory.ties.wrapping import wrap
 _Call = Callable[..., Any]
 
 
-@functools.cache
 def watch() -> None:
     wrap(threading.Thread, "start", _start)
     wrap(ThreadPoolExecutor, "submit", _submit)

@@ -3,7 +3,10 @@
 #include <deque>
 
 #include "engine/pipeline.h"
+#include "engine/reported_capture.h"
 #include "stress.h"
+
+extern "C" int cudaGraphDestroy(void* graph);
 
 namespace stress {
 
@@ -46,6 +49,36 @@ struct Stage {
     return Message(new Frame{heap, address, written});
   }
 
+  // As a Python operator might: on a stream that it makes for this frame, and destroys at once.
+  void read_on_its_own_stream(Heap& heap, const Frame& frame) {
+    void* own = nullptr;
+    CUDA_CHECK(StreamCreateWithFlags, &own, cuda::kStreamNonBlocking);
+    {
+      const CurrentStream current(own, 0, true, false);
+      CUDA_CHECK(StreamWaitEvent, own, frame.written, 0);
+      simTouch(reinterpret_cast<void*>(frame.address), kSize, false, own, false);
+      if (dice.one_in(16)) capture_a_temporary(heap, own);
+    }
+    forget_stream(heap, own);
+    TiedStream::end(own);
+    CUDA_CHECK(StreamDestroy, own);
+  }
+
+  void capture_a_temporary(Heap& heap, void* own) {
+    constexpr int kRelaxed = 2;
+    ReportedCapture capture(own, 0);
+    CUDA_CHECK(StreamBeginCapture, own, kRelaxed);
+    capture.begun();
+    try {
+      const Request request{Kind::device, kSize, {true, own}, 0, Lease::pointer, WaitPolicy::none};
+      heap.free(heap.allocate(request).address, {true, own}, Lease::pointer);
+    } catch (const Exhausted&) {
+    }
+    void* graph = nullptr;
+    CUDA_CHECK(StreamEndCapture, own, &graph);
+    require(!cudaGraphDestroy(graph), "the capture gave no graph");
+  }
+
   // Returns what it sends.
   Message tick(Heap& heap, Message input, Mailbox& deleter) {
     if (stream) ticking->give(stream, true);
@@ -54,6 +87,7 @@ struct Stage {
       CUDA_CHECK(StreamWaitEvent, handle, each->written, 0);
       simTouch(reinterpret_cast<void*>(each->address), kSize, false, handle, false);
     }
+    if (input && !ticking->traits.known && dice.one_in(3)) read_on_its_own_stream(heap, *input);
     if (dice.one_in(8)) kept = input;
     if (input && dice.one_in(3)) deleter.put(input);
     try {
@@ -127,6 +161,7 @@ size_t run_pipeline(Dice& dice) {
     CUDA_CHECK(StreamDestroy, stage.handle);
   }
   stages.clear(), deleter.messages.clear();
+  while (heap->locked()->pools.totals.in_use.now) std::this_thread::yield();  // graphs go late
   validate(*heap);
   require(!heap->locked()->pools.snapshot(false).fences, "there was a fence");
   heap->close();
@@ -145,6 +180,7 @@ int main(int count, char** arguments) {
   for (; ticks < std::stoull(arguments[2]); ++pipelines) {
     ticks += run_pipeline(dice);
     require(!*simTakeViolations(), "the simulator reported the above");
+    for (int tries = 0; simLiveObjects() && tries < 1000; ++tries) usleep(1000);  // as above
     require(!simLiveObjects(), "a CUDA object was left over");
   }
   printf("%zu ticks of %zu pipelines on the simulated runtime\n", ticks, pipelines);

@@ -41,7 +41,7 @@ WHEEL = $$(ls dist/*-cp3$$($(PYTHON) -c 'import sys; print(sys.version_info.mino
 STACK_3.11 := existing
 STACK_4.6 := cu12
 STACK_4.6-cu13 := cu13
-FIRST_3.11 := 'holoscan-cu12==3.11.*' nvidia-cuda-runtime-cu12
+FIRST_3.11 := 'holoscan-cu12==3.11.*' nvidia-cuda-runtime-cu12 nvidia-cuda-nvrtc-cu12
 TORCH ?= torch==2.13.0
 
 test-all: test test-numpy test-torch test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13 \

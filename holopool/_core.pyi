@@ -206,6 +206,7 @@ class CurrentStream:
     def description(self) -> tuple[int, bool] | None: ...  # its device, and whether it is blocking
 
 class HandedWork:
+    caller: int
     def begin(self) -> None: ...
     @staticmethod
     def end() -> None: ...
@@ -349,6 +350,7 @@ def take_over_component(
     has_async: bool,
     on_start: Callable[[], bool],
     on_stop: Callable[[], bool],
+    stock_always_has_room: bool = False,
     /,
 ) -> None: ...
 

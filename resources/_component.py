@@ -9,7 +9,7 @@ from holopool import ConfigError, _core
 from holopool._cudart import loaded_path
 
 import holoscan
-from holoscan.resources import CudaAllocator
+from holoscan.resources import CudaAllocator, RMMAllocator
 
 TESTED_VERSIONS = ("3.11", "4.6")
 _PROGRAM_ENTITY = 1  # so that it is initialised and deinitialised with each run
@@ -70,7 +70,8 @@ def serve_cpp_operators(
     try:
         component = make_component(resource, fragment)
         has_async = isinstance(resource, CudaAllocator)
-        _core.take_over_component(component, heap, has_async, on_start, on_stop)
+        always_has_room = isinstance(resource, RMMAllocator)
+        _core.take_over_component(component, heap, has_async, on_start, on_stop, always_has_room)
     except ConfigError as error:
         raise ConfigError(
             f"holopool cannot serve the operators of Holoscan {holoscan.__version__}: {error}. It "

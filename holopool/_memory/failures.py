@@ -70,8 +70,8 @@ class FailureExplainer:
         names = " and ".join(repr(self._info.name_of(label)) for label in labels)
         return (
             f" A stream of {names} is busy, and is waited for since it may read these frames. If "
-            "it never does, make it and use it outside that operator's constructor and ticks, as "
-            "on a thread of its own."
+            "it never does, make it and use it outside that operator's constructor and ticks, "
+            "on a thread that is handed no frames."
         )
 
     def exhausted(self, failure: Mapping[str, Any]) -> OutOfMemoryError:

@@ -127,9 +127,6 @@ bool PoolSet::is_available(Pool& pool, size_t size, bool in_several_blocks) cons
     const size_t blocks = left / pool.block_size_for(size);
     return size <= block_size * (in_several_blocks ? blocks : std::min<size_t>(blocks, 1));
   }
-  // The stock classes say yes to any size. A no that could never change would end the run with no
-  // frame and no error, whereas a request that is too large fails with its cause.
-  if (in_several_blocks && size > std::min(pool.config.limit, totals.limit)) return true;
   // A stock condition that a shared cap turned down would stop the run with no word of why.
   if (in_several_blocks && pool.budget.shared) {
     const size_t taken = pool.counts.in_use.now + pool.counts.set_aside;

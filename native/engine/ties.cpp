@@ -36,13 +36,13 @@ struct ThreadStreams {
   const std::shared_ptr<StreamTies> ties = std::make_shared<StreamTies>();
   std::map<int, Lasting> lasting;                  // by device
   std::vector<std::pair<uint64_t, void*>> scopes;  // each CurrentStream's number and handle
-  std::optional<HandedWork> work;
+  std::vector<HandedWork> work;                    // the latest from each caller
 };
 
 void tie_to_whoever_handed_the_work(const std::shared_ptr<TiedStream>& stream, bool is_current) {
-  if (ticking || !thread_streams || !thread_streams->work) return;
-  const HandedWork& work = *thread_streams->work;
-  work.callers_ties->add_for_worker(stream, work.handed_at, is_current);  // step: worker
+  if (ticking || !thread_streams) return;
+  for (const HandedWork& work : thread_streams->work)
+    work.callers_ties->add_for_worker(stream, work.handed_at, is_current);  // step: worker
 }
 
 // Null for the legacy stream, and for one that the framework gave to the ticking operator. Fences
@@ -191,14 +191,21 @@ std::optional<HandedWork> HandedWork::from_the_caller() {
 
 void HandedWork::begin() const {
   ThreadStreams* const thread = ThreadStreams::of_this_thread();
-  if (!thread) return;
-  thread->work = *this;
+  if (!thread || ticking || callers_ties == thread->ties) return;
+  constexpr size_t kMostCallers = 16;
+  auto& work = thread->work;
+  const auto is_replaced = [&](const HandedWork& each) {
+    return each.callers_ties == callers_ties;
+  };
+  work.erase(std::remove_if(work.begin(), work.end(), is_replaced), work.end());
+  if (work.size() == kMostCallers) work.erase(work.begin());
+  work.push_back(*this);
   for (const auto& stream : thread->ties->current_streams())
     tie_to_whoever_handed_the_work(stream, true);
 }
 
 void HandedWork::end() {
-  if (thread_streams) thread_streams->work.reset();
+  if (thread_streams) thread_streams->work.clear();
 }
 
 void tie_made_stream(const std::shared_ptr<TiedStream>& stream) {

@@ -76,7 +76,8 @@ class CurrentStream {
 // current meanwhile are tied to that caller, for the blocks that were live at the time.
 struct HandedWork {
   static std::optional<HandedWork> from_the_caller();
-  void begin() const;  // on that thread
+  // On that thread. It lasts until `end`, or until the same caller hands over more.
+  void begin() const;
   static void end();
 
   std::shared_ptr<StreamTies> callers_ties;

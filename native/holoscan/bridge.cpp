@@ -24,6 +24,7 @@ struct Bridge {
   std::shared_ptr<Heap> heap;
   uint32_t holder;
   nb::handle explainer, on_start, on_stop;
+  bool stock_always_has_room;
 };
 
 template <typename Call>
@@ -63,6 +64,11 @@ Result deinitialize(void* self) {
 
 Result is_available(void* self, uint64_t size) {
   return serve(self, [=](const Bridge& bridge) {
+    // An app may ask such a class about more than it could ever have. A no would end that run with
+    // no frame and no error, whereas a request that is too large fails with its cause.
+    if (bridge.stock_always_has_room &&
+        size > bridge.heap->locked()->pools.for_kind({}).config.limit)
+      return kSuccess;
     return bridge.heap->is_available({}, size, true) ? kSuccess : kFailure;
   });
 }
@@ -168,7 +174,7 @@ const Override& recognise(void* function) {
 }
 
 void take_over(uintptr_t component, const Handle& handle, bool async, nb::object on_start,
-               nb::object on_stop) {
+               nb::object on_stop, bool stock_always_has_room) {
   void**& slots = slots_of(reinterpret_cast<void*>(component));
   auto table = std::make_unique<OwnTable<Bridge>>(slots);
   const size_t count = table->count;
@@ -189,13 +195,16 @@ void take_over(uintptr_t component, const Handle& handle, bool async, nb::object
         !found.count(&each))
       refuse("the allocator lacks the method " + std::string(each.suffix));
 
-  table->data = new Bridge{handle.owner->heap, handle.holder, handle.explainer.inc_ref(),
-                           on_start.release(), on_stop.release()};
+  table->data = new Bridge{handle.owner->heap, handle.holder,     handle.explainer.inc_ref(),
+                           on_start.release(), on_stop.release(), stock_always_has_room};
   slots = table.release()->slots;
 }
 
 }  // namespace
 
-void bind_gxf(nb::module_& module) { module.def("take_over_component", take_over); }
+void bind_gxf(nb::module_& module) {
+  module.def("take_over_component", take_over, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg() = false);
+}
 
 }  // namespace holopool::python

@@ -76,6 +76,8 @@ void bind_streams(nb::module_& module) {
         return nb::make_tuple(events.stream.device, events.blocking);
       });
   nb::class_<HandedWork>(module, "HandedWork")
+      .def_prop_ro("caller",
+                   [](const HandedWork& self) { return uintptr_t(self.callers_ties.get()); })
       .def("begin", &HandedWork::begin)
       .def_static("end", HandedWork::end);
   module.def("hand_over_work", HandedWork::from_the_caller);

@@ -343,6 +343,8 @@ _CAPTURING_LIBRARY = """
 extern "C" {
 int cudaStreamBeginCapture(void*, int), cudaStreamEndCapture(void*, void**);
 int cudaGraphDestroy(void*);
+int begin(void* stream) { return cudaStreamBeginCapture(stream, 1); }
+int end(void* stream, void** graph) { return cudaStreamEndCapture(stream, graph); }
 int broken_captures(void* stream, volatile int* stop, int* count) {
   int broken = 0;
   for (void* graph; !*stop; ++*count, sched_yield()) {
@@ -354,7 +356,7 @@ int broken_captures(void* stream, volatile int* stop, int* count) {
 }"""
 
 
-def captures_in_cpp(cuda, _):
+def capturing_library():
     """A library that captures as InferenceOp's does, through the shared runtime."""
 
     def make(target):
@@ -362,8 +364,21 @@ def captures_in_cpp(cuda, _):
         source.write_text(_CAPTURING_LIBRARY)
         build.run(build.CXX, "-shared", "-fPIC", source, "-o", target)
 
-    library = ctypes.CDLL(str(build.built_once("libcaptures.so", [_CAPTURING_LIBRARY], make)))
-    stream = cuda.stream()
+    return ctypes.CDLL(str(build.built_once("libcaptures.so", [_CAPTURING_LIBRARY], make)))
+
+
+@contextlib.contextmanager
+def cpp_capture(stream, _):
+    library, handle, graph = capturing_library(), ctypes.c_void_p(stream.ptr), ctypes.c_void_p()
+    library.begin(handle)
+    yield
+    if library.end(handle, ctypes.byref(graph)):
+        raise RuntimeError("the capture was broken")
+    ctypes.CDLL(None).cudaGraphDestroy(graph)
+
+
+def captures_in_cpp(cuda, _):
+    library, stream = capturing_library(), cuda.stream()
     return lambda stop, count: library.broken_captures(
         ctypes.c_void_p(stream.ptr), ctypes.byref(stop), ctypes.byref(count)
     )
@@ -407,9 +422,13 @@ def test_fences_break_none_of_a_stream_of_captures(cuda, cupy, capturer, threads
 
 
 @pytest.mark.parametrize("is_first", ["the fence", "the capture"])
-@pytest.mark.parametrize("is_reported", [False, True])
-def test_a_capture_cannot_begin_between_our_check_and_our_fence(sim, cupy, is_first, is_reported):
-    """Both threads are held at the worst moment, for as long as the other can move."""
+@pytest.mark.parametrize("by", [None, cupy_capture, cpp_capture])
+def test_a_capture_cannot_begin_between_our_check_and_our_fence(sim, cupy, is_first, by):
+    """Both threads are held at the worst moment, for as long as the other can move.
+
+    A capture that nobody reports shows that the race can be lost.
+    """
+    capturing_library()
     allocator, stream, outcome = pool("64KB"), cupy.cuda.Stream(), []
     has_checked, is_about_to_begin, has_begun, has_fenced = (threading.Event() for _ in range(4))
     allocator.empty(SIZE)
@@ -420,7 +439,7 @@ def test_a_capture_cannot_begin_between_our_check_and_our_fence(sim, cupy, is_fi
             "cudaStreamBeginCapture", lambda: (is_about_to_begin.set(), has_checked.wait(0.2))
         )
         try:
-            with (cupy_capture if is_reported else sim.capture)(stream, THREAD_LOCAL_CAPTURE):
+            with (by or sim.capture)(stream, THREAD_LOCAL_CAPTURE):
                 has_begun.set(), has_fenced.wait(0.2)
             outcome.append("whole")
         except RuntimeError:
@@ -432,5 +451,5 @@ def test_a_capture_cannot_begin_between_our_check_and_our_fence(sim, cupy, is_fi
     sim.before_next("cudaEventRecord", lambda: (has_checked.set(), has_begun.wait(0.2)))
     allocator.empty(SIZE)  # which succeeds either way
     has_fenced.set(), thread.join()
-    assert outcome == ["whole" if is_reported else "broken"]
-    assert bool(sim.take_violations()) != is_reported
+    assert outcome == ["whole" if by else "broken"]
+    assert bool(sim.take_violations()) != bool(by)

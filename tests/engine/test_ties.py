@@ -5,10 +5,12 @@ On the simulator, PyTorch here is support/torch_stand_in.py.
 
 import contextlib
 import gc
+import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import holopool
@@ -143,7 +145,7 @@ def test_a_buffer_that_is_used_by_its_address_in_its_own_tick(cuda, guard, kind,
             read_on(reader, side, buffer.ptr)
         if not lives:
             del side
-            SideStream(cuda, kind)
+            SideStream(cuda, "CuPy")  # at which the one that has ended is forgotten
         del buffer
         overwrite(cuda, allocator, stream)
     return reader.saw_sevens()
@@ -242,6 +244,52 @@ def test_a_worker_that_a_tick_hands_its_work_to(cuda, guard, kind, hand_over, is
         hand_over(work)
     message.clear()
     next_frame(cuda, graph, allocator, stream)
+    return reader.saw_sevens()
+
+
+@pytest.mark.parametrize("kind", NON_BLOCKING)
+@race
+def test_a_worker_that_stays_on_its_stream_and_is_fed_by_a_queue(cuda, guard, kind):
+    graph, stream, reader, frames = Graph("ab"), cuda.stream(), Reader(cuda), queue.Queue()
+    allocator = guard(one_block("fence"))
+
+    def work():
+        side = SideStream(cuda, kind)
+        with side.current():
+            frames.get(), frames.task_done()
+            read_on(reader, side, frames.get())
+            frames.task_done(), frames.get()
+
+    threading.Thread(target=work, daemon=True).start()
+    frames.put("ready"), frames.join()
+    message, address = send(cuda, graph, allocator, stream)
+    with graph.tick("b"):
+        frames.put(address), frames.join()
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
+    frames.put("stop")
+    return reader.saw_sevens()
+
+
+@race
+def test_a_thread_that_views_pinned_memory_with_numpy(cuda, guard):
+    allocator, reader = guard(manager("pinned", "64KB")), Reader(cuda)
+    held, has_sent, is_done = [], threading.Event(), threading.Event()
+
+    def upload():
+        has_sent.wait()
+        held.append(np.asarray(held[0]))
+        side = SideStream(cuda, "CuPy")
+        with side.current():
+            read_on(reader, side, held[0].ptr)
+        is_done.set()
+
+    threading.Thread(target=upload).start()
+    held.append(sevens(cuda, allocator, None, memory="pinned"))
+    has_sent.set(), is_done.wait()
+    held.clear()
+    soon(reader.release)
+    cuda.host_write(allocator.empty(SIZE, memory="pinned").ptr, 9, SIZE)
     return reader.saw_sevens()
 
 

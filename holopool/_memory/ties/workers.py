@@ -6,6 +6,7 @@ up no later frame.
 """
 
 import functools
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +16,15 @@ from holopool import _core
 from holopool._memory.ties.wrapping import wrap
 
 _Call = Callable[..., Any]
+_ATTRIBUTE = "_holopool_work"
+_MOST_CALLERS = 16
 
 
 def watch() -> None:
     wrap(threading.Thread, "start", _start)
     wrap(ThreadPoolExecutor, "submit", _submit)
+    wrap(queue.Queue, "put", _put)
+    wrap(queue.Queue, "get", _get)
 
 
 def _submit(call: _Call, executor: Any, work: _Call, /, *arguments: Any, **options: Any) -> Any:
@@ -37,6 +42,23 @@ def _start(call: _Call, thread: Any) -> None:
 
         thread.run = run
     call(thread)
+
+
+def _put(call: _Call, items: Any, /, *arguments: Any, **options: Any) -> None:
+    """A queue keeps only each caller's latest handover, which covers that caller's earlier ones."""
+    if task := _core.hand_over_work():
+        tasks = vars(items).setdefault(_ATTRIBUTE, {})
+        tasks[task.caller] = task
+        for caller in list(tasks)[:-_MOST_CALLERS]:
+            tasks.pop(caller, None)
+    call(items, *arguments, **options)
+
+
+def _get(call: _Call, items: Any, /, *arguments: Any, **options: Any) -> Any:
+    item = call(items, *arguments, **options)
+    for task in list(vars(items).get(_ATTRIBUTE, {}).values()):
+        task.begin()
+    return item
 
 
 def _work_on(task: _core.HandedWork, work: _Call, /, *arguments: Any, **options: Any) -> Any:

@@ -6,7 +6,7 @@ its entry here fails the tests, and from then on the generator reports that symp
 
 from dataclasses import dataclass
 
-from twins.plan import MB, Plan, Stage, chain
+from twins.plan import KB, MB, Plan, Stage, chain
 from twins.traits import STREAMS, WORKERS, without
 
 
@@ -111,6 +111,20 @@ CAUSES = [
         _COSTS,
         chain("OnDevice ScratchOnManyStreams"),
         ("run", "device memory"),
+    ),
+    Cause(
+        "frames that wait for a fence take another step of a CUDA pool",
+        ("OnStreamOrdered",),
+        {"device memory": "against"},
+        chain(("OnDevice", MB), "Converter OnStreamOrdered", "OnDevice KeepsAHistory", frames=24),
+        ("run", "device memory"),
+    ),
+    Cause(
+        "a tuned budget still frees and allocates as frames flow",
+        ("OnRmm", "Grows", "KeepsAGrowingArray"),
+        {"blocking calls": ""},
+        chain(("OnDevice Replayer OnRmm", 300 * KB), ("OnDevice", 8 * MB), frames=8),
+        ("budget", "blocking calls"),
     ),
     Cause(
         "an earlier peak hides a slow leak",

@@ -1,15 +1,11 @@
-"""Puts an unedited app's fragments, operators and allocators in the care of its supervisor.
-
-With no supervisor it only sees to it that each run is watched, which a `Pool` needs too.
-"""
+"""Puts an unedited app's fragments, operators and allocators in the care of its supervisor."""
 
 import functools
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from holopool import ConfigError, _core
+from holopool import _core
 from holopool._cudart import loaded_path
 from holopool._memory import supervision
 from holopool.resources import _drop_ins, _memory_manager  # noqa: F401  (made on the stock classes)
@@ -18,7 +14,7 @@ from holopool.resources._component import serve_cpp_operators
 from holopool.resources._composition import finish_composition, name_of
 from holopool.resources._executor import leave_executor_to_its_app, take_executor_until_it_runs
 from holopool.resources._lifetime import weak_callback
-from holopool.resources._watch import end_watch, is_switched_on, is_watched, start_watch
+from holopool.resources._watch import end_watch, is_watched, start_watch
 
 from holoscan import resources as stock
 from holoscan.core import Application, Fragment, Operator
@@ -31,11 +27,6 @@ def take_over() -> None:
     for name in _DROP_INS:
         setattr(stock, name, getattr(_drop_ins, name))
     _wrap_while_made(Operator, "compute", lambda operator: _supervisor().measured(operator))
-    watch_runs()
-
-
-@functools.cache
-def watch_runs() -> None:
     _wrap_while_made(Fragment, "compose", lambda it: functools.partial(_compose, it, it.compose))
     _wrap_an_applications_run()
 
@@ -105,21 +96,11 @@ def _compose(fragment: Any, compose: Callable[[], None]) -> None:
 
 
 def _anchor(fragment: Any) -> None:
-    if not supervision.current:
-        return _anchor_for_pools(fragment)
     _supervisor().composed(name_of(fragment), finish_composition(fragment))
     if fragment.graph.get_nodes():  # each run composes anew, and only the latest anchor acts
         vars(fragment)["_holopool_anchor"] = _Anchor(fragment)
         if budget := _supervisor().budget:
             pace_sources(fragment, budget)
-
-
-def _anchor_for_pools(fragment: Any) -> None:
-    """Any of our resources starts the watch. A `Pool` is none, and may not even be made yet."""
-    needs_one = "_holopool_lifetimes" not in vars(fragment) and fragment.graph.get_nodes()
-    if needs_one and is_switched_on() and _core.driver_version():
-        with suppress(ConfigError):  # a Holoscan that we cannot serve, where a Pool still works
-            _drop_ins.UnboundedAllocator(fragment, name="holopool", backend="host")
 
 
 class _Anchor:

@@ -12,4 +12,4 @@ def watch_runs(holoscan: Any) -> None:
         return holoscan5.watch(holoscan)
     # By name, since that module lies above this one. A Holoscan too old for it still has Pool.
     with suppress(ImportError):
-        importlib.import_module("holopool.resources._whole_app").watch_runs()
+        importlib.import_module("holopool.resources._lone_pools").watch_runs()

@@ -57,7 +57,7 @@ struct Stage {
       const CurrentStream current(own, 0, true, false);
       CUDA_CHECK(StreamWaitEvent, own, frame.written, 0);
       simTouch(reinterpret_cast<void*>(frame.address), kSize, false, own, false);
-      if (dice.one_in(16)) capture_a_temporary(heap, own);
+      if (captures && dice.one_in(16)) capture_a_temporary(heap, own);
     }
     forget_stream(heap, own);
     TiedStream::end(own);
@@ -99,6 +99,7 @@ struct Stage {
   }
 
   Dice dice;
+  bool captures = false;
   void* handle = nullptr;
   std::shared_ptr<OperatorStream> stream;
   Mailbox inbox;
@@ -118,13 +119,14 @@ std::shared_ptr<Heap> make_heap(Dice& dice, bool all_known) {
 
 size_t run_pipeline(Dice& dice) {
   simConfigure(dice.engine(), 1, size_t{1} << 36, true, true, false, true);
-  const bool all_known = dice.one_in(2);
+  const bool all_known = dice.one_in(2), captures = !all_known && dice.one_in(2);
   const std::shared_ptr<Heap> heap = make_heap(dice, all_known);
   std::deque<Stage> stages(2 + dice.below(4));
   std::vector<OperatorTraits> traits(stages.size());
   for (size_t index = 0; index < stages.size(); ++index) {
     Stage& stage = stages[index];
     stage.dice.engine.seed(dice.engine());
+    stage.captures = captures;
     traits[index].label = index + 1, traits[index].known = all_known;
     traits[index].first_write = FirstWrite::own_stream;
     for (size_t senders = index ? 1 + dice.below(2) : 0; senders--;)
@@ -163,7 +165,8 @@ size_t run_pipeline(Dice& dice) {
   stages.clear(), deleter.messages.clear();
   while (heap->locked()->pools.totals.in_use.now) std::this_thread::yield();  // graphs go late
   validate(*heap);
-  require(!heap->locked()->pools.snapshot(false).fences, "there was a fence");
+  // While a capture begins, the legacy stream can take no event, and a fence stands in for one.
+  require(captures || !heap->locked()->pools.snapshot(false).fences, "there was a fence");
   heap->close();
   return ticks;
 }

@@ -392,13 +392,36 @@ def test_a_blocking_stream_that_no_library_made_is_asked_about_once(sim, cupy):
 
 @race
 def test_a_thread_that_frees_an_address(cuda, guard):
-    allocator, reader, side = guard(pool("64KB")), Reader(cuda), SideStream(cuda, "CuPy")
-    address = allocator.allocate(SIZE)
-    allocator.fill(address, 7)
-    with side.current():
-        read_on(reader, side, address)
-    allocator.free(address)
+    allocator, reader = guard(pool("64KB")), Reader(cuda)
+
+    def work():
+        address, side = allocator.allocate(SIZE), SideStream(cuda, "CuPy")
+        cuda.fill(address, 7, SIZE, side)
+        with side.current():
+            read_on(reader, side, address)
+        allocator.free(address)
+
+    on_a_new_thread(work)
     overwrite(cuda, allocator, cuda.stream(False))
+    return reader.saw_sevens()
+
+
+@race
+def test_a_blocking_stream_that_ended_with_no_event_and_was_forgotten(cuda, guard, cuda_torch):
+    graph, stream, reader = Graph("ab"), cuda.stream(False), Reader(cuda, blocking=True)
+    allocator = guard(one_block("pipeline"))
+    message, address = send(cuda, graph, allocator, stream)
+
+    def work():  # an external stream is not touched as its thread ends
+        cuda_torch.cuda.set_stream(cuda_torch.cuda.ExternalStream(reader.stream.ptr))
+        reader.read(address)
+
+    with graph.tick("b"):
+        on_a_new_thread(work)
+        time.sleep(0.05)  # the OS thread outlives its join
+        SideStream(cuda, "CuPy")  # at which the other is forgotten
+    message.clear()
+    next_frame(cuda, graph, allocator, stream)
     return reader.saw_sevens()
 
 

@@ -8,8 +8,8 @@ namespace holopool {
 
 namespace {
 
-// Or one that nobody reported, which may be. The legacy stream is asked again, since it also counts
-// as capturing for the moment in which any capture begins.
+// A capture that nobody reported counts too, since it may be this thread's. The legacy stream is
+// asked again, since it also counts as capturing for the moment in which any capture begins.
 bool is_this_threads_capture(void* stream) {
   if (cuda::only_other_threads_capture()) return false;
   return cuda::is_capturing(stream) && !cuda::only_other_threads_capture();

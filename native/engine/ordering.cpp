@@ -30,11 +30,12 @@ bool is_default_stream(void* handle) {
   return handle == cuda::kLegacyStream || handle == cuda::kPerThreadStream;
 }
 
-}  // namespace
-
-bool Ordering::out_of_reach(const Stream& stream) {
+// Whether the stream is another thread's per-thread stream, whose handle means another one here.
+bool out_of_reach(const Stream& stream) {
   return stream.handle == cuda::kPerThreadStream && id_of(stream.handle) != stream.id;
 }
+
+}  // namespace
 
 void Ordering::close() noexcept {
   for (const auto& [event, device] : all_events_) {

@@ -29,14 +29,11 @@ class Ordering {
   static Stream identify_unless_capturing(void* handle, int device, Operator* asked = nullptr);
   static Stream identify(void* handle, int device);  // refuses a stream that is capturing
   [[noreturn]] static void refuse_capturing_stream();
-  // The same, for a stream that may have marks to catch up on.
+  // Identifies a stream unless it is capturing, and records the late marks that wait for it.
   Stream sight(void* handle, int device) {
     const Stream stream = identify_unless_capturing(handle, device);
     return record_late_marks(stream), stream;
   }
-
-  // Whether it is another thread's per-thread stream, whose handle means another stream here.
-  static bool out_of_reach(const Stream& stream);
 
   // Marks where the stream's work on the block ends. This is the last touch of the handle.
   // Where no event can be recorded, it falls back on something slower that is still safe.

@@ -25,7 +25,8 @@ void add_export_stream(Block& block, std::shared_ptr<TiedStream> stream) {
   streams.push_back(std::move(stream));
 }
 
-// Or on a new thread for each frame. A thread that has ended will use no further stream.
+// A long-lived buffer may be read on a new thread for each frame. A thread that has ended will use
+// no further stream.
 void keep_only_the_streams_of_ended_threads(Block& block) {
   erase_where(block.readers, [&](const auto& reader) {
     if (!reader->thread_has_ended) return false;

@@ -37,9 +37,8 @@ class StreamTies {
   void record_events();  // that frees in a tick have put off until its end
 
   bool is_empty() const { return is_empty_.load(std::memory_order_acquire); }
-  bool is_an_operators() const { return label_.has_value(); }
-  // Appends the ties that can bear on a block that was born at that time. An operator's last for
-  // good. False if a stream that was in use since then has ended with no event.
+  // Appends the ties that can bear on a block that was born at that time. An operator's ties all
+  // count, even unused ones. False if a stream in use since then has ended with no event.
   bool list_since(uint64_t born, std::vector<Tie>& ties);
   bool has_a_stream_that_was_never_current();
 

@@ -80,7 +80,7 @@ def stats_of(
     snapshot: Snapshot, kind: int | None = None, name_of: Callable[[int], str] = holder_name
 ) -> Stats:
     """The figures for one kind of memory, or for all."""
-    pools = [pool for pool in snapshot["pools"] if kind in (None, pool["kind"])]
+    pools = [pool for pool in snapshot["subheaps"] if kind in (None, pool["kind"])]
     whole = snapshot if kind is None else pools[0]
     sums = {field: sum(pool[field] for pool in pools) for field in _SUMMED}
     idle = sums["reserved"] - sums["in_use"] - sums["pending"] - sums["set_aside"]

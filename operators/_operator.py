@@ -29,7 +29,7 @@ class _Plan(NamedTuple):
     def of(cls, allocator: Allocator, name: str) -> "_Plan":
         heap, smallest = allocator._heap, allocator._smallest_for_a_library()
         # Pinned memory that stands in for system memory is too scarce for temporaries.
-        kinds = {pool.kind.name for pool in allocator._info.heap_config.pools}
+        kinds = {pool.kind.name for pool in allocator._info.heap_config.subheaps}
         for_numpy = heap if "system" in kinds else None
         scope = _core.OperatorScope(holder_number(name), for_numpy, smallest)
         for_cupy = (heap, smallest) if "device" in kinds else None

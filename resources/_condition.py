@@ -153,7 +153,7 @@ class BufferAvailableCondition(Condition):
         self._time_pending = self._time_pending + gap if is_pending else 0
         may_pass = is_pending and self._time_pending < self._timeout * SECOND / 4
         gives_up = error and (error.is_hopeless or (timed_out and not may_pass))
-        if error and gives_up and not self._heap.lift(self._kind, error.size):
+        if error and gives_up and not self._heap.raise_cap(self._kind, error.size):
             self._give_up(error)
         return self._refusals.retry_time(now)
 
@@ -214,7 +214,7 @@ class BufferAvailableCondition(Condition):
 
     def _keep_a_spare(self, stage: Any) -> None:
         """A stage that shares the pool and has no condition is taken to need one frame."""
-        frame, pool = max(self._sizes, default=0), self._info.heap_config.pool(self._kind)
+        frame, pool = max(self._sizes, default=0), self._info.heap_config.subheap(self._kind)
         needed = sum(self._sizes) + frame * (len(self._spare_reservations) + 1)
         if frame and pool is not None and needed <= (pool.limit or needed):
             self._spare_reservations.append(self._reserve(frame, stage, Claimant.anyone))

@@ -199,4 +199,4 @@ def run_graph(seed, scheduler, cuda=None, share_of_room=1, under_a_budget=False)
         assert all(log[place] == number for number, place in stage.seen), f"{stage.name} is corrupt"
     snapshot = app.pool._heap.snapshot()
     assert policy == "fence" or not snapshot["fences"], "there was a fence"
-    assert not any(pool["failures"] or pool["device_waits"] for pool in snapshot["pools"])
+    assert not any(pool["failures"] or pool["device_waits"] for pool in snapshot["subheaps"])

@@ -54,8 +54,8 @@ class Caretaker:
             self._start_trace()
 
     def adjust(self, config: HeapConfig, keeps_limits: bool) -> HeapConfig:
-        if self._options.lifts_caps:
-            return replace(config.growing_from_nothing(), lifts_caps=True)
+        if self._options.raise_cap_on_failure:
+            return replace(config.growing_from_nothing(), raise_cap_on_failure=True)
         if self._options.budget is None:
             return config
         with self._lock:

@@ -18,7 +18,7 @@ class Options:
     sanitize: bool = False
     sanitize_silence: Sequence[str] = ()
     libraries: bool = True
-    lifts_caps: bool = False
+    raise_cap_on_failure: bool = False
     trace: str | None = None
     trace_limit: int = 0
     trace_keeps_latest: bool = False

@@ -55,7 +55,7 @@ def main(options: argparse.Namespace) -> int:
 
 def _figures(trace: Trace, timeline: Timeline, label: str) -> dict[str, Any]:
     heap, kind = timeline.heap, timeline.kind
-    pool, limit = trace.info(heap).heap_config.pool(kind), None
+    pool, limit = trace.info(heap).heap_config.subheap(kind), None
     if trace.budget and not heap.awaited and _core.SharedCap(*trace.budget).counts(kind):
         limit = trace.budget[0]
     in_use, reserved = timeline.levels()

@@ -49,7 +49,9 @@ def main(options: argparse.Namespace) -> int:
     if options.output:
         check_output(options.output, BEGINNING)
     with tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True) as folder:
-        outcome = launch(options, lifts_caps=True, trace=f"{folder}/run", trace_limit=_TRACE_LIMIT)
+        outcome = launch(
+            options, raise_cap_on_failure=True, trace=f"{folder}/run", trace_limit=_TRACE_LIMIT
+        )
         traced = [(result, _trace_of(result)) for result in outcome.results if result.trace]
         budget = size_budget([trace for _, trace in traced], headroom)
         sizings = labelled([it for each in traced for it in _sizings(*each, headroom, budget)])

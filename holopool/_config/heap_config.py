@@ -7,7 +7,7 @@ from holopool._core import Kind, Source, UnknownReaders
 
 
 @dataclass(frozen=True)
-class PoolConfig:
+class SubheapConfig:
     kind: Kind
     source: Source
     keys: str | None = None  # the start of the keys that size it, such as "device_memory"
@@ -36,7 +36,7 @@ class PoolConfig:
 
 @dataclass(frozen=True)
 class HeapConfig:
-    pools: tuple[PoolConfig, ...]  # the first serves requests that name no kind
+    subheaps: tuple[SubheapConfig, ...]  # the first serves requests that name no kind
     cuda: bool
     device: int | None = 0  # None: the current device of the thread that asks
     limit: int | None = None
@@ -46,14 +46,14 @@ class HeapConfig:
     wait_timeout: float = 1.0
     wait_when_exhausted: bool = False
     addresses_only: bool = False
-    lifts_caps: bool = False  # by as much as a request needs that would otherwise fail
+    raise_cap_on_failure: bool = False  # by as much as a request needs that would otherwise fail
     sanitize: bool = False
     shared: _core.SharedCap | None = None
 
     def growing_from_nothing(self) -> "HeapConfig":
         """With the same caps, and no memory taken before it is asked for."""
-        pools = tuple(replace(pool, initial=0, fixed=False) for pool in self.pools)
-        return replace(self, pools=pools)
+        pools = tuple(replace(pool, initial=0, fixed=False) for pool in self.subheaps)
+        return replace(self, subheaps=pools)
 
     @property
     def backend(self) -> str:
@@ -62,10 +62,10 @@ class HeapConfig:
     @property
     def cap(self) -> int | None:
         """The most that all its pools can reserve together."""
-        limits = [pool.limit for pool in self.pools if pool.limit is not None]
+        limits = [pool.limit for pool in self.subheaps if pool.limit is not None]
         return min(sum(limits), self.limit or sum(limits)) if limits else None
 
-    def pool(self, kind: int) -> PoolConfig | None:
+    def subheap(self, kind: int) -> SubheapConfig | None:
         if kind == Kind.system and self.pinned_serves_system:
             kind = Kind.pinned
-        return next((pool for pool in self.pools if pool.kind == kind), None)
+        return next((pool for pool in self.subheaps if pool.kind == kind), None)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from holopool import _core
 from holopool._config import parameters as read
-from holopool._config.heap_config import HeapConfig, PoolConfig
+from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.parameters import Reader
 from holopool._config.sizes import LARGEST_SIZE, MB, spell_size
 from holopool._core import Kind, Source, UnknownReaders
@@ -131,11 +131,11 @@ class AllocatorSchema:
         for prefix in self.sized:
             _fill_in_sizes(settings, prefix, _DEFAULT_INITIAL)
 
-    def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
+    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
         raise NotImplementedError
 
-    def _host_pool(self, settings: Settings) -> PoolConfig:
-        return PoolConfig(
+    def _host_pool(self, settings: Settings) -> SubheapConfig:
+        return SubheapConfig(
             Kind.system,
             Source.system,
             self.sized[0],
@@ -162,16 +162,16 @@ def _fill_in_sizes(
     settings[initial_key], settings[max_key] = initial, most
 
 
-def _sized_pool(settings: Settings, prefix: str, kind: Kind, source: Source) -> PoolConfig:
+def _sized_pool(settings: Settings, prefix: str, kind: Kind, source: Source) -> SubheapConfig:
     initial, most = settings[f"{prefix}_initial_size"], settings[f"{prefix}_max_size"]
-    return PoolConfig(kind, source, prefix, initial, most)
+    return SubheapConfig(kind, source, prefix, initial, most)
 
 
 class StreamOrderedSchema(AllocatorSchema):
     name, default_name = "StreamOrderedAllocator", "stream_ordered_allocator"
     sized = ("device_memory",)
 
-    def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
+    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
         return [_sized_pool(settings, "device_memory", Kind.device, device)]
 
 
@@ -179,7 +179,7 @@ class RmmSchema(AllocatorSchema):
     name, default_name = "RMMAllocator", "rmm_pool"
     sized = ("device_memory", "host_memory")
 
-    def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
+    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
         # As with the stock class, since IPC and RDMA do not work on a CUDA pool's memory.
         plain = _sized_pool(settings, "device_memory", Kind.device, Source.device_malloc)
         return [
@@ -209,12 +209,14 @@ class BlockSchema(AllocatorSchema):
     def _total(settings: Settings) -> int:
         return int(aligned(settings["block_size"]) * settings["num_blocks"])
 
-    def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
+    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
         kind, total = Kind[settings["storage_type"]], self._total(settings)
         size = settings["block_size"]
-        return [PoolConfig(kind, _SOURCES[kind], None, total, total, block_size=size, fixed=True)]
+        return [
+            SubheapConfig(kind, _SOURCES[kind], None, total, total, block_size=size, fixed=True)
+        ]
 
-    def _host_pool(self, settings: Settings) -> PoolConfig:
+    def _host_pool(self, settings: Settings) -> SubheapConfig:
         if settings["storage_type"] != "system":
             raise bad_parameter(
                 "storage_type",
@@ -235,11 +237,11 @@ class UnboundedSchema(AllocatorSchema):
         sync = settings["unknown_readers"] == "sync"
         return UnknownReaders.free if sync else super()._policy(settings)
 
-    def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
-        return [PoolConfig(kind, source) for kind, source in _SOURCES.items()]
+    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
+        return [SubheapConfig(kind, source) for kind, source in _SOURCES.items()]
 
-    def _host_pool(self, settings: Settings) -> PoolConfig:
-        return PoolConfig(Kind.system, Source.system)
+    def _host_pool(self, settings: Settings) -> SubheapConfig:
+        return SubheapConfig(Kind.system, Source.system)
 
 
 class ManagerSchema(AllocatorSchema):
@@ -285,16 +287,16 @@ class ManagerSchema(AllocatorSchema):
                 f'those, or write max_memory: "{spell_size(initial)}"',
             )
 
-    def _pools(self, settings: Settings, device: Source) -> list[PoolConfig]:
+    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
         plain = settings["rdma"] or settings["strategy"] == "direct"
         sources = _SOURCES if plain else _SOURCES | {Kind.device: device}
         return [self._pool(settings, kind, source) for kind, source in sources.items()]
 
-    def _host_pool(self, settings: Settings) -> PoolConfig:
+    def _host_pool(self, settings: Settings) -> SubheapConfig:
         return self._pool(settings, Kind.system, Source.system)
 
     @staticmethod
-    def _pool(settings: Settings, kind: Kind, source: Source) -> PoolConfig:
+    def _pool(settings: Settings, kind: Kind, source: Source) -> SubheapConfig:
         place = settings["managed_preferred_location"]
         return replace(
             _sized_pool(settings, f"{kind.name}_memory", kind, source),

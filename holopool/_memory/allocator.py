@@ -221,7 +221,7 @@ class Allocator:
 
     def _smallest_for_a_library(self) -> int:
         """A small temporary must not take a block that is meant for a frame."""
-        return self._info.heap_config.pools[0].block_size // 16
+        return self._info.heap_config.subheaps[0].block_size // 16
 
     def is_available(self, size: Size, memory: MemoryLike = None) -> bool:
         """Whether one request of this size would succeed. Pending memory counts as available."""
@@ -272,7 +272,7 @@ class Allocator:
     def memory_kinds(self) -> tuple[str, ...]:
         """The kinds that it serves. A request that names none gets the first."""
         config = self._info.heap_config
-        kinds = [pool.kind.name for pool in config.pools]
+        kinds = [pool.kind.name for pool in config.subheaps]
         return (*kinds, "system") if config.pinned_serves_system else tuple(kinds)
 
     def memory_info(self, dev_id: int | None = None) -> MemoryInfo:
@@ -291,7 +291,7 @@ class Allocator:
     @property
     def pool_size(self) -> int:
         """Bytes in use of the default kind of memory, as the stock property gives."""
-        return self._heap.in_use(self._info.heap_config.pools[0].kind)
+        return self._heap.in_use(self._info.heap_config.subheaps[0].kind)
 
     @property
     def description(self) -> str:
@@ -302,8 +302,8 @@ class Allocator:
         return yaml.safe_dump(fields | self._effective_parameters(), sort_keys=False)
 
     def _kind(self, memory: MemoryLike) -> Kind:
-        kind = self._info.heap_config.pools[0].kind if memory is None else to_kind(memory)
-        pool = self._info.heap_config.pool(kind)
+        kind = self._info.heap_config.subheaps[0].kind if memory is None else to_kind(memory)
+        pool = self._info.heap_config.subheap(kind)
         if pool is None:
             raise FailureExplainer(self._info).not_served(kind)
         return pool.kind

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from holopool import _core
 from holopool._config import parameters
-from holopool._config.heap_config import HeapConfig, PoolConfig
+from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.sizes import read_size, shown
 from holopool._core import Kind
 from holopool._errors import ConfigError
@@ -46,16 +46,18 @@ def make_cap(budget: int | float, device: int) -> _core.SharedCap:
 def within(cap: _core.SharedCap, config: HeapConfig, keeps_limits: bool) -> HeapConfig:
     """Memory of a kind that the cap does not count keeps its own sizes."""
 
-    def under_the_cap(pool: PoolConfig) -> PoolConfig:
+    def under_the_cap(pool: SubheapConfig) -> SubheapConfig:
         pool = replace(pool, initial=0, fixed=False, limits_blocks=False)
         if keeps_limits:
             return pool
         return replace(pool, limit=cap.limit, block_size=0, has_the_budget=True)
 
-    pools = tuple(under_the_cap(pool) if cap.counts(pool.kind) else pool for pool in config.pools)
+    pools = tuple(
+        under_the_cap(pool) if cap.counts(pool.kind) else pool for pool in config.subheaps
+    )
     if keeps_limits or not any(cap.counts(pool.kind) for pool in pools):
-        return replace(config, pools=pools, shared=cap)
-    return replace(config, pools=pools, shared=cap, limit=None, wait_when_exhausted=True)
+        return replace(config, subheaps=pools, shared=cap)
+    return replace(config, subheaps=pools, shared=cap, limit=None, wait_when_exhausted=True)
 
 
 class Budget:
@@ -69,7 +71,7 @@ class Budget:
     def add(self, number: int, heap: _core.Heap, config: HeapConfig) -> None:
         if config.shared:
             heap.note_tick_needs()
-            kinds = [pool.kind for pool in config.pools if self.cap.counts(pool.kind)]
+            kinds = [pool.kind for pool in config.subheaps if self.cap.counts(pool.kind)]
             self._heaps = self._heaps | {number: (heap.observer(), kinds)}
 
     def has_room_for(self, sizes: Sequence[int]) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from holopool._config.heap_config import PoolConfig
+from holopool._config.heap_config import SubheapConfig
 from holopool._config.sizes import format_size, quoted_size
 from holopool._core import Cause, Kind
 from holopool._errors import ConfigError, OutOfMemoryError
@@ -23,7 +23,7 @@ class FailureExplainer:
         self._info, self._app = info, app
 
     def not_served(self, kind: int) -> ConfigError:
-        served = ", ".join(pool.kind.name for pool in self._info.heap_config.pools)
+        served = ", ".join(pool.kind.name for pool in self._info.heap_config.subheaps)
         if self._info.heap_config.cuda:
             why = "Use an UnboundedAllocator or a MemoryManager, which serve every kind"
         else:
@@ -38,7 +38,7 @@ class FailureExplainer:
     def log_long_wait(self, state: Mapping[str, Any]) -> None:
         stats, pool = (
             stats_of(state["snapshot"], state["kind"]),
-            self._info.heap_config.pool(state["kind"]),
+            self._info.heap_config.subheap(state["kind"]),
         )
         assert pool is not None
         streams = "the streams that used it"
@@ -76,7 +76,7 @@ class FailureExplainer:
 
     def exhausted(self, failure: Mapping[str, Any]) -> OutOfMemoryError:
         info, shared = self._info, failure["shared"]
-        pool = info.heap_config.pool(failure["kind"])
+        pool = info.heap_config.subheap(failure["kind"])
         assert pool is not None
         kind, size = None if shared else failure["kind"], failure["size"]
         stats = stats_of(shared or failure["snapshot"], kind, info.name_of)
@@ -117,7 +117,7 @@ class FailureExplainer:
         return error
 
     @staticmethod
-    def _figures(failure: Mapping[str, Any], pool: PoolConfig, stats: Stats) -> str:
+    def _figures(failure: Mapping[str, Any], pool: SubheapConfig, stats: Stats) -> str:
         cause, size, shared = failure["cause"], failure["size"], failure["shared"]
         set_aside = f"{format_size(stats.set_aside)} set aside, " if stats.set_aside else ""
         cap = f"the {'budget of all pools' if shared else 'cap'} is {format_size(stats.limit)}"
@@ -137,7 +137,7 @@ class FailureExplainer:
         return text
 
     def _diagnose(
-        self, failure: Mapping[str, Any], pool: PoolConfig, stats: Stats
+        self, failure: Mapping[str, Any], pool: SubheapConfig, stats: Stats
     ) -> tuple[str, dict[str, object]]:
         """The reason, and the keys and values that would fix it."""
         cause, size = failure["cause"], failure["size"]
@@ -174,7 +174,7 @@ class FailureExplainer:
         return reason, changes
 
     def _blame_device(
-        self, failure: Mapping[str, Any], pool: PoolConfig
+        self, failure: Mapping[str, Any], pool: SubheapConfig
     ) -> tuple[str, dict[str, object]]:
         available, total = failure["device_available"], failure["device_total"]
         on_device = pool.kind in (Kind.device, Kind.managed)

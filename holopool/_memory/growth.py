@@ -33,7 +33,7 @@ def leaks_in(info: AllocatorInfo, snapshot: Snapshot, ticks: Ticks) -> dict[int,
     """By the holder's label."""
     return {
         label: habit
-        for pool in snapshot["pools"]
+        for pool in snapshot["subheaps"]
         for label, figures in pool["waits_and_rises"].items()
         if (habit := Habit(*figures)).rises >= _RISES_TO_LEAK and habit.is_growing(info, ticks)
     }

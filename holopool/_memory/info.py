@@ -70,7 +70,7 @@ class AllocatorInfo:
         """If it was not seen being given to any operator, those that drew on it stand in."""
         labels = {
             label
-            for pool in snapshot["pools"]
+            for pool in snapshot["subheaps"]
             for label, (*_, allocations) in pool["holders"].items()
             if label and allocations
         }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from holopool._config.heap_config import PoolConfig
+from holopool._config.heap_config import SubheapConfig
 from holopool._config.sizes import format_size, quoted_size
 from holopool._core import Cause, Kind
 from holopool._memory.info import AllocatorInfo, allocators
@@ -11,7 +11,7 @@ from holopool._memory.info import AllocatorInfo, allocators
 HEADROOM = 1.25
 
 
-def lowered_to(size: float, pool: PoolConfig) -> dict[str, object]:
+def lowered_to(size: float, pool: SubheapConfig) -> dict[str, object]:
     if pool.block_size:
         return {"num_blocks": max(1, int(size // pool.block_size))}
     return {f"{pool.keys}_{'max' if pool.fixed else 'initial'}_size": quoted_size(size)}
@@ -21,7 +21,7 @@ def explain_initial_sizes(
     failed: AllocatorInfo, failure: Mapping[str, Any]
 ) -> tuple[dict[str, object], list[str]] | None:
     """If other pools share the blame: the change for this one, and lines that list them all."""
-    own = failed.heap_config.pool(failure["kind"])
+    own = failed.heap_config.subheap(failure["kind"])
     if failure["cause"] != Cause.device or not own or failure["size"] != own.initial:
         return None
     pools, room = [], failure["device_available"]
@@ -29,7 +29,7 @@ def explain_initial_sizes(
         info = allocator._info
         if info is not failed and (info.has_ended or allocator._heap.closed):
             continue
-        for pool in info.heap_config.pools:
+        for pool in info.heap_config.subheaps:
             if pool.initial and _place_of(info, pool) == _place_of(failed, own):
                 pools.append((info, pool))
                 room += min(pool.initial, allocator.stats(pool.kind).reserved)
@@ -52,6 +52,6 @@ def explain_initial_sizes(
     return lowered_to(own.initial * scale, own), lines
 
 
-def _place_of(info: AllocatorInfo, pool: PoolConfig) -> int | None:
+def _place_of(info: AllocatorInfo, pool: SubheapConfig) -> int | None:
     """A device, or None for the system."""
     return info.heap_config.device or 0 if pool.kind in (Kind.device, Kind.managed) else None

@@ -30,7 +30,7 @@ def for_cupy(overrides: Mapping[str, object]) -> AllocatorInfo:
 
 def as_the_library_would(library: str | None, config: HeapConfig) -> HeapConfig:
     """Both split any slab for a request, and CuPy keeps all that it has taken."""
-    pools = config.pools
+    pools = config.subheaps
     if library == "CuPy":
         pools = tuple(
             replace(pool, release_threshold=_core.UNLIMITED, keeps_slabs=True)
@@ -39,7 +39,7 @@ def as_the_library_would(library: str | None, config: HeapConfig) -> HeapConfig:
         )
     if library in ("CuPy", "NumPy"):
         pools = tuple(replace(pool, splits_any_slab=True) for pool in pools)
-    return replace(config, pools=pools)
+    return replace(config, subheaps=pools)
 
 
 def _make(library: str, settings: Settings, config: HeapConfig) -> AllocatorInfo:

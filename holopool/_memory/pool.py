@@ -50,7 +50,7 @@ class _Pressure:
 
     def watch(self) -> None:
         config, threshold = self._info.heap_config, self._info.settings[_THRESHOLD]
-        limits = [pool.limit if (pool := config.pool(kind)) else None for kind in Kind]
+        limits = [pool.limit if (pool := config.subheap(kind)) else None for kind in Kind]
         alarms = [
             max(1, math.ceil(limit * threshold)) if limit else _core.UNLIMITED
             for limit in [*limits, config.limit]
@@ -60,7 +60,7 @@ class _Pressure:
 
     def level(self) -> float:
         config = self._info.heap_config
-        used = [(self._heap.in_use(pool.kind), pool.limit) for pool in config.pools]
+        used = [(self._heap.in_use(pool.kind), pool.limit) for pool in config.subheaps]
         used.append((sum(size for size, _ in used), config.limit))
         return max((size / limit for size, limit in used if limit), default=0.0)
 
@@ -203,7 +203,7 @@ class Pool(Allocator):
             except OutOfMemoryError as error:
                 waited = time.monotonic() - started
                 if waited >= limit or error._hopeless:
-                    if self._heap.lift(Kind[error.memory], error.requested):
+                    if self._heap.raise_cap(Kind[error.memory], error.requested):
                         continue
                     self._heap.count_failure(Kind[error.memory], error.requested)
                     raise

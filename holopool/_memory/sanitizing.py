@@ -50,7 +50,7 @@ def look_for_leaks(
         for label, habit in leaks_in(info, snapshot, [ticks]).items():
             most = sanitizer().most_kept_by(label)
             held, peak = (
-                sum(pool["holders"].get(label, (0, 0))[place] for pool in snapshot["pools"])
+                sum(pool["holders"].get(label, (0, 0))[place] for pool in snapshot["subheaps"])
                 for place in (0, 1)
             )
             has_larger_frames = (

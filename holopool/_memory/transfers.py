@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from holopool import _core
-from holopool._config.heap_config import HeapConfig, PoolConfig
+from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import MB
@@ -195,7 +195,7 @@ def _have_peer_access(one: int, other: int) -> bool:
 @cache
 def _staging_heap(device: int) -> _core.Heap:
     """Apart from the user's allocators, so that a copy never fails on their caps."""
-    pool = PoolConfig(Kind.pinned, Source.pinned, release_threshold=_STAGING_BYTES)
+    pool = SubheapConfig(Kind.pinned, Source.pinned, release_threshold=_STAGING_BYTES)
     config = HeapConfig((pool,), cuda=True, device=device)
     return _core.Heap(
         config,

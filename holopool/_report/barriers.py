@@ -25,14 +25,16 @@ class Barriers:
 def barriers_of(info: AllocatorInfo, snapshot: Snapshot) -> Barriers:
     def by_name(field: str) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for pool in snapshot["pools"]:
+        for pool in snapshot["subheaps"]:
             for label, count in pool[field].items():
                 counts[info.name_of(label)] += count
         return counts
 
     unknown, unseen, waits = map(by_name, ("unknown_for", "unseen_for", "device_waits_for"))
     remedy = _REMEDY.format("" if info.library else "write `unknown_readers: pipeline` for it, or ")
-    hiding = {info.name_of(label) for pool in snapshot["pools"] for label in pool["hide_streams"]}
+    hiding = {
+        info.name_of(label) for pool in snapshot["subheaps"] for label in pool["hide_streams"]
+    }
     if hiding:
         names = ", ".join(map(repr, sorted(hiding)))
         remedy = f" Keep that setting: any other could miss a stream of {names}."
@@ -57,7 +59,7 @@ def barriers_of(info: AllocatorInfo, snapshot: Snapshot) -> Barriers:
         advice.append(f"It waits for the device to free the buffers of {_listed(waits)}.{remedy}")
     return Barriers(
         snapshot["fences"],
-        sum(pool["device_waits"] for pool in snapshot["pools"]),
+        sum(pool["device_waits"] for pool in snapshot["subheaps"]),
         dict((unknown + unseen).most_common()),
         dict(waits.most_common()),
         advice,

@@ -46,7 +46,7 @@ def lost_frames_unseen(results: Sequence[ProcessResult]) -> bool:
         pool["failures"]
         for result in results
         for info, snapshot in result.pools
-        for pool in snapshot["pools"]
+        for pool in snapshot["subheaps"]
         if result.budget and info.library == "C++"
     )
 

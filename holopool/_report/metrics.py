@@ -52,7 +52,7 @@ def pool_metrics(pools: Iterable[tuple[str, Identity, AllocatorInfo, Snapshot]])
     for label, identity, info, snapshot in pools:
         names = identity.class_name, identity.name, identity.made_at, ", ".join(identity.operators)
         about.add_metric([label, *names], 1)
-        for pool in info.heap_config.pools:
+        for pool in info.heap_config.subheaps:
             stats = stats_of(snapshot, pool.kind, info.name_of)
             for field, family in families.items():
                 if (value := getattr(stats, field)) is not None:

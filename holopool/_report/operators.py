@@ -38,7 +38,7 @@ def uses_of(results: Sequence[ProcessResult]) -> list[Use]:
 def _uses_of(pool: PoolResult) -> Iterator[Use]:
     info, runs = pool.info, pool.process.ticks
     source, ticks = info.library or pool.label, sum(map(Counter, runs), Counter[str]())
-    for memory in pool.snapshot["pools"]:
+    for memory in pool.snapshot["subheaps"]:
         for label, figures in memory["waits_and_rises"].items():
             name, habit = info.name_of(label), Habit(*figures)
             _, peak, _, allocations = memory["holders"].get(label, (0, 0, 0, 0))

@@ -63,7 +63,8 @@ def pools_of(results: Sequence[ProcessResult], by_askers: bool = True) -> list[P
         (info.identity_in(snapshot), info, snapshot, result)
         for result in results
         for info, snapshot in result.pools
-        if not info.library or any(it["allocations"] + it["failures"] for it in snapshot["pools"])
+        if not info.library
+        or any(it["allocations"] + it["failures"] for it in snapshot["subheaps"])
     ]
     pools.sort(key=lambda each: bool(each[1].library))
     labels = labels_of([identity if by_askers else info.identity for identity, info, *_ in pools])

@@ -86,7 +86,7 @@ def _pool_as_json(pool: PoolResult) -> dict[str, object]:
 def _print_pool(pool: PoolResult) -> None:
     info, snapshot = pool.info, pool.snapshot
     stats, barriers = stats_of(snapshot, None, info.name_of), barriers_of(info, snapshot)
-    has_the_budget = all(each.has_the_budget for each in info.heap_config.pools)
+    has_the_budget = all(each.has_the_budget for each in info.heap_config.subheaps)
     rows = [
         ("peak in use", format_size(stats.peak_in_use)),
         ("peak reserved", format_size(stats.peak_reserved)),

@@ -20,11 +20,11 @@ class Figures:
 
     @classmethod
     def of(cls, info: AllocatorInfo, snapshot: Snapshot, ticks: Ticks) -> "Figures":
-        stats, pools = stats_of(snapshot, None, info.name_of), snapshot["pools"]
+        stats, pools = stats_of(snapshot, None, info.name_of), snapshot["subheaps"]
         return cls(
             stats.peak_reserved,
             stats.waits,
-            sum(pool["lifts"] for pool in pools),
+            sum(pool["cap_raises"] for pool in pools),
             tuple(sorted(map(info.name_of, leaks_in(info, snapshot, ticks)))),
             {name: held.peak_in_use for name, held in stats.holders.items()},
             {

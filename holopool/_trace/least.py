@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from holopool import _core
-from holopool._config.heap_config import PoolConfig
+from holopool._config.heap_config import SubheapConfig
 from holopool._config.schemas import Settings, aligned
 from holopool._config.sizes import round_up_size
 from holopool._trace.needs import Need, need_of
@@ -49,7 +49,7 @@ def capped_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Si
     for prefix in heap.schema.sized:
         if info.settings[f"{prefix}_initial_size"] and (config.cuda or prefix == "host_memory"):
             parameters[f"{prefix}_initial_size"] = 0
-    for pool in (pool for pool in config.pools if pool.kind in used):
+    for pool in (pool for pool in config.subheaps if pool.kind in used):
         own = need if len(used) == 1 else need_of(trace, [heap.number], [pool.kind])
         kinds.append(sizes := _kind_sizes(trace, heap, pool, own, scale))
         parameters |= sizes.parameters
@@ -74,14 +74,16 @@ def capped_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Si
 
 
 def _kind_sizes(
-    trace: Trace, heap: TracedHeap, pool: PoolConfig, need: Need, scale: float
+    trace: Trace, heap: TracedHeap, pool: SubheapConfig, need: Need, scale: float
 ) -> Sizes:
     info, cap = trace.info(heap), pool.limit or 0
 
-    def fits_in(tried: PoolConfig) -> bool:
-        others = (replace(it, initial=0, limit=None, fixed=False) for it in info.heap_config.pools)
+    def fits_in(tried: SubheapConfig) -> bool:
+        others = (
+            replace(it, initial=0, limit=None, fixed=False) for it in info.heap_config.subheaps
+        )
         pools = tuple(tried if each.kind == pool.kind else each for each in others)
-        alone = replace(info, heap_config=replace(info.heap_config, pools=pools, limit=None))
+        alone = replace(info, heap_config=replace(info.heap_config, subheaps=pools, limit=None))
         return Replay(trace, {heap.number: alone}, stops_at_failure=True).fits
 
     def fits(size: int) -> bool:

@@ -205,7 +205,7 @@ class Trace:
         self.start = min(self.start, self.duration)
         for number, kinds in self.kinds_used.items():
             heap = self.heaps[number]
-            served = {pool.kind for pool in self.info(heap).heap_config.pools}
+            served = {pool.kind for pool in self.info(heap).heap_config.subheaps}
             if kinds - served:
                 raise self._damaged(f"{heap.name!r} has memory of a kind that it does not serve")
 

@@ -27,7 +27,7 @@ class Replay:
         self._replay, self._heaps = _core.Replay(), {}
         for number, info in pools.items():
             for kind in trace.kinds_used.get(number, ()):
-                if info.heap_config.pool(kind) is None:
+                if info.heap_config.subheap(kind) is None:
                     raise FailureExplainer(info).not_served(kind)
             config = replace(info.heap_config, cuda=False, addresses_only=True)
             config = replace(config, release_delay=math.inf, sanitize=False)
@@ -44,7 +44,7 @@ class Replay:
     @property
     def system_calls(self) -> int:
         snapshots = map(self.snapshot, self._heaps)
-        return sum(pool["system_calls"] for each in snapshots for pool in each["pools"])
+        return sum(pool["system_calls"] for each in snapshots for pool in each["subheaps"])
 
     def failures(self, number: int) -> tuple[int, int, Mapping[str, Any] | None]:
         """How many, and the time and state of the first."""

@@ -91,8 +91,8 @@ def size_pool(
     need, config = need_of(trace, [heap.number]), trace.info(heap).heap_config
     figures = trace.figures.get(heap.number) or Figures(0, 0, 0, (), {}, {})
     used = trace.kinds_used.get(heap.number, ()) if need.allocations else ()
-    pools = tuple(pool for pool in config.pools if pool.kind in used) or config.pools
-    configured = replace(config, pools=pools).cap
+    pools = tuple(pool for pool in config.subheaps if pool.kind in used) or config.subheaps
+    configured = replace(config, subheaps=pools).cap
 
     sizes = None
     if used and not figures.leaks and heap.schema is not UNBOUNDED:

@@ -78,7 +78,7 @@ enum class State : uint8_t { free, ready, pending, set_aside, live, retiring }; 
 
 struct Bin;
 struct Slab;
-class Pool;
+class Subheap;
 
 struct Links {
   struct Block *older = nullptr, *newer = nullptr;
@@ -91,7 +91,7 @@ struct Block {
   uintptr_t address = 0;
   size_t size = 0;
   Slab* slab = nullptr;
-  Pool* pool = nullptr;
+  Subheap* subheap = nullptr;
   Bin* bin = nullptr;
   State state = State::free;
   int64_t since = 0;  // when it was last handed out or given back

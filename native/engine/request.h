@@ -3,8 +3,8 @@
 
 #include <exception>
 
-#include "inspector.h"
-#include "slab_budget.h"
+#include "engine/fit/slab_budget.h"
+#include "engine/heap/inspector.h"
 
 namespace holopool {
 
@@ -12,7 +12,7 @@ namespace holopool {
 enum class UnknownReaders { fence, pipeline, sync, trust, free };
 
 struct HeapConfig {
-  std::vector<PoolConfig> pools;  // the first serves requests that name no kind
+  std::vector<SubheapConfig> subheaps;  // the first serves requests that name no kind
   bool cuda = false;
   bool pinned_serves_system = false;
   std::optional<int> device = 0;  // with none, each request goes to its thread's current device
@@ -20,7 +20,8 @@ struct HeapConfig {
   UnknownReaders unknown_readers = UnknownReaders::fence;
   double release_delay = 10, wait_timeout = 1;
   bool wait_when_exhausted = false;
-  bool lifts_caps = false;  // a little, wherever a request would fail for one. No pool is fixed
+  bool raise_cap_on_failure =
+      false;  // a little, wherever a request would fail for one. No pool is fixed
   std::shared_ptr<Inspector> inspector;  // then every source has addresses only
   std::shared_ptr<SharedCap> shared;     // a heap keeps the one that it was made with
 };

@@ -67,7 +67,7 @@ Result is_available(void* self, uint64_t size) {
     // An app may ask such a class about more than it could ever have. A no would end that run with
     // no frame and no error, whereas a request that is too large fails with its cause.
     if (bridge.stock_always_has_room &&
-        size > bridge.heap->locked()->pools.for_kind({}).config.limit)
+        size > bridge.heap->locked()->subheaps.for_kind({}).config.limit)
       return kSuccess;
     return bridge.heap->is_available({}, size, true) ? kSuccess : kFailure;
   });
@@ -110,7 +110,7 @@ Result free_tensor(void* self, void* memory, void* stream) {
 uint64_t block_size(void* self) {
   uint64_t size = 1;
   serve(self, [&](const Bridge& bridge) {
-    size = std::max(size, bridge.heap->locked()->config.pools.front().block_size);
+    size = std::max(size, bridge.heap->locked()->config.subheaps.front().block_size);
     return kSuccess;
   });
   return size;
@@ -128,8 +128,8 @@ ExpectedSize pool_size(void* self, int32_t storage) {
   if (storage < 0 || size_t(storage) >= kKinds) return result;
   serve(self, [&](const Bridge& bridge) {
     const Heap::Locked parts = bridge.heap->locked();
-    const Kind served = parts->pools.for_kind(Kind(storage)).config.kind;
-    result = {false, nullptr, parts->pools.sum_of(served, &Counts::in_use)};
+    const Kind served = parts->subheaps.for_kind(Kind(storage)).config.kind;
+    result = {false, nullptr, parts->subheaps.sum_of(served, &Counts::in_use)};
     return kSuccess;
   });
   return result;

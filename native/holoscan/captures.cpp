@@ -8,7 +8,7 @@
 #include <cstring>
 #include <set>
 
-#include "engine/reported_capture.h"
+#include "engine/ordering/reported_capture.h"
 #include "python/interpreter.h"
 #include "tables.h"
 

@@ -2,8 +2,8 @@
 // requests in a tick are served, so those of UCX and its serializers stay with the stock code.
 #include <nanobind/stl/string.h>
 
-#include "engine/live_block.h"
-#include "engine/pipeline.h"
+#include "engine/heap/live_block.h"
+#include "engine/pipeline/pipeline.h"
 #include "python/hooks.h"
 #include "tables.h"
 

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "cuda/calls.h"
-#include "engine/live_block.h"
-#include "engine/pipeline.h"
+#include "engine/heap/live_block.h"
+#include "engine/pipeline/pipeline.h"
 
 namespace holopool::gxf {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/readers.h"
+#include "engine/ordering/readers.h"
 #include "interpreter.h"
 
 namespace holopool::python {

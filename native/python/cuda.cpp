@@ -2,8 +2,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
-#include "engine/device_wait.h"
-#include "engine/pipeline.h"
+#include "engine/ordering/device_wait.h"
+#include "engine/pipeline/pipeline.h"
 #include "interpreter.h"
 
 namespace holopool::python {

@@ -5,7 +5,7 @@
 
 #include "arguments.h"
 #include "cuda/captures.h"
-#include "engine/pipeline.h"
+#include "engine/pipeline/pipeline.h"
 #include "hooks.h"
 
 namespace holopool::python {

@@ -1,6 +1,6 @@
 // The engine's enums, so that Python keeps no numbers of its own in step with them.
-#include "engine/live_block.h"
-#include "engine/pipeline.h"
+#include "engine/heap/live_block.h"
+#include "engine/pipeline/pipeline.h"
 #include "interpreter.h"
 
 namespace holopool::python {

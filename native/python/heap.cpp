@@ -39,29 +39,29 @@ HeapConfig read_config(nb::handle described) {
   config.release_delay = field<double>(described, "release_delay");
   config.wait_timeout = field<double>(described, "wait_timeout");
   config.wait_when_exhausted = field<bool>(described, "wait_when_exhausted");
-  config.lifts_caps = field<bool>(described, "lifts_caps");
+  config.raise_cap_on_failure = field<bool>(described, "raise_cap_on_failure");
   if (field<bool>(described, "sanitize")) config.inspector = sanitizer::Sanitizer::for_a_heap();
   if (const nb::object shared = described.attr("shared"); !shared.is_none())
     config.shared = nb::cast<SharedCapHandle&>(shared).cap;
-  for (nb::handle each : described.attr("pools")) {
-    PoolConfig& pool = config.pools.emplace_back();
-    pool.kind = field<Kind>(each, "kind");
-    pool.initial = field<size_t>(each, "initial");
-    pool.limit = limit_of(each);
-    pool.release_threshold = field<size_t>(each, "release_threshold");
-    pool.block_size = field<size_t>(each, "block_size");
-    pool.fixed = field<bool>(each, "fixed");
-    pool.direct = field<bool>(each, "direct");
-    pool.limits_blocks = field<bool>(each, "limits_blocks");
-    pool.splits_any_slab = field<bool>(each, "splits_any_slab");
-    pool.keeps_slabs = field<bool>(each, "keeps_slabs");
-    pool.alignment = field<size_t>(each, "alignment");
-    pool.source = {field<SourceType>(each, "source"),
-                   field<bool>(each, "portable"),
-                   field<bool>(each, "write_combined"),
-                   field<bool>(each, "read_mostly"),
-                   field<std::optional<int>>(each, "preferred_location"),
-                   config.inspector || field<bool>(described, "addresses_only")};
+  for (nb::handle each : described.attr("subheaps")) {
+    SubheapConfig& subheap = config.subheaps.emplace_back();
+    subheap.kind = field<Kind>(each, "kind");
+    subheap.initial = field<size_t>(each, "initial");
+    subheap.limit = limit_of(each);
+    subheap.release_threshold = field<size_t>(each, "release_threshold");
+    subheap.block_size = field<size_t>(each, "block_size");
+    subheap.fixed = field<bool>(each, "fixed");
+    subheap.direct = field<bool>(each, "direct");
+    subheap.limits_blocks = field<bool>(each, "limits_blocks");
+    subheap.splits_any_slab = field<bool>(each, "splits_any_slab");
+    subheap.keeps_slabs = field<bool>(each, "keeps_slabs");
+    subheap.alignment = field<size_t>(each, "alignment");
+    subheap.source = {field<SourceType>(each, "source"),
+                      field<bool>(each, "portable"),
+                      field<bool>(each, "write_combined"),
+                      field<bool>(each, "read_mostly"),
+                      field<std::optional<int>>(each, "preferred_location"),
+                      config.inspector || field<bool>(described, "addresses_only")};
   }
   return config;
 }
@@ -150,7 +150,7 @@ void watch_pressure(const Handle& self, PressureWatch::Alarms alarms, nb::object
   const auto call = engine_callback(callback, "a memory pressure callback");
   const auto on_pressure = [call] { in_library_hook ? run_later(call) : call(); };
   const Heap::Locked parts = self.heap->locked();
-  parts->pressure.watch(alarms, on_pressure, parts->pools);
+  parts->pressure.watch(alarms, on_pressure, parts->subheaps);
 }
 
 void log_long_waits(Heap& heap, nb::handle explainer) {
@@ -177,12 +177,12 @@ using Parts = Heap::Parts;
 void note_tick_needs(Parts& parts) { parts.tick_needs.wanted = true; }
 auto tick_needs(Parts& parts, Kind kind) { return parts.tick_needs.seen(kind); }
 size_t largest_possible(Parts& parts, Kind kind) {
-  return parts.pools.largest_possible(parts.pools.for_kind(kind));
+  return parts.subheaps.largest_possible(parts.subheaps.for_kind(kind));
 }
-size_t in_use(Parts& parts, Kind kind) { return parts.pools.sum_of(kind, &Counts::in_use); }
+size_t in_use(Parts& parts, Kind kind) { return parts.subheaps.sum_of(kind, &Counts::in_use); }
 size_t cpp_blocks(Parts& parts) { return parts.cpp_blocks; }
-Snapshot snapshot(Parts& parts, bool thorough) { return parts.pools.snapshot(thorough); }
-void reset_peaks(Parts& parts) { parts.pools.reset_peaks(); }
+Snapshot snapshot(Parts& parts, bool thorough) { return parts.subheaps.snapshot(thorough); }
+void reset_peaks(Parts& parts) { parts.subheaps.reset_peaks(); }
 void trace_as(Parts& parts, uint16_t number) { parts.tracer.number = number; }
 void arm(Parts& parts, uint32_t owner) { parts.reservations.arm(owner); }
 void disarm(Parts& parts, uint32_t owner) { parts.reservations.disarm(owner); }
@@ -190,17 +190,17 @@ size_t add_reservation(Parts& parts, Kind kind, size_t size, uint32_t owner, Cla
   return parts.reservations.add({kind, size, owner, claimant});
 }
 void count_failure(Parts& parts, Kind kind, size_t size) {  // for a poller that gives up
-  Pool& pool = parts.pools.for_kind(kind);
-  ++pool.counts.failures;
-  parts.tracer.request(trace::Event::failure, pool, size, 0);
+  Subheap& subheap = parts.subheaps.for_kind(kind);
+  ++subheap.counts.failures;
+  parts.tracer.request(trace::Event::failure, subheap, size, 0);
 }
-bool lift(Parts& parts, Kind kind, size_t size) {  // for one that would
-  return parts.pools.lift(parts.pools.for_kind(kind), size);
+bool raise_cap(Parts& parts, Kind kind, size_t size) {  // for one that would
+  return parts.subheaps.raise_cap(parts.subheaps.for_kind(kind), size);
 }
 size_t activity(Parts& parts) {
   size_t sum = 0;
-  for (const Pool* pool : parts.pools)
-    sum += pool->counts.allocations + pool->counts.frees + pool->counts.set_aside;
+  for (const Subheap* subheap : parts.subheaps)
+    sum += subheap->counts.allocations + subheap->counts.frees + subheap->counts.set_aside;
   return sum;
 }
 // A poller is refused often, so only its last refusal is worded. Returns the fields of a `Refused`.
@@ -216,7 +216,7 @@ nb::object refusal_of_reservation(const Handle& self, size_t number) {
   });
 }
 void validate(Parts& parts) {
-  for (Pool* pool : parts.pools) pool->validate();
+  for (Subheap* subheap : parts.subheaps) subheap->validate();
 }
 
 }  // namespace
@@ -298,7 +298,7 @@ void bind_heap(nb::module_& module) {
       .def("is_available", forward(&Heap::is_available))
       .def("has_room_for", forward(&Heap::has_room_for))
       .def("has_shared_room_for", forward(&Heap::has_shared_room_for))
-      .def("lift", locked(lift))
+      .def("raise_cap", locked(raise_cap))
       .def("note_tick_needs", locked(note_tick_needs))
       .def("tick_needs", locked(tick_needs))
       .def("largest_possible", locked(largest_possible))

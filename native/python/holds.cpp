@@ -2,7 +2,7 @@
 #include <dlpack/dlpack.h>
 
 #include "arguments.h"
-#include "engine/live_block.h"
+#include "engine/heap/live_block.h"
 
 namespace holopool::python {
 namespace {

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "calling.h"
-#include "engine/heap.h"
+#include "engine/heap/heap.h"
 
 namespace holopool::python {
 

@@ -4,7 +4,7 @@
 
 #include "arguments.h"
 #include "buffer.h"
-#include "engine/live_block.h"
+#include "engine/heap/live_block.h"
 
 namespace holopool::python {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "arguments.h"
 #include "buffer.h"
-#include "engine/live_block.h"
-#include "engine/memory_tools.h"
-#include "engine/pipeline.h"
+#include "engine/heap/live_block.h"
+#include "engine/heap/memory_tools.h"
+#include "engine/pipeline/pipeline.h"
 #include "hooks.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/pipeline.h"
+#include "engine/pipeline/pipeline.h"
 #include "interpreter.h"
 
 namespace holopool::python {

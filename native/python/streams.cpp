@@ -3,8 +3,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/unique_ptr.h>
 
-#include "engine/live_block.h"
-#include "engine/reported_capture.h"
+#include "engine/heap/live_block.h"
+#include "engine/ordering/reported_capture.h"
 #include "pipeline.h"
 
 namespace holopool::python {

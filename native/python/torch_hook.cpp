@@ -1,5 +1,5 @@
 // The C entry points through which PyTorch allocates.
-#include "engine/live_block.h"
+#include "engine/heap/live_block.h"
 #include "hooks.h"
 
 namespace holopool::python {

@@ -1,6 +1,6 @@
 #include <nanobind/stl/string.h>
 
-#include "engine/replay.h"
+#include "engine/heap/replay.h"
 #include "interpreter.h"
 
 namespace holopool::python {

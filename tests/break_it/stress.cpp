@@ -43,14 +43,14 @@ Subject make_subject(Dice& dice, std::optional<int> device) {
   config.wait_when_exhausted = dice.one_in(4);
   config.wait_timeout = 0.0002;
   const auto add = [&](Kind kind, SourceType source) {
-    PoolConfig& pool = config.pools.emplace_back();
-    pool.kind = kind;
-    pool.source.type = source;
-    pool.limit = (size_t{2} << dice.below(6)) * kMB;
-    pool.initial = dice.below(3) * kMB;
-    pool.release_threshold = dice.below(2) * kMB;
-    if ((pool.fixed = dice.one_in(8))) pool.initial = pool.limit = 4 * kMB;
-    if (pool.fixed && dice.one_in(2)) pool.block_size = kMB / 4;
+    SubheapConfig& subheap = config.subheaps.emplace_back();
+    subheap.kind = kind;
+    subheap.source.type = source;
+    subheap.limit = (size_t{2} << dice.below(6)) * kMB;
+    subheap.initial = dice.below(3) * kMB;
+    subheap.release_threshold = dice.below(2) * kMB;
+    if ((subheap.fixed = dice.one_in(8))) subheap.initial = subheap.limit = 4 * kMB;
+    if (subheap.fixed && dice.one_in(2)) subheap.block_size = kMB / 4;
   };
   if (device) {
     add(Kind::device, dice.one_in(3) ? SourceType::device_malloc : SourceType::device_pool);
@@ -59,7 +59,7 @@ Subject make_subject(Dice& dice, std::optional<int> device) {
   } else {
     add(Kind::system, SourceType::system);
   }
-  PoolConfig& first = config.pools.front();
+  SubheapConfig& first = config.subheaps.front();
   if (dice.one_in(3))
     config.limit = 13 * kMB;
   else if (first.source.type == SourceType::device_malloc && !first.fixed)
@@ -236,10 +236,10 @@ class Worker {
       case 0: heap.trim(dice_.one_in(2)); break;
       case 1: {
         const Heap::Locked parts = heap.locked();
-        parts->pools.is_available(parts->pools.for_kind({}), any_size(), false);
+        parts->subheaps.is_available(parts->subheaps.for_kind({}), any_size(), false);
         break;
       }
-      case 2: heap.locked()->pools.snapshot(true); break;
+      case 2: heap.locked()->subheaps.snapshot(true); break;
       default: validate(heap);
     }
   }
@@ -259,13 +259,13 @@ struct Tally {
 void settle(const Subject& subject, Tally& tally) {
   validate(*subject.heap);
   subject.heap->close();
-  const Snapshot snapshot = subject.heap->locked()->pools.snapshot(true);
+  const Snapshot snapshot = subject.heap->locked()->subheaps.snapshot(true);
   require(!snapshot.totals.in_use.now && !snapshot.totals.reserved.now, "memory was left over");
   require(snapshot.totals.reserved.peak <= subject.config.limit, "the overall cap was passed");
-  for (const PoolSnapshot& pool : snapshot.pools) {
-    require(pool.allocations == pool.frees, "allocations and frees differ");
-    require(pool.reserved.peak <= pool.limit, "a cap was passed");
-    tally.allocations += pool.allocations, tally.waits += pool.waits;
+  for (const SubheapSnapshot& subheap : snapshot.subheaps) {
+    require(subheap.allocations == subheap.frees, "allocations and frees differ");
+    require(subheap.reserved.peak <= subheap.limit, "a cap was passed");
+    tally.allocations += subheap.allocations, tally.waits += subheap.waits;
   }
 }
 

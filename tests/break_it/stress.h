@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <random>
 
-#include "engine/live_block.h"
+#include "engine/heap/live_block.h"
 #include "errors.h"
 
 extern "C" {
@@ -30,7 +30,7 @@ inline void require(bool holds, const std::string& what) {
 
 inline void validate(Heap& heap) {
   const Heap::Locked parts = heap.locked();
-  for (Pool* pool : parts->pools) pool->validate();
+  for (Subheap* subheap : parts->subheaps) subheap->validate();
 }
 
 struct Dice {

@@ -2,8 +2,8 @@
 // ordering of reuse to the engine. Usage: stress_pipelines SEED TICKS.
 #include <deque>
 
-#include "engine/pipeline.h"
-#include "engine/reported_capture.h"
+#include "engine/ordering/reported_capture.h"
+#include "engine/pipeline/pipeline.h"
 #include "stress.h"
 
 extern "C" int cudaGraphDestroy(void* graph);
@@ -110,10 +110,10 @@ std::shared_ptr<Heap> make_heap(Dice& dice, bool all_known) {
   HeapConfig config;
   config.cuda = true;
   config.unknown_readers = all_known ? UnknownReaders::fence : UnknownReaders::pipeline;
-  PoolConfig& pool = config.pools.emplace_back();
-  pool.kind = Kind::device, pool.source.type = SourceType::device_malloc;
-  pool.limit = kSize << (1 + dice.below(6));
-  if ((pool.fixed = dice.one_in(2))) pool.initial = pool.limit, pool.block_size = kSize;
+  SubheapConfig& subheap = config.subheaps.emplace_back();
+  subheap.kind = Kind::device, subheap.source.type = SourceType::device_malloc;
+  subheap.limit = kSize << (1 + dice.below(6));
+  if ((subheap.fixed = dice.one_in(2))) subheap.initial = subheap.limit, subheap.block_size = kSize;
   return Heap::create(config);
 }
 
@@ -163,10 +163,10 @@ size_t run_pipeline(Dice& dice) {
     CUDA_CHECK(StreamDestroy, stage.handle);
   }
   stages.clear(), deleter.messages.clear();
-  while (heap->locked()->pools.totals.in_use.now) std::this_thread::yield();  // graphs go late
+  while (heap->locked()->subheaps.totals.in_use.now) std::this_thread::yield();  // graphs go late
   validate(*heap);
   // While a capture begins, the legacy stream can take no event, and a fence stands in for one.
-  require(captures || !heap->locked()->pools.snapshot(false).fences, "there was a fence");
+  require(captures || !heap->locked()->subheaps.snapshot(false).fences, "there was a fence");
   heap->close();
   return ticks;
 }

@@ -1,9 +1,9 @@
 // The engine's parts, each on its own. Prints each check that fails.
 #include <thread>
 
-#include "engine/observers.h"
-#include "engine/reservations.h"
-#include "engine/streams_in_use.h"
+#include "engine/heap/reservations.h"
+#include "engine/ledger/observers.h"
+#include "engine/ordering/streams_in_use.h"
 
 namespace parts {
 using namespace holopool;
@@ -66,32 +66,32 @@ void a_block_counts_under_all_who_still_have_it() {
 
 void pressure_is_reported_once_for_each_crossing() {
   HeapConfig config;
-  config.pools.emplace_back();
-  PoolSet pools(config);
-  pools.rebuild();
+  config.subheaps.emplace_back();
+  SubheapSet subheaps(config);
+  subheaps.rebuild();
   PressureWatch pressure;
-  pressure.watch({kUnlimited, kUnlimited, kUnlimited, kUnlimited, 100}, [] {}, pools);
+  pressure.watch({kUnlimited, kUnlimited, kUnlimited, kUnlimited, 100}, [] {}, subheaps);
   std::string reports;
   for (size_t in_use : {99, 100, 150, 50, 120}) {
-    pools.totals.in_use.now = in_use;
-    pressure.after_free(pools);
-    reports += pressure.after_allocation(pools) ? "!" : ".";
+    subheaps.totals.in_use.now = in_use;
+    pressure.after_free(subheaps);
+    reports += pressure.after_allocation(subheaps) ? "!" : ".";
   }
   CHECK(reports == ".!..!");
 }
 
 void the_tracer_writes_only_changes_and_only_once_it_has_a_number() {
   HeapConfig config;
-  config.pools.emplace_back();
-  PoolSet pools(config);
-  pools.rebuild();
+  config.subheaps.emplace_back();
+  SubheapSet subheaps(config);
+  subheaps.rebuild();
   FILE* file = tmpfile();
   trace::start("/proc/self/fd/" + std::to_string(fileno(file)), 100, false);
   Tracer tracer;
-  pools.for_kind({}).counts.reserved.now = 512;
-  tracer.reserved(pools);
+  subheaps.for_kind({}).counts.reserved.now = 512;
+  tracer.reserved(subheaps);
   tracer.number = 7;
-  tracer.reserved(pools), tracer.reserved(pools);
+  tracer.reserved(subheaps), tracer.reserved(subheaps);
   trace::finish();
   trace::Record records[9];
   rewind(file);

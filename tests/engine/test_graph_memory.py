@@ -241,7 +241,7 @@ def test_a_graphs_blocks_count_against_the_cap_and_outlive_their_pool(cuda):
     graph.launch(stream)
     assert set(cuda.read(address, SIZE, stream)) == {0}
     graph.destroy()
-    assert eventually(lambda: observer.snapshot()["pools"][0]["reserved"] == 0)
+    assert eventually(lambda: observer.snapshot()["subheaps"][0]["reserved"] == 0)
 
 
 @race

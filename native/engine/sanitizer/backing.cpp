@@ -3,9 +3,9 @@
 #include <cstring>
 #include <random>
 
-#include "engine/live_block.h"
-#include "engine/memory_tools.h"
-#include "engine/pipeline.h"
+#include "engine/heap/live_block.h"
+#include "engine/heap/memory_tools.h"
+#include "engine/pipeline/pipeline.h"
 
 namespace holopool::sanitizer {
 namespace {
@@ -41,8 +41,8 @@ Backing::Backing(Kind kind, SourceOptions source, int device) : kind(kind), devi
   HeapConfig config;
   config.cuda = kind != Kind::system, config.device = device;
   config.unknown_readers = UnknownReaders::trust;
-  PoolConfig& pool = config.pools.emplace_back();
-  pool.kind = kind, pool.source = source, pool.alignment = kTextureAlignment;
+  SubheapConfig& subheap = config.subheaps.emplace_back();
+  subheap.kind = kind, subheap.source = source, subheap.alignment = kTextureAlignment;
   heap_ = Heap::create_hidden(config);
   if (!needs_copies()) return;
   SourceOptions staging;
@@ -58,10 +58,10 @@ Placement Backing::take(size_t size) {
   const auto allocate = [&](size_t bytes) {
     const Allocation allocation = heap_->allocate({kind, bytes, {}});
     const Heap::Locked parts = heap_->locked();
-    allocation.block->pool->may_release_late -=
+    allocation.block->subheap->may_release_late -=
         std::exchange(allocation.block->may_release_late, false);
     return Placement{allocation.address,
-                     allocation.block->pool->budget.source->to_device(allocation.address)};
+                     allocation.block->subheap->budget.source->to_device(allocation.address)};
   };
   try {
     if (needs_copies() && !pattern_on_device_) {
@@ -123,7 +123,7 @@ const uint8_t* Backing::view(Span span) {
 
 const uint8_t* Backing::view_in_a_window(Span span) {
   if (!needs_copies() || span.size > kSmallSpan) return view(span);
-  const Slab slab = *heap_->locked()->pools.live_block_around(span.address)->slab;
+  const Slab slab = *heap_->locked()->subheaps.live_block_around(span.address)->slab;
   const uintptr_t begin = slab.address + (span.address - slab.address) / kWindow * kWindow;
   if (windows_.size() > kMostWindows) forget_reads();
   std::vector<uint8_t>& window = windows_[begin];

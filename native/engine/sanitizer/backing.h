@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "engine/heap.h"
+#include "engine/heap/heap.h"
 
 namespace holopool::sanitizer {
 

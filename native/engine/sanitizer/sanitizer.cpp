@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "cuda/captures.h"
-#include "engine/pipeline.h"
+#include "engine/pipeline/pipeline.h"
 
 namespace holopool::sanitizer {
 namespace {

@@ -1,5 +1,5 @@
 // Which operators have a buffer between them, and whether one of them changes it.
-#include "engine/pipeline.h"
+#include "engine/pipeline/pipeline.h"
 #include "sanitizer.h"
 
 namespace holopool::sanitizer {

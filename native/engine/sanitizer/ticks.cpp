@@ -1,5 +1,5 @@
 // What the sanitizer does around a tick, and with the messages that pass in it.
-#include "engine/pipeline.h"
+#include "engine/pipeline/pipeline.h"
 #include "sanitizer.h"
 
 namespace holopool::sanitizer {

@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "engine/memory_tools.h"
+#include "engine/heap/memory_tools.h"
 #include "source.h"
 
 namespace holopool {

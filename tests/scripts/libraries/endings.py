@@ -52,7 +52,7 @@ def dropped_pools():
     pool.empty("8MB")
     del pool
     gc.collect()
-    assert observer.snapshot()["pools"][0]["reserved"] == 0
+    assert observer.snapshot()["subheaps"][0]["reserved"] == 0
 
 
 def closed_files():

@@ -1,0 +1,92 @@
+// A pool's slabs: takes them from the source within the caps, gives them back, and keeps count.
+#pragma once
+
+#include "arena.h"
+#include "engine/gil.h"
+#include "engine/ledger/counts.h"
+#include "releaser.h"
+#include "shared_cap.h"
+
+namespace holopool {
+
+struct SubheapConfig {
+  Kind kind = Kind::system;
+  SourceOptions source;
+  size_t initial = 0, limit = kUnlimited, release_threshold = 0;
+  size_t block_size = 0;  // if set, every request takes a block of this size
+  bool fixed = false;     // the initial memory is all there is, and it is kept
+  bool direct = false;    // nothing is cached
+  // The limit is on blocks. Where live ones split the slabs, the slabs may add up to more.
+  bool limits_blocks = false;
+  // As the libraries' own allocators do: a large request may take a part of any slab, and (CuPy) no
+  // slab is traded for a larger one, or leaves but by a real free.
+  bool splits_any_slab = false, keeps_slabs = false;
+  size_t alignment = kAlignment;
+};
+
+class SlabBudget {
+ public:
+  SlabBudget(const SubheapConfig& config, int device, Counts& counts, Totals& totals,
+             SharedCap* shared)
+      : shared(shared),
+        arena(config.alignment),
+        source(make_source(config.source, device)),
+        releaser(std::make_shared<Releaser>(source, totals.releasing)),
+        config_(config),
+        counts_(counts),
+        totals_(totals) {}
+
+  // The largest slab that the caps allow now.
+  size_t room() const { return spare_ + std::min(own_room(), total_room()); }
+  // The same, while the slabs that are on their way back still count.
+  size_t room_at_once() const;
+  size_t own_room() const { return config_.limit - counts_.reserved.now; }
+  size_t heap_room() const { return totals_.limit - totals_.reserved.now; }
+  size_t shared_room() const {
+    return shared ? shared->totals.limit - shared->totals.reserved.now : kUnlimited;
+  }
+  size_t total_room() const { return std::min(heap_room(), shared_room()); }
+  size_t room_outside_shared_cap() const { return std::min(own_room(), heap_room()); }
+  bool is_bound_by_shared_cap() const { return shared_room() < room_outside_shared_cap(); }
+  size_t spare() const { return spare_; }
+  size_t overdraft() const { return overdraft_; }
+  size_t in_slabs() const { return counts_.reserved.now - spare_ + overdraft_; }
+  size_t driver_reserved() const;
+
+  // A new free block, or null if the source has no memory. What passes `room` is overdraft.
+  Block* add_slab(size_t size, bool for_any_size, HeapLock& lock);
+  // Brings reserved memory up to the initial size. False if the source has no memory.
+  bool top_up(HeapLock& lock);
+
+  // Gives the source a free block, or up to `wanted` bytes of it where a slab can shrink.
+  // Returns the bytes that left the arena. A source that remaps holds them as spare. Where a
+  // release waits, they are with `releaser`, which the caller must then finish.
+  size_t release(Block& free, size_t wanted, HeapLock& lock);
+  size_t releasable(uintptr_t address, size_t size, const Slab& slab) const;
+  void drop_spare(size_t size, HeapLock& lock);
+
+  // Hands a whole free slab to another pool under the same shared cap.
+  void pass_slab(Block& free, SlabBudget& to);
+
+  SharedCap* const shared;  // null if no such cap counts this memory
+  Arena arena;
+  const std::shared_ptr<Source> source;
+  const std::shared_ptr<Releaser> releaser;
+  int64_t spare_since = 0;
+
+ private:
+  struct Range {
+    uintptr_t begin, end;
+  };
+  Range releasable_range(uintptr_t address, size_t size, const Slab& slab) const;
+  void reserve(size_t size);
+  void unreserve(size_t size);
+
+  const SubheapConfig& config_;
+  Counts& counts_;
+  Totals& totals_;
+  size_t spare_ = 0;      // reserved, but inside a source that remaps and not in a slab
+  size_t overdraft_ = 0;  // in slabs, but beyond the limit and so not counted as reserved
+};
+
+}  // namespace holopool

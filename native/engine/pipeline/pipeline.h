@@ -1,0 +1,116 @@
+// What the engine knows of a running pipeline: its operators, their ticks and streams, and who is
+// downstream. A framework feeds it as plain data. Any thread may call it, under a heap's lock too.
+#pragma once
+
+#include <functional>
+
+#include "engine/heap/inspector.h"
+#include "engine/ordering/ties.h"
+
+namespace holopool {
+
+// On which stream an operator first writes device memory that it asked for with none.
+enum class FirstWrite { unknown, own_stream, own_or_legacy_stream };
+
+struct OperatorTraits {
+  uint32_t label = 0;
+  std::vector<size_t> next;      // the operators that it sends to
+  bool watched = true;           // its ticks are reported, and it sends only to `next`
+  bool known = false;            // by the end of a tick, its streams come after all its work
+  bool needs_blocking = false;   // it is known only while those are blocking streams
+  bool forwards = true;          // it may send on what it received
+  bool releases_late = false;    // what it sends is released on another thread
+  bool borrows_streams = false;  // it may use its senders' streams without being given them
+  FirstWrite first_write = FirstWrite::unknown;
+  // Whether another operator can get its message before its tick is over. Asked in that tick.
+  std::function<bool()> sends_early = [] { return false; };
+};
+
+class Pipeline;
+class Operator;
+inline thread_local Operator* ticking = nullptr;
+// How many are running that have an operator which releases late.
+inline std::atomic<int> pipelines_releasing_late{0};
+
+class Operator {
+ public:
+  Operator(Pipeline& pipeline, OperatorTraits traits)
+      : traits(std::move(traits)),
+        ties(std::make_shared<StreamTies>(this->traits.label)),
+        pipeline_(pipeline) {}
+  std::shared_ptr<Operator> share();  // which keeps all of its pipeline
+
+  // Call these on the thread that runs it. Its start and its stop are ticks, but not computing.
+  void begin_tick(bool computing = true);
+  void give(std::shared_ptr<OperatorStream> stream, bool as_its_own);
+  void lose_track() { lost_ = true; }  // of a stream that it was given
+  void end_tick(bool succeeded) noexcept;
+  uint64_t tick_began() const { return began_; }
+  bool computing() const { return computing_; }
+  // The stream to order a request on that names none, or null.
+  const Stream* implied_stream(int device) const;
+
+  // From now on, it and its readers end each tick with events that cover this device.
+  void follow_on(int device) {
+    if (!(followed_ >> device & 1)) start_following(device);
+  }
+  // Adds what covers its work so far, unless it has not run since that time.
+  void add_ends(uint64_t since, int device, std::vector<std::shared_ptr<TickEnd>>& ends);
+  std::shared_ptr<OperatorStream> stream_with(void* handle);
+  const Stream* living_stream(void* handle);  // in its tick
+  uint64_t ticks() const { return ticks_; }   // in which it computed
+  bool has_run_since(uint64_t time);
+  bool has_begun_a_tick_since(uint64_t time);
+  bool a_reader_has(void* handle);
+  bool escapes_fences() const { return escapes_fences_; }  // it has a non-blocking stream
+  bool is_watched() const { return traits.watched && !lost_; }
+  bool is_known() const { return traits.known && !doubted_ && !lost_; }
+  bool sends_to(const Operator& other) const;
+
+  const OperatorTraits traits;
+  const std::shared_ptr<StreamTies> ties;
+  // All that may see what it makes, itself first, and what holds for every one or for any.
+  std::vector<Operator*> readers;
+  bool readers_known = true, readers_release_late = false;
+
+ private:
+  friend Pipeline;
+  struct Given {
+    std::shared_ptr<OperatorStream> stream;
+    std::shared_ptr<TickEnd> last;
+    bool follows_legacy;
+  };
+  [[gnu::noinline]] void start_following(int device);
+  void add_stream(std::shared_ptr<OperatorStream> stream, bool follows_legacy);
+  void cover_legacy_stream(int device);
+
+  Pipeline& pipeline_;
+  std::vector<Operator*> senders_;
+  std::atomic<uint64_t> followed_{0}, covered_{0};  // devices: of its own blocks, and of any
+  std::atomic<bool> doubted_{false}, lost_{false}, escapes_fences_{false};
+  std::shared_ptr<OperatorStream> own_stream_;  // in this tick
+  Inspector* inspector_ = nullptr;              // likewise
+  bool computing_ = false;
+  std::atomic<uint64_t> ticks_{0};
+
+  std::mutex mutex_;
+  std::vector<Given> streams_;  // all that it was ever given, since it may keep the handles
+  uint64_t began_ = 0, ended_ = 0;
+};
+
+class Pipeline : public std::enable_shared_from_this<Pipeline> {
+ public:
+  explicit Pipeline(std::vector<OperatorTraits> traits);
+  Operator& operator[](size_t index) { return *operators_.at(index); }
+
+ private:
+  friend Operator;
+  void find_readers(Operator& maker);
+  std::shared_ptr<OperatorStream> legacy_follower(int device);
+
+  std::vector<std::unique_ptr<Operator>> operators_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<OperatorStream>> legacy_followers_;  // by device
+};
+
+}  // namespace holopool

@@ -107,6 +107,7 @@ graphs: $(VENV)/installed
 
 twins: $(VENV)/installed
 	$(RUN) twins $(ARGS)
+	$(if $(ARGS),,$(RUN) twins --every-start --count 40)
 
 faults: $(VENV)/installed
 	$(BIN)/pytest -q tests/engine/test_faults.py

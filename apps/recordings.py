@@ -16,6 +16,8 @@ from holopool import ConfigError
 
 @contextmanager
 def _reading(path: Path, what: str) -> Iterator[pydicom.Dataset]:
+    if Path(path).is_fifo():
+        raise ConfigError(f"{path} is a pipe, and DICOM is not read in order; save it to a file")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about fields that the samples do not use

@@ -40,14 +40,14 @@ RESULTS = build.BUILD / "benchmarks.json"
 
 def hardware():
     from holopool import _core
-    from holopool._memory import backend
+    from holopool._cudart import count_devices
 
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = ("holoscan-cu12", "holoscan-cu13", "cupy-cuda12x", "cupy-cuda13x", "numpy", "torch")
     return {
         "cpu": model[1] if model else platform.machine(),
         "cores": os.cpu_count(),
-        "gpu": _core.device_name(0) if backend.count_devices()[0] else None,
+        "gpu": _core.device_name(0) if count_devices()[0] else None,
         "python": platform.python_version(),
     } | {name: version for name in packages if (version := build.version_of(name))}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.measuring import FRAME_BYTES, calls_of, interleaved, row
 from holopool import resources
-from holopool.resources._component import component_address
+from holopool._holoscan.gxf.components import Context
 from simulator import build
 from support import apps
 from support.gxf import Methods
@@ -72,8 +72,8 @@ def measure(cuda):
         def compute(self, *_):
             contenders = {}
             for (name, side), allocator in allocators.items():
-                component = component_address(allocator.gxf_cid, self.fragment)
-                like = component_address(allocators[name, stock].gxf_cid, self.fragment)
+                component = Context.of(self.fragment).address_of(allocator.gxf_cid)
+                like = Context.of(self.fragment).address_of(allocators[name, stock].gxf_cid)
                 contenders[name, side] = _contender(loop, component, like, CASES[name][1])
             calls.update({key: calls_of(cuda, each) for key, each in contenders.items()})
             slow = {key: contenders.pop(key) for key in list(contenders) if key[0] == SLOW}

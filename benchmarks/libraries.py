@@ -6,9 +6,10 @@ import numpy as np
 
 from benchmarks.measuring import FRAME_1080P, calls_of, interleaved, row, timed
 from holopool import Pool, _core
-from holopool._memory import cupy_routes, libraries
+from holopool._libraries.cupy import memory as cupy_memory
+from holopool._memory import library_pools
 from holopool._memory.failures import FailureExplainer
-from holopool._memory.nodes import Habits, Node
+from holopool._supervisor.graph import OperatorNode
 
 NUMPY_SIZES = {"64 B": 64, "4 KB": 4 << 10, "64 KB": 64 << 10, "1 MB": 1 << 20}
 
@@ -31,10 +32,10 @@ def _numpy():
 
 def _as_under_run(cupy):
     """Gives a context in which CuPy is served as it is in an unedited app's tick."""
-    info, own = libraries.for_cupy({}), cupy.cuda.get_allocator()
+    info, own = library_pools.describe("CuPy"), cupy.cuda.get_allocator()
     heap = _core.Heap(info.heap_config, FailureExplainer(info))
-    pipeline = _core.Pipeline([Node("operator", 0, [], 0, Habits())])
-    cupy_routes.serve_cupy_in_ticks(lambda _: heap, is_unused=False)
+    pipeline = _core.Pipeline([OperatorNode("operator", 0, [])])
+    cupy_memory.serve_in_ticks(lambda _: heap, is_freshly_imported=False)
     ours = cupy.cuda.get_allocator()
     cupy.cuda.set_allocator(own)
 

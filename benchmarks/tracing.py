@@ -21,7 +21,7 @@ EVENTS, HOLDERS = 10_000_000, 8
 @contextlib.contextmanager
 def _traced(path):
     pool, writer = engine(device_memory_max_size="256MB", backend="host"), TraceWriter(path, GB)
-    writer.add(1, pool._info, pool._heap)
+    writer.add_pool(1, pool._info, pool._heap)
     yield pool
     writer.close()
 

@@ -9,6 +9,9 @@ from pathlib import Path
 import wrapt
 
 from holopool import _core
+from holopool._errors import CudaError
+
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the handles of CUDA's two default streams
 
 _MAJORS = (12, 13)
 _WHEEL_FOLDERS_OF_12 = {"cudart": "cuda_runtime", "nvrtc": "cuda_nvrtc"}
@@ -18,12 +21,20 @@ def load() -> None:
     """Without libcudart only the host back end works. Without NVRTC, CuPy compiles no kernel."""
     if runtime := _load("cudart", holoscan_majors() or list(_MAJORS), os.RTLD_GLOBAL):
         _core.load_cuda(runtime)
-    # It takes 29 MB, so an app with no CuPy goes without.
+    # NVRTC takes 29 MB, so it is loaded only with CuPy.
     wrapt.register_post_import_hook(lambda _: _load("nvrtc", cupy_majors(), os.RTLD_LOCAL), "cupy")
 
 
+def count_devices() -> tuple[int, str]:
+    """How many CUDA devices there are, and why, if there are none."""
+    try:
+        return _core.device_count(), "no CUDA device was found"
+    except CudaError as error:
+        return 0, f"no CUDA device was found ({error})"
+
+
 def loaded_path(name: str) -> str | None:
-    """The file of the loaded library whose name begins so."""
+    """The file of the loaded library whose name begins with `name`."""
     lines = Path("/proc/self/maps").read_text().splitlines()
     paths = (line.split(maxsplit=5)[-1] for line in lines)
     return next((path for path in paths if Path(path).name.startswith(name)), None)

@@ -1,6 +1,5 @@
 """The exceptions that holopool raises."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,18 +68,17 @@ class OutOfMemoryError(MemoryError):
         self.fix = fix
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # One that is CuPy's too has no name of its own.
+        # The subclass that is also CuPy's error cannot be imported, so it is pickled as this class.
         kind = OutOfMemoryError if type(self).__module__ == "holopool" else type(self)
-        return _blank, (kind, *self.args), vars(self)
+        return blank_error, (kind, *self.args), vars(self)
 
 
-def _blank(error_type: type[BaseException], *arguments: object) -> BaseException:
+def blank_error(error_type: type[BaseException], *arguments: object) -> BaseException:
+    """An error that has not been through its constructor."""
     error = error_type.__new__(error_type)
     error.args = arguments
     return error
 
-
-restore_error = _blank  # stored pickles go by the first name
 
 _core.set_faults(
     {
@@ -92,7 +90,3 @@ _core.set_faults(
         _core.Fault.config: ConfigError,
     }
 )
-
-# Stored pickles name a constructor's error as holopool._parameters.ParameterError.
-ParameterError = ConfigError
-sys.modules["holopool._parameters"] = sys.modules[__name__]

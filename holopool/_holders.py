@@ -27,10 +27,6 @@ def holder_name(number: int) -> str:
     return _names[number]
 
 
-def holder_names() -> list[str]:
-    return _names.copy()
-
-
 def trace_all_holders() -> None:
     with _lock:
         for number in range(len(_names)):

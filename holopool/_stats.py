@@ -2,17 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from holopool import _core
 from holopool._holders import holder_name
-
-Snapshot: TypeAlias = Mapping[str, Any]  # plain data, from `describe` in native/python
-
-_SUMMED = (
-    *("in_use", "requested", "pending", "set_aside", "reserved", "driver_reserved"),
-    *("allocations", "frees", "failures", "waits", "system_calls"),
-)
+from holopool._snapshot import Snapshot, SubheapSnapshot
 
 
 class MemoryInfo(NamedTuple):
@@ -80,29 +74,43 @@ def stats_of(
     snapshot: Snapshot, kind: int | None = None, name_of: Callable[[int], str] = holder_name
 ) -> Stats:
     """The figures for one kind of memory, or for all."""
-    pools = [pool for pool in snapshot["subheaps"] if kind in (None, pool["kind"])]
-    whole = snapshot if kind is None else pools[0]
-    sums = {field: sum(pool[field] for pool in pools) for field in _SUMMED}
-    idle = sums["reserved"] - sums["in_use"] - sums["pending"] - sums["set_aside"]
-    limit = min(snapshot["limit"], sum(pool["limit"] for pool in pools))
-    hits = sum(pool["cache_hits"] for pool in pools)
+    subheaps = [each for each in snapshot["subheaps"] if kind in (None, each["kind"])]
+    whole = snapshot if kind is None else subheaps[0]
+    in_use = sum(each["in_use"] for each in subheaps)
+    pending = sum(each["pending"] for each in subheaps)
+    set_aside = sum(each["set_aside"] for each in subheaps)
+    reserved = sum(each["reserved"] for each in subheaps)
+    allocations = sum(each["allocations"] for each in subheaps)
+    idle = reserved - in_use - pending - set_aside
+    limit = min(snapshot["limit"], sum(each["limit"] for each in subheaps))
+    hits = sum(each["cache_hits"] for each in subheaps)
     return Stats(
-        **sums,
+        in_use=in_use,
         peak_in_use=whole["peak_in_use"],
-        peak_reserved=whole["peak_reserved"],
+        requested=sum(each["requested"] for each in subheaps),
+        pending=pending,
+        set_aside=set_aside,
         idle=idle,
+        reserved=reserved,
+        peak_reserved=whole["peak_reserved"],
+        driver_reserved=sum(each["driver_reserved"] for each in subheaps),
         limit=None if limit >= _core.UNLIMITED else limit,
-        largest_free=max(pool["largest_free"] for pool in pools),
-        fragmentation=1 - sum(pool["largest_idle"] for pool in pools) / idle if idle else 0.0,
-        cache_hit_rate=hits / sums["allocations"] if sums["allocations"] else 0.0,
-        holders=_holders_of(pools, name_of),
+        largest_free=max(each["largest_free"] for each in subheaps),
+        fragmentation=1 - sum(each["largest_idle"] for each in subheaps) / idle if idle else 0.0,
+        allocations=allocations,
+        frees=sum(each["frees"] for each in subheaps),
+        failures=sum(each["failures"] for each in subheaps),
+        waits=sum(each["waits"] for each in subheaps),
+        system_calls=sum(each["system_calls"] for each in subheaps),
+        cache_hit_rate=hits / allocations if allocations else 0.0,
+        holders=_holders_of(subheaps, name_of),
     )
 
 
-def _holders_of(pools: Sequence[Snapshot], name_of: Callable[[int], str]) -> _Holders:
+def _holders_of(subheaps: Sequence[SubheapSnapshot], name_of: Callable[[int], str]) -> _Holders:
     rows: dict[str, list[tuple[int, ...]]] = {}
-    for pool in pools:
-        for number, row in pool["holders"].items():
-            rows.setdefault(name_of(number), []).append(row)
+    for subheap in subheaps:
+        for label, row in subheap["holders"].items():
+            rows.setdefault(name_of(label), []).append(row)
     holders = {name: HolderStats(*map(sum, zip(*rows[name], strict=True))) for name in rows}
     return _Holders(dict(sorted(holders.items(), key=lambda item: -item[1].in_use)))

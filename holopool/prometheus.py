@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from holopool._config.identity import labels_of
 from holopool._errors import ConfigError
 from holopool._memory.allocator import Allocator
 from holopool._report.metrics import pool_metrics
+from holopool._supervisor.measure import measure_pool
+from holopool._supervisor.pools import RegisteredPool
 
 __all__ = ["PoolCollector"]
 
@@ -20,7 +21,7 @@ class PoolCollector(Collector):
         self._allocators = list({id(_checked(each)._info): each for each in allocators}.values())
 
     def add(self, allocator: Allocator) -> None:
-        """It takes the place of one of its name that has ended, or that it is a new copy of."""
+        """It replaces an allocator of its name that has ended, or that has the same identity."""
         info = _checked(allocator)._info
 
         def stays(earlier: Allocator) -> bool:
@@ -31,12 +32,8 @@ class PoolCollector(Collector):
         self._allocators = [*filter(stays, self._allocators), allocator]
 
     def collect(self) -> Iterator[Metric]:
-        pools = [(each._info, each._heap.snapshot()) for each in self._allocators]
-        labels = labels_of([info.identity for info, _ in pools])
-        yield from pool_metrics(
-            (label, info.identity_in(snapshot), info, snapshot)
-            for label, (info, snapshot) in zip(labels, pools, strict=True)
-        )
+        pools = [RegisteredPool(0, it._info, it._heap, lambda: True) for it in self._allocators]
+        yield from pool_metrics([measure_pool(pool, [], thorough=True) for pool in pools])
 
 
 def _checked(allocator: Allocator) -> Allocator:

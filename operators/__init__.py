@@ -1,6 +1,6 @@
 """Streaming operators that take their buffers from a pool, on their own CUDA streams."""
 
-from holopool._memory.frameworks import require_resources as _require_resources
+from holopool._holoscan.installed import require_resources as _require_resources
 
 _require_resources(__name__)
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from holopool import Buffer, _core
-from holopool._memory.buffer import address_of
+from holopool import _core
+from holopool._holoscan.gxf.messages import AnyTensor, is_held, note_receipt
+from holopool._memory.buffer import Buffer, address_of
 from holopool._memory.tensors import is_on_device
-from holopool.resources._receipts import AnyTensor, is_held, note_receipt
 
 
 def declared(item: Any, stream: int | None) -> Any:

@@ -4,10 +4,12 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
-from holopool import ConfigError, _core
+from holopool import _core
+from holopool._errors import ConfigError
 from holopool._holders import holder_number
+from holopool._holoscan.gxf.fragment_pools import FragmentPools
+from holopool._libraries.cupy.memory import CupyRoute
 from holopool._memory.allocator import Allocator
-from holopool._memory.cupy_routes import CupyRoute
 from holopool.operators._outgoing import Receivers
 from holopool.operators._tick import Tick
 from holopool.resources import UnboundedAllocator
@@ -110,11 +112,12 @@ class PooledOperator(Operator):
 def _default_allocator(parent: Any) -> Allocator:
     """One for each fragment, with no cap."""
     fragment = fragment_of(parent)
-    if "_holopool_default" not in vars(fragment):
-        pool = UnboundedAllocator(fragment, name="default_pool", unknown_readers="fence")
-        vars(fragment)["_holopool_default"] = pool
-    allocator: Allocator = vars(fragment)["_holopool_default"]
-    return allocator
+    pools = FragmentPools.of(fragment)
+    if pools.default_pool is None:
+        pools.default_pool = UnboundedAllocator(
+            fragment, name="default_pool", unknown_readers="fence"
+        )
+    return pools.default_pool
 
 
 @cache

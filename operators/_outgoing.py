@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from holopool import Buffer, _core
-from holopool._memory.buffer import address_of
+from holopool import _core
+from holopool._holoscan.gxf.links import links_of
+from holopool._holoscan.gxf.messages import AnyTensor, note_copied_to_be_sent, note_passed_on
+from holopool._memory.buffer import Buffer, address_of
 from holopool._memory.dtypes import narrow_dtype_of
 from holopool._memory.messages import converted
 from holopool._memory.tensors import WithoutSync, is_on_device
-from holopool.resources._messages import note_copied_to_be_sent
-from holopool.resources._receipts import AnyTensor, note_passed_on
 
 from holoscan.core import IOSpec, Operator
 
@@ -30,8 +30,8 @@ class Receivers(NamedTuple):
     def of(cls, operator: Any, port: str) -> "Receivers":
         graph, outputs = operator.fragment.graph, operator.spec.outputs
         port = port or next(iter(outputs), "")
-        links = graph.get_port_connectivity_maps()[1].get(f"{operator.name}.{port}", ())
-        names = {link.rpartition(".")[0] for link in links}
+        links = links_of(operator.fragment)
+        names = {it.receiver for it in links if (it.sender, it.output) == (operator.name, port)}
         nodes = [node for node in graph.get_next_nodes(operator) if node.name in names]
         local = [node for node in nodes if node.operator_type != Operator.OperatorType.VIRTUAL]
         return cls(

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from holopool import Buffer, OutOfMemoryError, _core
+from holopool import _core
+from holopool._errors import OutOfMemoryError
+from holopool._holoscan.gxf.messages import AnyTensor
+from holopool._libraries.streams import current_streams
 from holopool._memory.arguments import Shape
-from holopool._memory.messages import converted
-from holopool._memory.ties import current_streams
+from holopool._memory.buffer import Buffer
+from holopool._memory.messages import converted, is_a
 from holopool.operators._incoming import as_an_array, declared
 from holopool.operators._outgoing import as_tensors, emit_in_another_form
-from holopool.resources._receipts import AnyTensor
 
 
 class Tick:
@@ -53,15 +55,7 @@ class Tick:
                 _core.Event(upstream, self._device).make_wait(stream, self._device)
             for current in current_streams(self._device) - {stream}:
                 _core.follow_stream(current, stream, self._device)
-        if type(message) is dict:
-            tensors = {}
-            for name, value in message.items():
-                if not isinstance(value, AnyTensor):
-                    break
-                tensors[name] = convert(value, stream)
-            else:
-                return tensors
-        elif isinstance(message, AnyTensor):
+        if is_a(message, AnyTensor):
             return {"": convert(message, stream)}
         return converted(message, lambda item: convert(item, stream))
 

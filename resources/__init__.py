@@ -1,6 +1,6 @@
 """Every name of `holoscan.resources`, with holopool's allocators in place of four, and two more."""
 
-from holopool._memory.frameworks import require_resources as _require_resources
+from holopool._holoscan.installed import require_resources as _require_resources
 
 _require_resources(__name__)
 

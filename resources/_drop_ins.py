@@ -100,3 +100,6 @@ class UnboundedAllocator(PooledResource, stock.UnboundedAllocator):
 
     def __init__(self, fragment: Any, name: str = "unbounded_allocator", **parameters: Any) -> None:
         self._create(fragment, name, parameters)
+
+
+REPLACEMENTS = (BlockMemoryPool, RMMAllocator, StreamOrderedAllocator, UnboundedAllocator)

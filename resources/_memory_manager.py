@@ -5,10 +5,14 @@ from typing import Any
 
 from holopool._config.schemas import MANAGER
 from holopool._memory.pool import Pool
-from holopool.resources._composition import NoApp
 from holopool.resources._resource import PooledResource, check_parent, plain_values
 
 from holoscan import resources as stock
+from holoscan.core import Fragment
+
+
+class _NoApp(Fragment):
+    """Holoscan's constructors need a fragment, even for a resource that no app will run."""
 
 
 class MemoryManager(PooledResource, Pool, stock.StreamOrderedAllocator):  # type: ignore[misc]
@@ -17,6 +21,7 @@ class MemoryManager(PooledResource, Pool, stock.StreamOrderedAllocator):  # type
     docs/configuration.md lists its parameters.
     """
 
+    _replaces_a_stock_class = False
     _schema = MANAGER
     _stock = stock.StreamOrderedAllocator
     name = stock.StreamOrderedAllocator.name
@@ -29,7 +34,7 @@ class MemoryManager(PooledResource, Pool, stock.StreamOrderedAllocator):  # type
         logger: logging.Logger | None = None,
         **parameters: Any,
     ) -> None:
-        self._no_app = NoApp() if fragment is None else None
+        self._no_app = _NoApp() if fragment is None else None
         parent = self._no_app if fragment is None else fragment
         check_parent(MANAGER.name, parent, name)
         self._open(name, plain_values(parameters), logger)

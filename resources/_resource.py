@@ -5,15 +5,18 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
+from holopool import _core
 from holopool._config.file import ConfigFile
-from holopool._config.schemas import AllocatorSchema
+from holopool._config.schemas import RMM, AllocatorSchema
 from holopool._config.sections import Section
 from holopool._config.sizes import shown
 from holopool._errors import ConfigError, bad_parameter
+from holopool._holoscan.gxf.components import Context
+from holopool._holoscan.gxf.fragment_pools import FragmentPools
+from holopool._holoscan.gxf.identities import note_new_pool
+from holopool._holoscan.gxf.runs import why_runs_cannot_be_seen
+from holopool._holoscan.gxf.versions import cannot_serve
 from holopool._memory.allocator import Allocator
-from holopool.resources._component import serve_cpp_operators
-from holopool.resources._composition import note_pool
-from holopool.resources._lifetime import Lifetime
 
 from holoscan.core import (
     Application,
@@ -24,6 +27,7 @@ from holoscan.core import (
     arg_to_py_object,
     arglist_to_kwargs,
 )
+from holoscan.resources import CudaAllocator
 
 _Self = TypeVar("_Self", bound="PooledResource")
 _FOR_A_SECTION = 'use from_yaml(self, "section"), or pass the from_config() to add_arg()'
@@ -78,6 +82,7 @@ def _config_path(parent: Any) -> str | None:
 class PooledResource(Allocator):
     """Comes before a stock class among the bases. The stock class sees none of the parameters."""
 
+    _replaces_a_stock_class = True
     _schema: ClassVar[AllocatorSchema]
     _stock: ClassVar[Any]
     _stock_arguments: ClassVar[Mapping[str, object]] = {}
@@ -102,14 +107,23 @@ class PooledResource(Allocator):
         self._introduce(parent)
 
     def _join(self, parent: Any, name: str) -> None:
+        """Make the stock class's GXF component, and send its requests to our heap."""
         self._stock.__init__(self, parent, name=name, **self._stock_arguments)
-        fragment = fragment_of(parent)
-        lifetime = Lifetime(self, fragment, self._info, self._heap)
-        serve_cpp_operators(self, fragment, self._heap, *lifetime.callbacks())
+        if problem := why_runs_cannot_be_seen():
+            raise cannot_serve(problem)
+        pools = FragmentPools.of(fragment := fragment_of(parent))
+        has_async = isinstance(self, CudaAllocator)
+        always_has_room = self._schema is RMM  # as the stock class answers, whatever the size
+        try:
+            component = Context.of(fragment).make_component(self)
+            bridge = _core.take_over_component(component, self._heap, has_async, always_has_room)
+        except ConfigError as error:
+            raise cannot_serve(error) from None
+        pools.add(self, bridge)
 
     def _introduce(self, parent: Any) -> None:
         self._info.config_path = _config_path(parent)
-        note_pool(self, fragment_of(parent))
+        note_new_pool(self, fragment_of(parent))
         self._announce()
 
     @classmethod

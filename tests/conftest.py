@@ -48,7 +48,7 @@ def pytest_configure(config):
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[spec.name])
 
-    from holopool._memory.backend import count_devices
+    from holopool._cudart import count_devices
 
     count, reason = count_devices()
     if not count:
@@ -118,7 +118,7 @@ def cupy(cuda):
 @pytest.fixture
 def cuda_torch(cuda, monkeypatch):
     """Real PyTorch on a GPU. On the simulator, a stand-in for its streams and graphs."""
-    from holopool._memory.ties import watch_what_is_loaded
+    from holopool._libraries.streams import watch_what_is_loaded
     from support.side_streams import load_torch
 
     if cuda.name == "gpu":

@@ -1,25 +1,32 @@
 """Imports point one way, and public things go by public names."""
 
 import ast
+import importlib
 import pickle
 import traceback
 
+import msgspec
 import pytest
 
 import holopool
 from holopool import operators, resources
 from holopool._config.schemas import SCHEMAS
+from holopool._memory.allocator import Allocator
+from holopool._snapshot import Snapshot
 from support.allocators import engine, pool
 from support.processes import ROOT, TESTS
 
 from holoscan import resources as stock
+from holoscan.core import Condition
 
 # Each may import only from itself and from those before it.
 LAYERS = [
-    {"_core", "_errors", "_cudart", "_holders", "_naming", "_outputs", "_stats"},
-    *({name} for name in ("_config", "_memory", "_trace", "_report", "_app")),
+    {"_core", "_errors", "_cudart", "_holders", "_naming", "_outputs", "_snapshot", "_stats"},
+    *({name} for name in ("_config", "_supervisor", "_libraries", "_memory")),
+    *({name} for name in ("_backpressure", "_sanitizer", "_trace", "_report", "_holoscan")),
+    *({name} for name in ("resources", "operators", "_startup")),
     {"holopool", "prometheus"},
-    *({name} for name in ("resources", "operators", "configs", "apps", "_cli", "__main__")),
+    *({name} for name in ("configs", "apps", "_cli", "__main__")),
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 SOURCES = [
@@ -52,9 +59,45 @@ def test_imports_point_one_way():
         for path in SOURCES
         for name in imports(path)
         if (name.startswith("holopool") and rank_of(name) > rank_of(module_of(path)))
-        or (name.startswith("holoscan") and rank_of(module_of(path)) < RANKS["resources"])
+        or (name.startswith("holoscan") and rank_of(module_of(path)) < RANKS["_holoscan"])
     ]
     assert wrong == []
+
+
+def test_no_import_by_string_gets_round_the_layers():
+    """The startup hook runs before holopool is known to exist, and `demo` loads a sample."""
+    by_string = {
+        module_of(path)
+        for path in SOURCES
+        if any(word in path.read_text() for word in ("import_module", "__import__"))
+    }
+    assert by_string == {"holopool._startup.site.sitecustomize", "holopool._cli.samples"}
+
+
+def test_only_the_adapters_and_the_public_classes_import_holoscan():
+    importers = {
+        module_of(path).split(".")[1]
+        for path in SOURCES
+        if any(name.startswith("holoscan") for name in imports(path))
+    }
+    assert importers == {"_holoscan", "resources", "operators", "apps", "_cli"}
+
+
+def test_resources_holds_only_resources():
+    for path in ROOT.glob("resources/_[a-z]*.py"):
+        module = importlib.import_module(module_of(path))
+        defined = [node.name for node in ast.parse(path.read_text()).body if hasattr(node, "bases")]
+        classes = [getattr(module, name) for name in defined]
+        assert any(issubclass(each, (Allocator, Condition)) for each in classes), path
+
+
+def test_the_engines_snapshot_has_the_type_that_mypy_checks():
+    allocator = pool(backend="host")
+    with allocator.empty(1):
+        snapshot = allocator._heap.snapshot()
+    assert snapshot["subheaps"][0]["holders"]
+    # A conversion drops a key that the type lacks, and fails on one that is missing or mistyped.
+    assert msgspec.convert(snapshot, Snapshot) == snapshot
 
 
 def test_few_modules_lie_directly_in_the_package():
@@ -100,14 +143,3 @@ def test_a_constructors_error_is_plainly_a_config_error():
         engine(dev_id=-1)
     assert traceback.format_exception_only(caught.value)[0].startswith("holopool.ConfigError: ")
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
-
-
-def test_what_the_first_release_pickled_still_loads():
-    *errors, stats = pickle.loads((TESTS / "data/release1.pickle").read_bytes())
-    assert [type(error).__name__ for error in errors] == [
-        *("ConfigError", "InvalidBufferError", "ClosedError", "CudaError", "CaptureError"),
-        *("ConfigError", "OutOfMemoryError"),
-    ]
-    assert "dev_id is -1" in str(errors[-2])
-    assert (errors[-1].requested, errors[-1].cause) == (2**21, "cap")
-    assert (type(stats), stats.holders["(unnamed)"].in_use) == (type(pool().stats()), 256)

@@ -17,6 +17,7 @@ from twins.known import CAUSES, Cause
 from twins.plan import MB, chain
 from twins.shrink import shrink
 from twins.source import source_of
+from twins.starts import differences
 from twins.symptoms import InvalidTwinError, Symptom, compare, examine
 from twins.traits import APP_RULES, STAGE_RULES, is_valid, without
 
@@ -45,6 +46,12 @@ def test_a_twin_gives_every_frame_and_no_wrong_one(cuda_runtime, plan):
     assert is_valid(plan)
     symptoms = examine(plan, ["run"], cuda_runtime)
     assert [each for each in symptoms if each.kind != "time"] == []
+
+
+def test_a_twin_gives_the_same_table_and_findings_however_it_starts():
+    plan = chain("SendsGuardedContainers", "SendsADeadProxy", "KeepsSmallArrays", frames=24)
+    assert is_valid(plan)
+    assert differences(plan) == []
 
 
 class KnownFaultError(Exception):
@@ -126,7 +133,9 @@ def test_a_new_fault_is_shrunk_to_an_app_that_can_be_run_by_hand(tmp_path, monke
         return [("false finding", each["kind"]) for each in ours.results["findings"]]
 
     monkeypatch.setattr("twins.symptoms._findings", take_all_for_false)
-    options = Namespace(output=tmp_path, gpu=False, no_known=True, no_shrink=False)
+    options = Namespace(
+        output=tmp_path, gpu=False, no_known=True, no_shrink=False, every_start=False
+    )
     _, report = try_plan(chain(("Ping", 1056), ("Slow", 48), frames=2), 0, options)
     assert "sanitize: false finding: uninitialized" in report
     assert "Slow" not in (tmp_path / "twin_0.py").read_text()

@@ -14,10 +14,10 @@ WHEELS = (
     "nanobind>=3,<4",
     "scikit-build-core>=0.11",
     "apache-tvm-ffi",
-    "beautifulsoup4",
+    "chardet>=7.4",
     "ml_dtypes",
+    "msgspec",
     "prometheus_client",
-    "soupsieve",
     "typing-extensions",
     "wrapt",
 )

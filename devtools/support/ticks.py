@@ -1,33 +1,26 @@
 """Feeds the engine a pipeline and its ticks, with no Holoscan."""
 
 import contextlib
-from types import SimpleNamespace
 
 from holopool import _core
-from holopool._core import FirstWrite
 from holopool._holders import holder_number
+from holopool._supervisor.graph import OperatorNode, OperatorTraits
 from support.allocators import pool
 from support.races import overwrite, sevens
-
-_PLAIN = {
-    **dict.fromkeys(("watched", "forwards"), True),
-    **dict.fromkeys(("known", "needs_blocking", "releases_late"), False),
-    **dict.fromkeys(("borrows_streams", "sends_early"), False),
-    "first_write": FirstWrite.unknown,
-}
 
 
 class Graph:
     """`Graph("ab bc", b={"known": True})` is a → b → c. An operator's name is one letter."""
 
-    def __init__(self, edges, everyone=None, **habits):
+    def __init__(self, edges, everyone=None, **traits):
         self._names = sorted(set(edges) - {" "})
         self._pipeline = _core.Pipeline(
             [
-                SimpleNamespace(
+                OperatorNode(
+                    name,
                     label=holder_number(name),
                     next=[self._names.index(e[1]) for e in edges.split() if e[0] == name and e[1:]],
-                    habits=SimpleNamespace(**_PLAIN | (everyone or {}) | habits.get(name, {})),
+                    traits=OperatorTraits(**(everyone or {}) | traits.get(name, {})),
                 )
                 for name in self._names
             ]

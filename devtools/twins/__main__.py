@@ -13,6 +13,7 @@ from twins import known, runs
 from twins.diagnose import diagnose, smallest_with
 from twins.generate import draw
 from twins.source import source_of
+from twins.starts import differences
 from twins.symptoms import InvalidTwinError
 
 
@@ -37,6 +38,9 @@ def try_plan(plan, seed, options):
     """Returns the known causes that it showed, and a report of all else."""
     path = options.output / f"twin_{seed}.py"
     how = {"cuda_runtime": "gpu" if options.gpu else "simulated", "seed": seed}
+    if options.every_start:
+        lines = differences(plan, **how)
+        return [], "\n  ".join([f"Seed {seed}:", *lines]) if lines else None
     try:
         diagnosis = diagnose(plan, [] if options.no_known else known.CAUSES, **how)
     except InvalidTwinError as error:
@@ -65,6 +69,9 @@ def main():
     )
     parser.add_argument("--no-known", action="store_true", help="treat known faults as new")
     parser.add_argument("--no-shrink", action="store_true", help="leave a failing app as it is")
+    parser.add_argument(
+        "--every-start", action="store_true", help="compare the ways of starting each app"
+    )
     parser.add_argument("--gpu", action="store_true", help="use a GPU, not the simulator")
     options = parser.parse_args()
     seeds = options.seeds or range(options.first, options.first + options.count)

@@ -30,27 +30,6 @@ _COSTS = {"device memory": "", "resident memory": "", "blocking calls": ""}
 _STALL = {"complaint": "an unrelated stream"}
 CAUSES = [
     Cause(
-        "a dead proxy in a message raises in our receive",
-        ("SendsADeadProxy",),
-        {"exit code": "ReferenceError"},
-        chain("SendsADeadProxy", ""),
-        ("run", "exit code"),
-    ),
-    Cause(
-        "a device pool that is never run fails with no GPU",
-        ("HasAnUnusedPool",),
-        {"exit code": "needs a CUDA device"},
-        chain("", traits=["HasAnUnusedPool"]),
-        ("run", "exit code"),
-    ),
-    Cause(
-        "an app that is composed before its run is not watched",
-        ("RunsInATracker", "ComposesFirst"),
-        {"unwatched": "", "missed finding": "", "device memory": "of budget"},
-        chain("", "", traits=["RunsInATracker"]),
-        ("run", "unwatched"),
-    ),
-    Cause(
         "CuPy's own pool no longer counts its arrays",
         ("AsksCupysPool",),
         {"complaint": "CuPy's pool"},

@@ -20,7 +20,9 @@ WORKERS = ("WorksOnAThread", "TakesTurnsWithAThread")
 HOARDS = ("KeepsEveryFrame", "KeepsSmallArrays", "KeepsPinnedArrays", "KeepsAGrowingArray")
 SIZE_PATTERNS = ("Bursts", "Phases", "Grows", "RandomSizes")
 MESSAGES = ("SendsTensors", "SendsBareArrays", "SendsNestedValues", "SendsOddObjects")
-MESSAGES += ("SendsADeadProxy",)
+MESSAGES += ("SendsADeadProxy", "SendsGuardedContainers")
+STARTS = ("RunsAsync", "RunsInATracker", "ComposesFirst", "IsBuiltFromOutside", "RunsOnAThread")
+STARTS += ("RunsAsAFragment", "RunsInAChild")
 THREADED = ("MultiThread", "EventBased")
 
 
@@ -241,16 +243,19 @@ def _can_have_a_busy_stream(plan):
     )
 
 
+def _can_fork(plan):
+    """A forked child cannot use its parent's CUDA context, and its figures are not the parent's."""
+    return not uses_cuda(plan) and not plan.has("Replayer")
+
+
 APP_GROUPS = [
     Group(0.6, _all(THREADED, lambda plan: True)),
-    Group(
-        0.7,
-        _all(("RunsAsync", "RunsInATracker", "ComposesFirst", "RunsTwice"), lambda plan: True),
-    ),
+    Group(0.7, _all((*STARTS, "RunsTwice"), lambda plan: True) | {"RunsInAChild": _can_fork}),
     Group(0.25, {"HasABusyStream": _can_have_a_busy_stream}),
     Group(0.25, {"WorksAfterTheRun": lambda plan: plan.has("OnDevice")}),
     Group(0.15, {"HasAnUnusedPool": lambda plan: True}),
     Group(0.1, {"TakesArguments": lambda plan: True}),
+    Group(0.1, {"EmptiesItsTemporaryFolder": lambda plan: True}),
 ]
 STAGE_RULES = {name: rule for group in STAGE_GROUPS for name, rule in group.rules.items()}
 APP_RULES = {name: rule for group in APP_GROUPS for name, rule in group.rules.items()}

@@ -13,7 +13,7 @@ from holopool._cli import samples
 from holopool._cli.output import print_json, stdout_kept_clear
 from holopool._config.sizes import MB, format_size
 from holopool._errors import ConfigError
-from holopool._memory.frameworks import holoscan_has_resources
+from holopool._holoscan.installed import holoscan_has_resources
 from holopool._outputs import check_output
 from holopool._report import picture
 from holopool._report.tables import print_table

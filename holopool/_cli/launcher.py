@@ -1,7 +1,6 @@
 """Starts an app as `python` itself would, and gathers its results however it ends."""
 
 import argparse
-import ctypes
 import os
 import re
 import resource
@@ -9,42 +8,44 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from holopool._app.options import Options
+from holopool._cli import systemd
+from holopool._cli.signals import SignalRelay, die_with_the_launcher
 from holopool._errors import ConfigError
-from holopool._report.results import ProcessResult, read_results
+from holopool._report.verdict import Ending, Verdict, judge
+from holopool._supervisor.channel import Collector, signals_blocked
+from holopool._supervisor.options import Options
+from holopool._supervisor.results import Results
 
-_SHIELD = "\0"  # no real argument has one
-_FLAGS = (
-    "-h",
-    "--help",
-    "--json",
-    "--no-libraries",
-    "--sanitize",
-)  # our options that take no value
-_PASSED_ON = {
-    getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
-}
-_SET_PARENT_DEATH_SIGNAL = 1
+_SHIELD = "\0"  # put before each of the app's arguments. No real argument has one
+# Our options that take no value.
+_FLAGS = ("-h", "--help", "--json", "--no-libraries", "--sanitize")
+_POLL_SECONDS = 0.02
+_FAULTS_OF_CHILDREN = 8  # `cminflt`, among the fields of /proc/PID/stat that follow the name
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: int  # negative if a signal ended it
-    results: list[ProcessResult]
+    options: Options
+    results: Results
+    started_children: bool
 
     @property
     def code(self) -> int:
         return self.status if self.status >= 0 else 128 - self.status
 
+    def judge(self) -> Verdict:
+        return judge(self.results, self.options, Ending(not self.status, self.started_children))
+
     def end_as_it_did(self) -> int:
+        """Die of the signal that killed the app, if one did. Otherwise return its exit code."""
         if self.status < 0:
             sys.stdout.flush()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the app's core is the one to keep
@@ -83,18 +84,17 @@ def launch(command: argparse.Namespace, metrics_port: str | None = None, **optio
     arguments = arguments_of(command)
     _check(arguments)
     with ExitStack() as stack:
-        folder = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True)
-        )
+        collector = stack.enter_context(closing(Collector()))
         if metrics_port is not None:
             from holopool._report.metrics import serve_metrics  # slow to import
 
-            stack.callback(serve_metrics(metrics_port, Path(folder)))
-        asked = Options(folder, os.getpid(), arguments=shlex.join(arguments), **options)
-        status = _run(
-            [sys.executable, *arguments], os.environ | asked.as_environment(), command.json
+            with signals_blocked():  # or a client that hangs up would send the app a SIGPIPE
+                stack.callback(serve_metrics(metrics_port, collector.results))
+        asked = Options(collector.address, os.getpid(), arguments=shlex.join(arguments), **options)
+        status, started_children = _run(
+            [sys.executable, *arguments], asked, collector, command.json
         )
-        return Outcome(status, read_results(Path(folder)))
+        return Outcome(status, asked, collector.results(), started_children)
 
 
 def _check(arguments: Sequence[str]) -> None:
@@ -114,75 +114,29 @@ def _check(arguments: Sequence[str]) -> None:
             return
 
 
-def _run(command: Sequence[str], environment: dict[str, str], keeps_stdout_clear: bool) -> int:
+def _run(
+    command: Sequence[str], options: Options, collector: Collector, keeps_stdout_clear: bool
+) -> tuple[int, bool]:
+    """Returns the app's status, and whether it ran other processes."""
+    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
     def prepare() -> None:
-        _die_with_the_launcher()
-        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+        die_with_the_launcher()
+        os.environ.update(options.as_environment() | notifications.environment)
+        systemd.hand_over_to_this_child()
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
 
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
-    received: list[int] = []
-    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    try:
-        stdout = 2 if keeps_stdout_clear else None
-        app = subprocess.Popen(
-            command, env=environment, stdout=stdout, close_fds=False, preexec_fn=prepare
-        )
-        # NumPy's threads do not block signals, so a handler takes them in place of sigwait.
-        handlers = {
-            each: signal.signal(each, lambda number, _: received.append(number))
-            for each in _PASSED_ON
-        }
-        witness = _Witness()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
-    try:
-        while True:
-            try:
-                return app.wait(0.02)
-            except subprocess.TimeoutExpired:
-                while received:
-                    to_the_group = witness.also_got(number := received.pop(0))
-                    if not to_the_group or os.getpgid(app.pid) != os.getpgrp():
-                        app.send_signal(number)
-    finally:
-        witness.leave()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-
-def _die_with_the_launcher() -> None:
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-
-
-class _Witness:
-    """A signal to our whole group, such as Ctrl-C, has reached the app and must not be sent again.
-
-    This is another member of that group, on which such signals stay pending.
-    """
-
-    def __init__(self) -> None:
-        self._process, self._pending = self._start(), 0
-
-    @staticmethod
-    def _start() -> subprocess.Popen[bytes]:
-        def prepare() -> None:
-            _die_with_the_launcher()
-            signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
-
-        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
-        return subprocess.Popen(["/bin/cat"], preexec_fn=prepare, **pipes)
-
-    def also_got(self, number: int) -> bool:
-        time.sleep(0.01)
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        pending = int(status.partition("ShdPnd:")[2].split()[0], 16)
-        if pending:
-            self.leave()
-            self._process = self._start()
-        pending, bit = pending | self._pending, 1 << (number - 1)
-        self._pending = pending & ~bit
-        return bool(pending & bit)
-
-    def leave(self) -> None:
-        with self._process:
-            self._process.kill()
+    with ExitStack() as stack:
+        notifications = stack.enter_context(closing(systemd.NotificationRelay()))
+        with signals_blocked():  # until there is an app to pass them on to
+            stdout = 2 if keeps_stdout_clear else None
+            app = subprocess.Popen(command, stdout=stdout, close_fds=False, preexec_fn=prepare)
+            signals = stack.enter_context(closing(SignalRelay(app)))
+        collector.start()
+        while not os.waitid(os.P_PID, app.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            time.sleep(_POLL_SECONDS)
+            signals.pass_on()
+            notifications.pass_on()
+        # Until the app is reaped, Linux still has the page faults of the children that it ran.
+        fields = Path(f"/proc/{app.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return app.wait(), int(fields[_FAULTS_OF_CHILDREN]) > 0

@@ -1,21 +1,20 @@
 """Say whether a traced run would have fitted another config. It needs no GPU."""
 
 import argparse
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from holopool import _core
 from holopool._cli.output import print_json
-from holopool._config.entries import Candidate, Entry, match, unmatched_error
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.file import ConfigFile
+from holopool._config.matching import Candidate, SizeEntry, match, unmatched_error
 from holopool._config.schemas import APPLIES_TO
 from holopool._config.sections import Section, mappings
 from holopool._config.sizes import format_size
 from holopool._errors import ConfigError
 from holopool._memory.failures import FailureExplainer
-from holopool._memory.info import AllocatorInfo
 from holopool._report.tables import plain, print_table
 from holopool._stats import stats_of
 from holopool._trace.reader import Trace, TracedHeap
@@ -64,40 +63,40 @@ def main(options: argparse.Namespace) -> int:
 def _sections(trace: Trace, path: Path) -> dict[int, Section]:
     """The file may be the app's own config, whose other sections are none of our business."""
     file, heaps = ConfigFile(path), [heap for heap in trace.heaps.values() if not heap.library]
-    present = {section.path: section for section in mappings(file)}
-    names = present.keys() | {(key,) for key in file.root.entries or {}}
-    tuned = [Entry(it, it.applies_to()) for it in present.values() if APPLIES_TO in it.entries]
+    entries = [SizeEntry(it, it.applies_to()) for it in mappings(file) if it.path]
+    # A top-level key that is no mapping may be an empty section, or a mistyped one.
+    present = {entry.section.path for entry in entries}
+    entries += [
+        SizeEntry(Section(file, (key,), value), None)
+        for key, value in (file.root.entries or {}).items()
+        if (key,) not in present
+    ]
+    tuned = [entry for entry in entries if APPLIES_TO in entry.section.entries]
     for entry in tuned:
         for fault in entry.section.read_as(entry.section.likely_schema())[1]:
             raise fault
-    found = {}
-    for heap, entries in _matches(tuned, heaps):
-        section = heap.section or (heap.name,)
-        with_class = (*section[:-1], f"{section[-1]} ({heap.schema.name})")
-        untagged = {with_class, section} & names - {entry.section.path for entry in tuned}
-        if entries:
-            found[heap.number] = entries[0].section
-        elif untagged:
-            found[heap.number] = Section.named(file, ".".join(max(untagged)))
-    used = {entry.section.path for _, entries in _matches(tuned, heaps) for entry in entries}
+
+    # An app that ran twice has each of its pools twice, and both take the same entry.
+    candidates = {
+        heap.number: Candidate(replace(heap.identity, made_later=False), heap.section)
+        for heap in heaps
+    }
+    distinct = list(dict.fromkeys(candidates.values()))
+    matches = dict(zip(distinct, match(entries, distinct, may_change_class=True), strict=True))
+    used = {entry.section.path for each in matches.values() for entry in each}
     if unmatched := [entry for entry in tuned if entry.section.path not in used]:
         raise unmatched_error(unmatched, [trace.identity_of(heap) for heap in heaps])
+    found = {
+        number: best.section if best.identity else Section.named(file, best.section.name)
+        for number, candidate in candidates.items()
+        for best in matches[candidate][:1]
+    }
     if file.root.entries and not found:
         wanted = dict.fromkeys(repr(".".join(heap.section or (heap.name,))) for heap in heaps)
         raise ConfigError(
             f"{file.path} has no section for any pool of the trace; add one of {', '.join(wanted)}"
         )
     return found
-
-
-def _matches(
-    entries: Sequence[Entry], heaps: Sequence[TracedHeap]
-) -> Iterator[tuple[TracedHeap, list[Entry]]]:
-    """An app that ran twice has each of its pools twice."""
-    identities = {heap.number: replace(heap.identity, made_later=False) for heap in heaps}
-    pools = [Candidate(identity, None) for identity in dict.fromkeys(identities.values())]
-    found = dict(zip((pool.identity for pool in pools), match(entries, pools), strict=True))
-    return ((heap, found[identities[heap.number]]) for heap in heaps)
 
 
 def _info(trace: Trace, heap: TracedHeap, section: Section | None) -> AllocatorInfo:
@@ -108,7 +107,9 @@ def _info(trace: Trace, heap: TracedHeap, section: Section | None) -> AllocatorI
     given, faults = section.read_as(schema)
     for fault in faults:
         raise fault
-    kept = heap.given if section.applies_to() else heap.from_code
+    # A new version of the pool's own section replaces the old one. Any other entry lies over it.
+    is_its_own = not section.applies_to() and heap.section in (None, section.path)
+    kept = heap.from_code if is_its_own else heap.given
     underneath = {
         key: heap.given[key] for key in kept if key in schema.readers() and key in heap.given
     }

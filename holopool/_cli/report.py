@@ -6,7 +6,7 @@ from typing import Any
 
 from holopool import _core
 from holopool._cli.output import print_json
-from holopool._outputs import check_output
+from holopool._outputs import check_output, replacing
 from holopool._report.timeline import Timeline, timelines
 from holopool._trace.reader import Trace
 from holopool._trace.sizing import DEFAULT_HEADROOM, labelled, size_budget, size_pool
@@ -17,7 +17,9 @@ _MOST_POOLS = 16  # keeps the page under 5 MB
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", type=Path, metavar="FILE", help="from `holopool run --trace`")
-    parser.add_argument("--output", type=Path, metavar="PAGE", help="where to (default: FILE.html)")
+    parser.add_argument(
+        "--output", type=Path, metavar="PAGE", help="the file to write (default: FILE.html)"
+    )
 
 
 def main(options: argparse.Namespace) -> int:
@@ -35,7 +37,8 @@ def main(options: argparse.Namespace) -> int:
     budget = size_budget([trace], DEFAULT_HEADROOM)
     sizings = labelled([size_pool(trace, heap, DEFAULT_HEADROOM, budget) for heap in heaps])
     page = render(trace, pools, left_out, sizings, budget)
-    output.write_text(page, encoding="utf-8", errors="backslashreplace")
+    with replacing(output) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
 
     if options.json:
         figures = {"events": trace.events, "seconds": trace.duration / 1e9, "caveat": trace.caveat}
@@ -60,8 +63,8 @@ def _figures(trace: Trace, timeline: Timeline, label: str) -> dict[str, Any]:
         limit = trace.budget[0]
     in_use, reserved = timeline.levels()
     # A block can be larger than its request, which only the engine's own figure allows for.
-    figures = trace.figures.get(heap.number) if trace.is_whole else None
-    exact = figures.kinds.get(kind.name) if figures else None
+    peaks = trace.peaks.get(heap.number) if trace.is_whole else None
+    exact = peaks.kinds.get(kind.name) if peaks else None
     return {
         "pool": heap.name,
         "class": heap.schema.name,

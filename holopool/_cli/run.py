@@ -1,18 +1,14 @@
-"""Run an unmodified app with all its frame memory in holopool's care, and pass on its exit code."""
+"""Run an unmodified app on holopool's allocators, and pass on its exit code."""
 
 import argparse
-import sys
 from pathlib import Path
 
-from holopool._app.checks import size_options, trace_options
-from holopool._app.tuned_sizes import check_that_all_matched
-from holopool._cli.launcher import Outcome, add_script_arguments, launch
+from holopool._cli.launcher import add_script_arguments, launch
 from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
-from holopool._errors import ConfigError
-from holopool._report.budget import lost_frames_unseen
-from holopool._report.findings import has_errors, warn_of_idle_silences
-from holopool._report.summary import caveats, print_summary, summary_as_json
+from holopool._report.summary import print_summary, summary_as_json
+from holopool._report.verdict import BAD_INPUT
+from holopool._startup.option_checks import size_options, trace_options
 from holopool._trace.writer import TraceWriter
 
 
@@ -59,7 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     sizes = size_options(options.config, options.budget)
     trace = trace_options(options.trace, options.trace_limit, options.trace_last)
-    if trace:
+    has_an_old_trace = bool(trace) and options.trace.is_file()
+    if trace and not options.trace.exists():
         TraceWriter(options.trace, trace["trace_limit"]).close()  # for an app that starts none
     outcome = launch(
         options,
@@ -70,29 +67,16 @@ def main(options: argparse.Namespace) -> int:
         libraries=not options.no_libraries,
         **sizes | trace,
     )
-    warn_of_idle_silences(options.silence, outcome.results)
-    code, problem = _verdict(outcome, sizes["config"])
+    verdict = outcome.judge()
+    if has_an_old_trace and not any(it.trace == trace["trace"] for it in outcome.results.processes):
+        verdict.messages.append(f"{options.trace} is left as it was, since nothing was recorded")
+    # The app's own exit code stands, unless it would hide a fault, or is the result of bad input.
+    code = verdict.code if verdict.code == BAD_INPUT else outcome.code or verdict.code
     if options.json:
         none_found: dict[str, object] = {"findings": []} if options.sanitize else {}
-        print_json({"exit_code": code, **none_found, **summary_as_json(outcome.results)})
-        sys.stderr.writelines(f"{caveat}\n" for caveat in caveats(outcome.results))
+        summary = summary_as_json(outcome.results, verdict.is_complete)
+        print_json({"exit_code": code, **none_found, **summary})
     else:
-        print_summary(outcome.results)
-    if problem:
-        print(f"holopool: {problem}", file=sys.stderr)
+        print_summary(outcome.results, verdict.is_complete)
+    verdict.print()
     return outcome.end_as_it_did() if code == outcome.code else code
-
-
-def _verdict(outcome: Outcome, config: str | None) -> tuple[int, str | None]:
-    """The app's own exit code, unless it hides a fault. And what is yet to be said of that."""
-    if any(each.had_a_bad_config for each in outcome.results):
-        return 2, None
-    if outcome.status:
-        return outcome.code, None
-    try:
-        check_that_all_matched(config, outcome.results)
-    except ConfigError as error:
-        return 2, str(error)
-    if lost_frames_unseen(outcome.results):
-        return 1, "the budget refused a C++ operator, which went on"
-    return int(has_errors(outcome.results)), None

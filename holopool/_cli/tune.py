@@ -1,25 +1,23 @@
 """Run an unmodified app once, and print the least sizes at which it runs as well."""
 
 import argparse
+import os
 import shlex
-import sys
+import signal
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from holopool._cli.launcher import add_script_arguments, arguments_of, launch
+from holopool._cli.launcher import Outcome, add_script_arguments, arguments_of, launch
 from holopool._cli.output import print_json
 from holopool._config.sizes import MB
 from holopool._errors import ConfigError
-from holopool._memory.info import AllocatorInfo
-from holopool._outputs import check_output
-from holopool._report.barriers import barriers_of
+from holopool._outputs import check_output, replacing
 from holopool._report.needed import COLUMNS, budget_sentence, row_of
-from holopool._report.results import ProcessResult
-from holopool._report.summary import caveats
 from holopool._report.tables import plain, print_table
-from holopool._trace.reader import Trace
+from holopool._supervisor.results import ProcessResult, Results
+from holopool._trace.reader import Trace, TraceError
 from holopool._trace.sizing import (
     DEFAULT_HEADROOM,
     BudgetSizing,
@@ -52,23 +50,26 @@ def main(options: argparse.Namespace) -> int:
         outcome = launch(
             options, raise_cap_on_failure=True, trace=f"{folder}/run", trace_limit=_TRACE_LIMIT
         )
-        traced = [(result, _trace_of(result)) for result in outcome.results if result.trace]
+        traced = list(_read_traces(outcome.results))
         budget = size_budget([trace for _, trace in traced], headroom)
         sizings = labelled([it for each in traced for it in _sizings(*each, headroom, budget)])
 
-    warnings = list(caveats(outcome.results))
+    verdict = outcome.judge()
     if any(trace.dropped for _, trace in traced):
-        warnings.append(
-            "holopool: the run was too long to replay whole, so its end counts by peaks"
+        verdict.messages.append("the run was too long to replay whole, so its end counts by peaks")
+    if not sizings and verdict.is_complete:
+        verdict.messages.append("the app made no allocator, and no memory was served")
+    elif sizings and outcome.code:
+        verdict.messages.append(
+            f"the app ended with code {outcome.code}; these sizes cover it until then"
         )
-    if not sizings:
-        warnings.append("holopool: the app made no allocator, and no memory was served")
-    elif outcome.code:
-        warnings.append(
-            f"holopool: the app ended with code {outcome.code}; these sizes cover it until then"
-        )
-    sys.stderr.writelines(f"{warning}\n" for warning in warnings)
+    is_sound = bool(sizings) and not verdict.code and _ran_to_its_end(outcome)
+    keeps_old_file = options.output and options.output.is_file() and not is_sound
+    if keeps_old_file:
+        verdict.messages.append(f"{options.output} is left as it was")
+    verdict.print()
 
+    code = outcome.code or verdict.code
     text = as_yaml(sizings, budget)
     if options.json:
         pools = {
@@ -76,15 +77,25 @@ def main(options: argparse.Namespace) -> int:
             for key, is_library in (("pools", False), ("libraries", True))
         }
         rest = {"budget": budget and vars(budget), "yaml": text}
-        print_json({"exit_code": outcome.code} | pools | rest)
+        print_json({"exit_code": code} | pools | rest)
     elif sizings:
-        _print(sizings, text, budget, options)
-    if options.output:
-        infos = [info for result in outcome.results for info, _ in result.pools]
-        if any(_is_config_of(info, options.output) for info in infos):
-            raise ConfigError(f"{options.output} is the app's own config; choose another name")
-        options.output.write_text(text, encoding="utf-8")
-    return outcome.end_as_it_did()
+        _print(sizings, text, budget, options, None if keeps_old_file else options.output)
+    if options.output and not keeps_old_file:
+        _write(options.output, text, outcome.results)
+    return outcome.end_as_it_did() if outcome.code else code
+
+
+def _ran_to_its_end(outcome: Outcome) -> bool:
+    """A pipeline with no end of its own is stopped by Ctrl-C or SIGTERM, which is no failure."""
+    return outcome.code in (0, 128 + signal.SIGINT, 128 + signal.SIGTERM)
+
+
+def _write(path: Path, text: str, results: Results) -> None:
+    configs = {pool.section.file for pool in results.pools if pool.section}
+    if path.exists() and any(os.path.exists(each) and path.samefile(each) for each in configs):
+        raise ConfigError(f"{path} is the app's own config; choose another name")
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def _read_headroom(text: str) -> float:
@@ -99,46 +110,56 @@ def _read_headroom(text: str) -> float:
     return percent / 100
 
 
-def _trace_of(result: ProcessResult) -> Trace:
-    trace = Trace(Path(result.trace or ""))
-    trace.figures = result.figures()  # which a crash, or a full trace, leaves out of it
-    return trace
+def _read_traces(results: Results) -> Iterator[tuple[ProcessResult, Trace]]:
+    for process in results.processes:
+        if process.trace is None:
+            continue
+        try:
+            trace = Trace(Path(process.trace))
+        except TraceError as error:
+            process.coverage_gaps.append(
+                f"the record of process {process.pid} was lost, so its pools cannot be sized "
+                f"({error}). If the temporary folder was emptied, set TMPDIR to another"
+            )
+            continue
+        # A crash, or a full trace, leaves the peaks out of the file.
+        trace.peaks = {pool.number: pool.peaks for pool in process.pools}
+        yield process, trace
 
 
 def _sizings(
     result: ProcessResult, trace: Trace, headroom: float, budget: BudgetSizing | None
 ) -> Iterator[Sizing]:
+    pools = {pool.number: pool for pool in result.pools}
     for number, heap in trace.heaps.items():
         sizing = size_pool(trace, heap, headroom, budget)
-        if number <= len(result.pools):
-            info, snapshot = result.pools[number - 1]
-            notes = [*sizing.notes, *barriers_of(info, snapshot).advice]
-            section, in_code = info.section(), sizing.parameters.keys() & heap.from_code
+        if pool := pools.get(number):
+            notes = [*sizing.notes, *pool.barriers.advice]
+            section, in_code = pool.section, sizing.parameters.keys() & heap.from_code
             if section and in_code:
                 notes.append(
                     f"The code sets {', '.join(sorted(in_code))}: change that there too, unless "
                     "you use `--config`."
                 )
-            unchanged = section.values() if section else {}
+            unchanged = section.values if section else {}
             sizing = replace(sizing, notes=tuple(notes), unchanged=unchanged)
         yield sizing
 
 
-def _is_config_of(info: AllocatorInfo, path: Path) -> bool:
-    section = info.section()
-    return section is not None and path.exists() and path.samefile(section.file.path)
-
-
 def _print(
-    sizings: Sequence[Sizing], text: str, budget: BudgetSizing | None, options: argparse.Namespace
+    sizings: Sequence[Sizing],
+    text: str,
+    budget: BudgetSizing | None,
+    options: argparse.Namespace,
+    output: Path | None,
 ) -> None:
     print_table("Configured against needed", COLUMNS, map(row_of, sizings))
     for sizing in sizings:
         for note in sizing.notes:
             print(plain(f"{sizing.label}: {note}"))
-    app, file = shlex.join(arguments_of(options)), shlex.quote(str(options.output or "tuned.yaml"))
+    app, file = shlex.join(arguments_of(options)), shlex.quote(str(output or "tuned.yaml"))
     if any(sizing.parameters for sizing in sizings):
         print(f"\n{text}")
-        first = "To apply the sizes," if options.output else f"Save that as {file}, and"
+        first = "To apply the sizes," if output else f"Save that as {file}, and"
         print(plain(f"{first} use `holopool run --config {file} {app}`."))
     print(plain(budget_sentence(sizings, budget, app, file)))

@@ -1,8 +1,8 @@
 """A strict YAML reader that keeps line numbers, and refuses what would take unbounded work."""
 
-import json
 import os
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +17,9 @@ MOST_BYTES = 10 * MB
 MOST_DEPTH = 100
 MOST_ALIASED_VALUES = 1_000_000
 
+# Keys and sizes are ASCII in every code page, so any other costs at most a garbled comment.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODINGS += ["utf-32-le", "utf-32-be"]
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _ODD_INDENT = "it is indented with a tab or an unusual space; use spaces"
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})|0x[0-9a-fA-F]{1,16}")
@@ -24,12 +27,12 @@ _FLOAT = re.compile(r"[-+]?([0-9]{1,30}\.[0-9]{0,30}|\.[0-9]{1,30})([eE][-+]?[0-
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class YamlNode:
     line: int
     scalar: Any = None
-    entries: "dict[str, Entry] | None" = None
-    items: "list[Node] | None" = None
-    duplicates: "list[Entry]" = field(default_factory=list)
+    entries: "dict[str, YamlEntry] | None" = None
+    items: "list[YamlNode] | None" = None
+    duplicates: "list[YamlEntry]" = field(default_factory=list)
     weight: int = 1  # values, with aliases expanded
     depth: int = 0
 
@@ -40,10 +43,10 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class YamlEntry:
     key: str
     line: int
-    node: Node
+    node: YamlNode
 
 
 class ConfigFile:
@@ -65,16 +68,16 @@ class ConfigFile:
     def fault(self, line: int, message: str) -> ConfigError:
         return ConfigError(f"{self.path}:{line}: {message}")
 
-    def duplicate_faults(self, node: Node, only: str | None = None) -> Iterator[ConfigError]:
+    def duplicate_faults(self, node: YamlNode, only: str | None = None) -> Iterator[ConfigError]:
         for entry in node.duplicates:
             if only in (None, entry.key):
                 first = (node.entries or {})[entry.key].line
                 message = f"duplicate key {shown(entry.key)} (also on line {first}); keep one"
                 yield self.fault(entry.line, message)
 
-    def section(self, name: str) -> Entry:
+    def section(self, name: str) -> YamlEntry:
         """The mapping at a dotted path. An empty section has no entries."""
-        entry = Entry("", 1, self.root)
+        entry = YamlEntry("", 1, self.root)
         for key in [name] if name in (self.root.entries or {}) else name.split("."):
             entries = entry.node.entries or {}
             for fault in self.duplicate_faults(entry.node, key):
@@ -85,7 +88,7 @@ class ConfigFile:
             entry = entries[key]
         return self.checked(entry, name)
 
-    def checked(self, entry: Entry, name: str) -> Entry:
+    def checked(self, entry: YamlEntry, name: str) -> YamlEntry:
         """The entry, if it is a mapping with no duplicate keys, or is empty."""
         if entry.node.entries is None and entry.node.value() is not None:
             raise self.fault(
@@ -99,10 +102,14 @@ class ConfigFile:
 
     def _read(self) -> bytes:
         try:
-            with open(self.path, "rb") as file:
+            # Opening a pipe in the usual way would wait for a writer, for ever if there is none.
+            with open(self.path, "rb", opener=_open_at_once) as file:
                 data = file.read(MOST_BYTES + 1)
+                is_a_pipe = stat.S_ISFIFO(os.fstat(file.fileno()).st_mode)
         except OSError as error:
             raise ConfigError(f"cannot read {self.path}: {error.strerror}") from None
+        if is_a_pipe and not data:
+            raise ConfigError(f"{self.path} is a pipe that nothing is writing to; name a file")
         if len(data) > MOST_BYTES:
             raise ConfigError(f"{self.path} is over 10 MB, the limit for a config file")
         return data
@@ -129,13 +136,13 @@ class _Composer:
 
     def __init__(self, file: ConfigFile) -> None:
         self._file = file
-        self._anchors: dict[str, Node | None] = {}
+        self._anchors: dict[str, YamlNode | None] = {}
         self._aliased = 0
 
-    def compose(self, text: str) -> Node:
-        documents: list[Node] = []
+    def compose(self, text: str) -> YamlNode:
+        documents: list[YamlNode] = []
         # The collections that are open: the event that began each, and its children so far.
-        stack: list[tuple[Any, list[Node]]] = []
+        stack: list[tuple[Any, list[YamlNode]]] = []
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         for event in yaml.parse(text, Loader=loader):
             line = event.start_mark.line + 1 if event.start_mark else 1
@@ -151,14 +158,14 @@ class _Composer:
                 is_key = stack and isinstance(stack[-1][0], yaml.MappingStartEvent)
                 if is_key and len(stack[-1][1]) % 2 == 0 and _begins_with_a_space(event):
                     raise self._file.fault(line, _ODD_INDENT)
-                node = self._anchor(event, Node(line, _scalar(event)))
+                node = self._anchor(event, YamlNode(line, _scalar(event)))
             elif isinstance(event, yaml.AliasEvent):
                 node = self._alias(str(event.anchor), line)
             else:
                 continue
             (stack[-1][1] if stack else documents).append(node)
 
-        root = Node(1, entries={})
+        root = YamlNode(1, entries={})
         for document in documents:
             if document.entries is None and document.value() is not None:
                 raise self._file.fault(document.line, "expected sections, such as `pool:`")
@@ -172,7 +179,7 @@ class _Composer:
             self._anchors[event.anchor] = node
         return node
 
-    def _alias(self, name: str, line: int) -> Node:
+    def _alias(self, name: str, line: int) -> YamlNode:
         node = self._anchors.get(name)
         if node is None:
             problem = "contains itself" if name in self._anchors else "has no anchor above it"
@@ -186,8 +193,8 @@ class _Composer:
         if depth > MOST_DEPTH:
             raise self._file.fault(line, f"it is nested more than {MOST_DEPTH} levels deep")
 
-    def _collection(self, start: Any, children: list[Node]) -> Node:
-        node = Node(start.start_mark.line + 1)
+    def _collection(self, start: Any, children: list[YamlNode]) -> YamlNode:
+        node = YamlNode(start.start_mark.line + 1)
         node.weight += sum(child.weight for child in children)
         node.depth = 1 + max((child.depth for child in children), default=0)
         self._check_depth(node.depth, node.line)
@@ -196,12 +203,12 @@ class _Composer:
             return node
 
         node.entries = {}
-        merged: list[Node] = []
+        merged: list[YamlNode] = []
         for key, value in zip(children[::2], children[1::2], strict=True):
             if key.scalar == "<<":
                 merged += [value] if value.items is None else value.items
             else:
-                _add(node, Entry(str(key.value()), key.line, value))
+                _add(node, YamlEntry(str(key.value()), key.line, value))
         for source in merged:
             if source.entries is None:
                 raise self._file.fault(node.line, "`<<` takes a mapping, or a list of mappings")
@@ -212,14 +219,19 @@ class _Composer:
 
 
 def _decode(data: bytes) -> str:
-    from bs4 import UnicodeDammit  # slow to import
+    from chardet import detect  # slow to import
 
-    # Keys and sizes are ASCII in every code page, so at worst a comment is misread.
-    encodings = [json.detect_encoding(data), "windows-1252", "cp437"]  # the last reads any byte
-    return UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    found = detect(data, include_encodings=_ENCODINGS, max_bytes=MOST_BYTES)
+    return data.decode(found["encoding"] or "utf-8", "replace")
 
 
-def _add(mapping: Node, entry: Entry) -> None:
+def _open_at_once(path: str, flags: int) -> int:
+    descriptor = os.open(path, flags | os.O_NONBLOCK)
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def _add(mapping: YamlNode, entry: YamlEntry) -> None:
     assert mapping.entries is not None
     if mapping.entries.setdefault(entry.key, entry) is not entry:
         mapping.duplicates.append(entry)

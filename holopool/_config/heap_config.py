@@ -8,6 +8,8 @@ from holopool._core import Kind, Source, UnknownReaders
 
 @dataclass(frozen=True)
 class SubheapConfig:
+    """One kind of an allocator's memory."""
+
     kind: Kind
     source: Source
     keys: str | None = None  # the start of the keys that size it, such as "device_memory"
@@ -20,7 +22,7 @@ class SubheapConfig:
     limits_blocks: bool = False
     splits_any_slab: bool = False
     keeps_slabs: bool = False
-    has_the_budget: bool = False  # for its limit, in place of one of its own
+    has_the_budget: bool = False  # whether `limit` is the budget's, and not the app's own
     portable: bool = True
     write_combined: bool = False
     read_mostly: bool = False
@@ -28,7 +30,7 @@ class SubheapConfig:
 
     @property
     def alignment(self) -> int:
-        """Textures need more than blocks are counted in. The gaps must not cost the cap room."""
+        """Textures need 512 bytes. A pool whose cap the gaps would eat into uses the usual 256."""
         caps_slabs = self.limit and not (self.limits_blocks or self.has_the_budget)
         packed = self.fixed or (self.source == Source.device_malloc and caps_slabs)
         return _core.ALIGNMENT if packed or self.kind != Kind.device else _core.TEXTURE_ALIGNMENT
@@ -46,14 +48,14 @@ class HeapConfig:
     wait_timeout: float = 1.0
     wait_when_exhausted: bool = False
     addresses_only: bool = False
-    raise_cap_on_failure: bool = False  # by as much as a request needs that would otherwise fail
+    raise_cap_on_failure: bool = False  # set by `tune`: a cap grows where a request would fail
     sanitize: bool = False
     shared: _core.SharedCap | None = None
 
     def growing_from_nothing(self) -> "HeapConfig":
         """With the same caps, and no memory taken before it is asked for."""
-        pools = tuple(replace(pool, initial=0, fixed=False) for pool in self.subheaps)
-        return replace(self, subheaps=pools)
+        subheaps = tuple(replace(each, initial=0, fixed=False) for each in self.subheaps)
+        return replace(self, subheaps=subheaps)
 
     @property
     def backend(self) -> str:
@@ -61,11 +63,11 @@ class HeapConfig:
 
     @property
     def cap(self) -> int | None:
-        """The most that all its pools can reserve together."""
-        limits = [pool.limit for pool in self.subheaps if pool.limit is not None]
+        """The most that all its subheaps can reserve together."""
+        limits = [each.limit for each in self.subheaps if each.limit is not None]
         return min(sum(limits), self.limit or sum(limits)) if limits else None
 
     def subheap(self, kind: int) -> SubheapConfig | None:
         if kind == Kind.system and self.pinned_serves_system:
             kind = Kind.pinned
-        return next((pool for pool in self.subheaps if pool.kind == kind), None)
+        return next((each for each in self.subheaps if each.kind == kind), None)

@@ -66,9 +66,6 @@ class AllocatorSchema:
     sized: ClassVar[tuple[str, ...]] = ()  # each has an `_initial_size` and a `_max_size` key
     keys: ClassVar[dict[str, tuple[Reader, Any]]] = {}  # the rest, with their defaults
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _schema_named, (self.name,)
-
     def readers(self) -> dict[str, Reader]:
         readers: dict[str, Reader] = {}
         for prefix in self.sized:
@@ -323,7 +320,3 @@ POOL: AllocatorSchema = PoolSchema()
 SCHEMAS: dict[str, AllocatorSchema] = {
     schema.name: schema for schema in (UNBOUNDED, STREAM_ORDERED, RMM, BLOCK, MANAGER, POOL)
 }
-
-
-def _schema_named(name: str) -> AllocatorSchema:
-    return SCHEMAS[name]

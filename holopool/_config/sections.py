@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from holopool._config import parameters as read
-from holopool._config.file import ConfigFile, Entry, Node
+from holopool._config.file import ConfigFile, YamlEntry, YamlNode
 from holopool._config.identity import Identity
 from holopool._config.parameters import Reader
 from holopool._config.schemas import (
@@ -33,7 +33,7 @@ _MISTYPED_PAIR = re.compile(rf"({'|'.join(_ALL_KEYS)})\s*[:=\uff1a]")
 class Section:
     file: ConfigFile
     path: tuple[str, ...]
-    entry: Entry
+    entry: YamlEntry
 
     @classmethod
     def named(cls, file: ConfigFile, name: str) -> "Section":
@@ -44,7 +44,7 @@ class Section:
                 raise fault
         return section
 
-    def _entries_after(self) -> list[Entry]:
+    def _entries_after(self) -> list[YamlEntry]:
         siblings = self.file.root.entries or {}
         for key in self.path[:-1]:
             siblings = siblings[key].node.entries or {}
@@ -55,7 +55,7 @@ class Section:
         return ".".join(self.path)
 
     @property
-    def entries(self) -> Mapping[str, Entry]:
+    def entries(self) -> Mapping[str, YamlEntry]:
         return self.entry.node.entries or {}
 
     def values(self) -> dict[str, Any]:
@@ -104,8 +104,8 @@ class Section:
 
 def mappings(file: ConfigFile) -> Iterator[Section]:
     """Every mapping in the file, in order. One that aliases repeat is entered only once."""
-    entered: set[Node] = set()
-    stack = [Section(file, (), Entry("", 1, file.root))]
+    entered: set[YamlNode] = set()
+    stack = [Section(file, (), YamlEntry("", 1, file.root))]
     while stack:
         section = stack.pop()
         node = section.entry.node
@@ -113,7 +113,9 @@ def mappings(file: ConfigFile) -> Iterator[Section]:
             yield section
         if node not in entered:
             entered.add(node)
-            children = [Entry(str(at), item.line, item) for at, item in enumerate(node.items or [])]
+            children = [
+                YamlEntry(str(at), item.line, item) for at, item in enumerate(node.items or [])
+            ]
             children += section.entries.values()
             stack += [
                 Section(file, (*section.path, child.key), child)
@@ -139,7 +141,7 @@ def _is_named_like_one(name: str) -> bool:
 
 
 def _fallen_out(
-    file: ConfigFile, entry: Entry, above: str | None, above_has_entries: bool
+    file: ConfigFile, entry: YamlEntry, above: str | None, above_has_entries: bool
 ) -> Iterator[ConfigError]:
     """An operator's `dev_id` may follow its allocator, but not one that has no entries."""
     if entry.key in (_ALL_KEYS - _WEAK_KEYS if above_has_entries else _ALL_KEYS):
@@ -185,7 +187,7 @@ def section_behind(
     return winners[0] if len(winners) == 1 else None
 
 
-def _allocator_keys(node: Node) -> set[str]:
+def _allocator_keys(node: YamlNode) -> set[str]:
     """The allocator keys that a mapping has, or has misspelled."""
     return {match for key in node.entries or {} if (match := _intended_key(key))}
 

@@ -1,1 +1,1 @@
-"""Allocators with no framework: buffers, copies, failures, and routes for other libraries."""
+"""Allocators with no framework: buffers, copies, failures, and the pools for other libraries."""

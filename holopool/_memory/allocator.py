@@ -4,34 +4,49 @@ import ctypes
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, ClassVar, NamedTuple, SupportsIndex, TypeVar
 
 import yaml
 
 from holopool import _core
-from holopool._config.heap_config import HeapConfig
+from holopool._config.allocator_info import AllocatorInfo
+from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.kinds import to_kind
 from holopool._config.schemas import AllocatorSchema, Settings, spelled
 from holopool._config.sections import Section
 from holopool._config.sizes import parse_size, shown, whole_number
-from holopool._core import Kind
+from holopool._core import Kind, Source
 from holopool._errors import ClosedError, ConfigError, bad_parameter
 from holopool._holders import holder_number
-from holopool._memory import cupy_routes, ends, routes, sanitizing, supervision, ties, transfers
+from holopool._libraries import numpy, streams, threads
+from holopool._libraries.cupy.memory import CupyRoute
+from holopool._libraries.torch.memory import TorchRoute
+from holopool._memory import ends, transfers
 from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
 from holopool._memory.backend import config_for_this_machine
 from holopool._memory.buffer import Buffer
 from holopool._memory.failures import FailureExplainer
-from holopool._memory.info import AllocatorInfo, allocators, identify
+from holopool._memory.identify import identify
 from holopool._memory.spans import Span, span_of
 from holopool._stats import Compaction, MemoryInfo, Stats, stats_of
+from holopool._supervisor.supervisor import supervisor
 
 _Self = TypeVar("_Self", bound="Allocator")
 _HOT_METHODS = ("empty", "allocate", "free", "allocate_async", "free_async")
+# The config of a pool that cannot work on this machine. Every request fails, with the reason.
+_NO_MEMORY = HeapConfig((SubheapConfig(Kind.system, Source.system, limit=0),), cuda=False)
+
+
+class _Settled(NamedTuple):
+    given: Settings
+    settings: Settings
+    config: HeapConfig
+    unusable: ConfigError | None = None
 
 
 class Allocator:
     _share_name: str | None = None
+    _replaces_a_stock_class: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -41,18 +56,43 @@ class Allocator:
         logger: logging.Logger | None = None,
     ) -> None:
         logger = logger or logging.getLogger("holopool")
-        given, settings, config = _settle(schema, name, parameters, logger)
+        given, settings, config, unusable = self._settle(schema, name, parameters, logger)
         info = AllocatorInfo(identify(self, schema, name), given, settings, config, logger)
+        info.unusable = unusable
         self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
-        allocators[id(info)] = self
-        sanitizing.enrol(info, self._heap)
+        self._register()
         if config.cuda:
-            ties.watch_what_is_loaded()
-            ties.watch_threads()
+            streams.watch_what_is_loaded()
+            threads.watch()
+
+    def _settle(
+        self,
+        schema: AllocatorSchema,
+        name: str,
+        parameters: Mapping[str, object],
+        logger: logging.Logger,
+        so_far: AllocatorInfo | None = None,
+    ) -> _Settled:
+        """Combine the app's parameters with the supervisor's, and lay them out for this machine."""
+        earlier, imposed = (so_far.given, so_far.imposed) if so_far else ({}, {})
+        settings = None
+        try:
+            given = earlier | schema.read(parameters)
+            overrides = supervisor.options.overrides
+            settings = schema.complete(schema.overlay(given, imposed) | overrides)
+            config = config_for_this_machine(schema, settings, logger)
+        except ConfigError as cause:
+            error = bad_parameter(cause._key, f"{schema.name} {name!r}: {cause}")
+            # A stock pool looks at the machine only when a run needs it, so an unedited app may
+            # well make one that it never uses here, as its unit tests do.
+            if settings and self._replaces_a_stock_class and supervisor.options.is_whole_app:
+                return _Settled(given, settings, _NO_MEMORY, error)
+            raise error from None
+        return _Settled(given, settings, supervisor.adjust(config, bool(so_far and so_far.awaited)))
 
     def _use(self, info: AllocatorInfo, heap: _core.Heap) -> None:
         self._info, self._heap = info, heap
-        self._torch_route: routes.TorchRoute | None = None
+        self._torch_route: TorchRoute | None = None
         # A Python frame would cost more than the allocation does.
         for name in _HOT_METHODS:
             if getattr(type(self), name) is getattr(Allocator, name):
@@ -60,15 +100,22 @@ class Allocator:
 
     def _reconfigure(self, parameters: Mapping[str, object], even_in_use: bool = False) -> None:
         info = self._info
-        settled = _settle(info.schema, info.name, parameters, info.logger, info)
+        settled = self._settle(info.schema, info.name, parameters, info.logger, info)
         try:
-            self._heap.configure(settled[2])
+            self._heap.configure(settled.config)
         except ConfigError as error:
             if not even_in_use:
                 raise ConfigError(f"{info.title}: {error}") from None
-            self._heap.limit_as(settled[2])
-        info.given, info.settings, info.heap_config = settled
-        sanitizing.enrol(info, self._heap)
+            self._heap.limit_as(settled.config)
+        info.given, info.settings, info.heap_config, info.unusable = settled
+        self._register()
+
+    def _apply_settings(self) -> None:
+        self._reconfigure({}, even_in_use=True)
+
+    def _register(self) -> None:
+        if not self._info.unusable:
+            supervisor.register(self._info, self._heap, owner=self)
 
     @staticmethod
     def _from_section(
@@ -94,8 +141,9 @@ class Allocator:
         return other
 
     def _announce(self) -> None:
-        if supervision.current:
-            supervision.current.configured(self)
+        """Call it when more has become known of the pool: its section, fragment or conditions."""
+        supervisor.guess_tuned_sizes(self)
+        self._register()
 
     def empty(
         self,
@@ -120,9 +168,8 @@ class Allocator:
         if buffer.memory in ("device", "managed"):
             self.fill(buffer, 0, stream=stream)
         else:
-            span = self._span(
-                buffer, writing=True
-            )  # it has no work on it, so no stream to wait for
+            # A new host buffer has no work queued on it, so there is no stream to wait for.
+            span = self._span(buffer, writing=True)
             ctypes.memset(span.address, 0, span.nbytes)
         return buffer
 
@@ -206,17 +253,17 @@ class Allocator:
     def use_for_cupy(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's CuPy arrays come from here, on CuPy's current stream."""
         self._kind("device")
-        return cupy_routes.CupyRoute(self._heap, self._smallest_for_a_library())
+        return CupyRoute(self._heap, self._smallest_for_a_library())
 
     def use_for_numpy(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's NumPy arrays come from here."""
         self._kind("system")
-        return routes.route_numpy(self._heap, self._smallest_for_a_library())
+        return numpy.route_to(self._heap, self._smallest_for_a_library())
 
     def use_for_torch(self) -> AbstractContextManager[None]:
         """Inside `with`, this thread's PyTorch CUDA tensors come from here."""
         self._kind("device")
-        self._torch_route = self._torch_route or routes.TorchRoute(self._heap)
+        self._torch_route = self._torch_route or TorchRoute(self._heap)
         return self._torch_route.use()
 
     def _smallest_for_a_library(self) -> int:
@@ -314,25 +361,3 @@ class Allocator:
     def __repr__(self) -> str:
         fields = {"name": self._info.name} | self._effective_parameters()
         return f"{self._info.schema.name}({', '.join(f'{k}={v!r}' for k, v in fields.items())})"
-
-
-def _settle(
-    schema: AllocatorSchema,
-    name: str,
-    parameters: Mapping[str, object],
-    logger: logging.Logger,
-    so_far: AllocatorInfo | None = None,
-) -> tuple[Settings, Settings, HeapConfig]:
-    """The settings that were given, all that are in effect, and the pools that they make."""
-    supervisor = supervision.current
-    earlier, imposed = (so_far.given, so_far.imposed) if so_far else ({}, {})
-    try:
-        given = earlier | schema.read(parameters)
-        overrides = supervisor.overrides if supervisor else {}
-        settings = schema.complete(schema.overlay(given, imposed) | dict(overrides))
-        config = config_for_this_machine(schema, settings, logger)
-    except ConfigError as error:
-        raise bad_parameter(error._key, f"{schema.name} {name!r}: {error}") from None
-    if supervisor:
-        config = supervisor.adjust(config, bool(so_far and so_far.awaited))
-    return given, settings, config

@@ -9,6 +9,7 @@ from holopool import _core
 from holopool._config.kinds import to_kind as to_kind
 from holopool._config.sizes import GB, LARGEST_SIZE, parse_size, shown, whole_number
 from holopool._errors import ConfigError, InvalidBufferError
+from holopool._libraries.streams import will_see_the_end_of
 from holopool._memory.dtypes import to_dtype as to_dtype
 
 Size: TypeAlias = str | SupportsIndex
@@ -16,7 +17,6 @@ Shape: TypeAlias = Size | Sequence[SupportsIndex]
 StreamLike: TypeAlias = Any  # a handle, an object with `.ptr` or `__cuda_stream__`, or None
 MemoryLike: TypeAlias = str | SupportsIndex | None
 
-LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _MOST_DIMENSIONS = 32
 
 
@@ -59,7 +59,7 @@ def to_stream(stream: StreamLike) -> int:
             f"{shown(stream)} is not a CUDA stream; give an integer handle, or an object with "
             ".ptr or __cuda_stream__"
         )
-    if handle and type(stream).__module__ == "holoscan._core" and not _core.is_in_a_tick():
+    if handle and type(stream).__module__ == "holoscan._core" and not will_see_the_end_of(handle):
         raise ConfigError(
             "ctx.stream() dies with its run, and holopool does not see this call of compute; use "
             "it on compute's own thread, and import holopool before holoscan"

@@ -5,6 +5,7 @@ import logging
 from holopool import _core
 from holopool._config.heap_config import HeapConfig
 from holopool._config.schemas import AllocatorSchema, Settings
+from holopool._cudart import count_devices
 from holopool._errors import CudaError, bad_parameter
 
 _NO_GPU = ("cudaErrorNoDevice", "cudaErrorStubLibrary", "libcudart 12 or 13 was not found")
@@ -29,29 +30,21 @@ def config_for_this_machine(
                 key, f"{key} is {number}, but there is no such device: {known}; write {key}: 0"
             )
 
-    if not count:
-        if backend == "auto" and (failure := _failure_of_the_driver()):
+    if not count and backend == "auto":
+        if failure := _failure_of_the_driver():
             raise bad_parameter(
                 "backend",
                 f"a CUDA driver is installed, but cannot be used ({failure}). Repair or update it; "
                 "`holopool doctor` says how. To run on system memory, write backend: host",
             )
-        if backend == "auto":
-            _say_once(logger, f"holopool uses system memory (the host back end), since {reason}")
+        _say_once(logger, f"holopool uses system memory (the host back end), since {reason}")
+    if not count:
         return schema.heap_config(settings, cuda=False)
 
     config = schema.heap_config(settings, cuda=True, memory_pools=_core.has_memory_pools(device))
     if config != schema.heap_config(settings, cuda=True):
         _say_once(logger, f"device {device} has no memory pools, so holopool uses plain cudaMalloc")
     return config
-
-
-def count_devices() -> tuple[int, str]:
-    """How many CUDA devices there are, and why, if there are none."""
-    try:
-        return _core.device_count(), "no CUDA device was found"
-    except CudaError as error:
-        return 0, f"no CUDA device was found ({error})"
 
 
 def _failure_of_the_driver() -> CudaError | None:

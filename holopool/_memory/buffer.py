@@ -8,9 +8,10 @@ import numpy as np
 from holopool import _core
 from holopool._config.sizes import whole_number
 from holopool._core import HostWait, Kind
+from holopool._cudart import LEGACY_STREAM
 from holopool._errors import ConfigError, InvalidBufferError
+from holopool._libraries.streams import note_export
 from holopool._memory.arguments import (
-    LEGACY_STREAM,
     Size,
     StreamLike,
     to_count,
@@ -18,7 +19,6 @@ from holopool._memory.arguments import (
     to_stream,
 )
 from holopool._memory.dtypes import to_dtype
-from holopool._memory.ties import note_export
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED, DLPACK_MANAGED = 1, 2, 3, 13
 _DLPACK_DEVICES = {

@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import SubheapConfig
 from holopool._config.sizes import format_size, quoted_size
 from holopool._core import Cause, Kind
 from holopool._errors import ConfigError, OutOfMemoryError
-from holopool._memory import supervision
-from holopool._memory.info import AllocatorInfo
 from holopool._memory.initial_sizes import HEADROOM, explain_initial_sizes, lowered_to
+from holopool._snapshot import Shortage
 from holopool._stats import HolderStats, Stats, stats_of
+from holopool._supervisor.supervisor import supervisor
 
 _MOST_HOLDERS_SHOWN = 8
 
 
 class FailureExplainer:
-    """The engine calls this, with its figures."""
+    """The engine calls these methods with its figures, when a request fails or waits for long."""
 
     def __init__(self, info: AllocatorInfo, app: str = "app.py") -> None:
         self._info, self._app = info, app
 
     def not_served(self, kind: int) -> ConfigError:
+        if self._info.unusable:
+            return ConfigError(*self._info.unusable.args)
         served = ", ".join(pool.kind.name for pool in self._info.heap_config.subheaps)
         if self._info.heap_config.cuda:
             why = "Use an UnboundedAllocator or a MemoryManager, which serve every kind"
@@ -35,7 +37,13 @@ class FailureExplainer:
     def log_failure(self, error: BaseException) -> None:
         self._info.logger.error("%s", error)
 
-    def log_long_wait(self, state: Mapping[str, Any]) -> None:
+    def log_cpp_failure(self, error: BaseException) -> None:
+        """A C++ operator may carry on without its frame, and the app then exits with code 0."""
+        if isinstance(error, OutOfMemoryError):
+            self._info.lost_frames = self._info.lost_frames or str(error)
+        self.log_failure(error)
+
+    def log_long_wait(self, state: Shortage) -> None:
         stats, pool = (
             stats_of(state["snapshot"], state["kind"]),
             self._info.heap_config.subheap(state["kind"]),
@@ -74,8 +82,10 @@ class FailureExplainer:
             "on a thread that is handed no frames."
         )
 
-    def exhausted(self, failure: Mapping[str, Any]) -> OutOfMemoryError:
+    def exhausted(self, failure: Shortage) -> OutOfMemoryError | ConfigError:
         info, shared = self._info, failure["shared"]
+        if info.unusable:
+            return self.not_served(failure["kind"])
         pool = info.heap_config.subheap(failure["kind"])
         assert pool is not None
         kind, size = None if shared else failure["kind"], failure["size"]
@@ -117,7 +127,7 @@ class FailureExplainer:
         return error
 
     @staticmethod
-    def _figures(failure: Mapping[str, Any], pool: SubheapConfig, stats: Stats) -> str:
+    def _figures(failure: Shortage, pool: SubheapConfig, stats: Stats) -> str:
         cause, size, shared = failure["cause"], failure["size"], failure["shared"]
         set_aside = f"{format_size(stats.set_aside)} set aside, " if stats.set_aside else ""
         cap = f"the {'budget of all pools' if shared else 'cap'} is {format_size(stats.limit)}"
@@ -137,7 +147,7 @@ class FailureExplainer:
         return text
 
     def _diagnose(
-        self, failure: Mapping[str, Any], pool: SubheapConfig, stats: Stats
+        self, failure: Shortage, pool: SubheapConfig, stats: Stats
     ) -> tuple[str, dict[str, object]]:
         """The reason, and the keys and values that would fix it."""
         cause, size = failure["cause"], failure["size"]
@@ -174,7 +184,7 @@ class FailureExplainer:
         return reason, changes
 
     def _blame_device(
-        self, failure: Mapping[str, Any], pool: SubheapConfig
+        self, failure: Shortage, pool: SubheapConfig
     ) -> tuple[str, dict[str, object]]:
         available, total = failure["device_available"], failure["device_total"]
         on_device = pool.kind in (Kind.device, Kind.managed)
@@ -191,7 +201,7 @@ class FailureExplainer:
 
 
 def _budget_advice(app: str) -> str:
-    arguments = supervision.current.arguments if supervision.current else app
+    arguments = supervisor.options.arguments if supervisor.options.is_whole_app else app
     return f"To fix it, raise the budget. `holopool tune {arguments}` says what the app needs."
 
 

@@ -1,12 +1,12 @@
 """Advice for pools whose initial sizes are more than the device has, alone or together."""
 
-from collections.abc import Mapping
-from typing import Any
-
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import SubheapConfig
 from holopool._config.sizes import format_size, quoted_size
 from holopool._core import Cause, Kind
-from holopool._memory.info import AllocatorInfo, allocators
+from holopool._snapshot import Shortage
+from holopool._stats import stats_of
+from holopool._supervisor.supervisor import supervisor
 
 HEADROOM = 1.25
 
@@ -18,21 +18,21 @@ def lowered_to(size: float, pool: SubheapConfig) -> dict[str, object]:
 
 
 def explain_initial_sizes(
-    failed: AllocatorInfo, failure: Mapping[str, Any]
+    failed: AllocatorInfo, failure: Shortage
 ) -> tuple[dict[str, object], list[str]] | None:
     """If other pools share the blame: the change for this one, and lines that list them all."""
     own = failed.heap_config.subheap(failure["kind"])
     if failure["cause"] != Cause.device or not own or failure["size"] != own.initial:
         return None
     pools, room = [], failure["device_available"]
-    for allocator in list(allocators.values()):
-        info = allocator._info
-        if info is not failed and (info.has_ended or allocator._heap.closed):
+    for other in supervisor.pools:
+        info = other.info
+        if info is not failed and (info.has_ended or other.heap.closed or not other.is_alive()):
             continue
         for pool in info.heap_config.subheaps:
             if pool.initial and _place_of(info, pool) == _place_of(failed, own):
                 pools.append((info, pool))
-                room += min(pool.initial, allocator.stats(pool.kind).reserved)
+                room += min(pool.initial, stats_of(other.heap.snapshot(), pool.kind).reserved)
     if len(pools) < 2:
         return None
 

@@ -11,15 +11,16 @@ from typing import Any, ClassVar, TypeVar
 
 from holopool import _core
 from holopool._config import parameters
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.file import ConfigFile
 from holopool._config.schemas import POOL, AllocatorSchema
 from holopool._config.sections import Section
 from holopool._config.sizes import shown
 from holopool._core import Kind
+from holopool._cudart import PER_THREAD_STREAM
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError
 from holopool._memory.allocator import Allocator
 from holopool._memory.arguments import (
-    PER_THREAD_STREAM,
     MemoryLike,
     Shape,
     Size,
@@ -27,7 +28,7 @@ from holopool._memory.arguments import (
     to_stream,
 )
 from holopool._memory.buffer import Buffer
-from holopool._memory.info import AllocatorInfo, number_among_those_with_no_app
+from holopool._memory.identify import pools_with_no_app
 from holopool._memory.spans import Span
 from holopool._stats import Compaction
 
@@ -90,7 +91,7 @@ class Pool(Allocator):
         self, *, name: str = "pool", logger: logging.Logger | None = None, **parameters: Any
     ) -> None:
         self._open(name, parameters, logger)
-        number_among_those_with_no_app(self._info)
+        self._info.identity = pools_with_no_app.numbered(self._info.identity)
         self._announce()
 
     def _open(

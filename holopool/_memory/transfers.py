@@ -9,17 +9,18 @@ from contextlib import contextmanager
 from functools import cache
 
 from holopool import _core
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import MB
 from holopool._core import Kind, Source
+from holopool._cudart import PER_THREAD_STREAM
 from holopool._errors import CaptureError
 from holopool._memory import strided
-from holopool._memory.arguments import PER_THREAD_STREAM, StreamLike, to_stream
+from holopool._memory.arguments import StreamLike, to_stream
 from holopool._memory.ends import packed_if_on_the_host
 from holopool._memory.failures import FailureExplainer
-from holopool._memory.info import AllocatorInfo
 from holopool._memory.spans import Span, span_of
 
 _STAGING_BYTES = 8 * MB

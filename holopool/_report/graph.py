@@ -38,7 +38,7 @@ class Drawing:
 def drawings(trace: Trace, timelines: Sequence[Timeline]) -> list[Drawing]:
     """One for each fragment, and one for the holders that are in none."""
     memory = _memory_by_holder(trace, timelines)
-    leaks = {name for figures in trace.figures.values() for name in figures.leaks}
+    leaks = {name for peaks in trace.peaks.values() for name in peaks.leaks}
     graphs = dict(trace.graphs)
     if others := [name for name in memory if not any(name in each for each in graphs.values())]:
         graphs["Other holders" if graphs else ""] = {name: [] for name in others}
@@ -52,8 +52,8 @@ def _memory_by_holder(trace: Trace, timelines: Sequence[Timeline]) -> dict[str, 
         number: label.replace(trace.heaps[number].schema.default_name, "pool", 1)
         for number, label in trace.labels().items()
     }
-    for number in trace.figures.keys() & labels.keys():
-        for name, peak in trace.figures[number].holders.items():
+    for number in trace.peaks.keys() & labels.keys():
+        for name, peak in trace.peaks[number].holders.items():
             memory[name][labels[number]] += peak
     for timeline in timelines:  # for a trace that lacks its end
         label = labels[timeline.heap.number]

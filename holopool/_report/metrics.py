@@ -1,19 +1,16 @@
 """Pools' figures as Prometheus metrics, and a server for those of a running app."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from holopool._config.identity import Identity
+from holopool._config.identity import labels_of
 from holopool._config.sizes import shown
 from holopool._errors import ConfigError
-from holopool._memory.info import AllocatorInfo
-from holopool._report.results import pools_of, read_results
-from holopool._stats import Snapshot, stats_of
+from holopool._supervisor.results import PoolResult, Results
 
 _GAUGES = {
     "in_use": "Memory that is handed out",
@@ -33,7 +30,7 @@ _COUNTERS = {
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]:|(?P<host>[\w.-]+):)?(?P<port>[0-9]{1,5})")
 
 
-def pool_metrics(pools: Iterable[tuple[str, Identity, AllocatorInfo, Snapshot]]) -> list[Metric]:
+def pool_metrics(pools: Sequence[PoolResult]) -> list[Metric]:
     labels = ["pool", "memory"]
     families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
     for field, text in _GAUGES.items():
@@ -41,7 +38,7 @@ def pool_metrics(pools: Iterable[tuple[str, Identity, AllocatorInfo, Snapshot]])
     for field, text in _COUNTERS.items():
         families[field] = CounterMetricFamily(f"holopool_{field}", text, labels=labels)
     held = GaugeMetricFamily(
-        "holopool_held_bytes", "Memory in use, by holder", labels=[*labels, "holder"]
+        "holopool_held_bytes", "Memory in budget, by holder", labels=[*labels, "holder"]
     )
     about = GaugeMetricFamily(
         "holopool_pool_info",
@@ -49,47 +46,46 @@ def pool_metrics(pools: Iterable[tuple[str, Identity, AllocatorInfo, Snapshot]])
         labels=["pool", "class", "name", "made_at", "operators"],
     )
 
-    for label, identity, info, snapshot in pools:
+    # Not `pool.label`, which would change when operators first draw on a pool.
+    for label, pool in zip(labels_of([each.identity for each in pools]), pools, strict=True):
+        identity = pool.shown_as
         names = identity.class_name, identity.name, identity.made_at, ", ".join(identity.operators)
         about.add_metric([label, *names], 1)
-        for pool in info.heap_config.subheaps:
-            stats = stats_of(snapshot, pool.kind, info.name_of)
+        for memory, stats in pool.stats_by_memory.items():
             for field, family in families.items():
                 if (value := getattr(stats, field)) is not None:
-                    family.add_metric([label, pool.kind.name], value)
+                    family.add_metric([label, memory], value)
             for holder, figures in stats.holders.items():
-                held.add_metric([label, pool.kind.name, holder], figures.in_use)
+                held.add_metric([label, memory, holder], figures.in_use)
     return [*families.values(), held, about]
 
 
 class _AppCollector(Collector):
-    """Reads what the app's processes have saved, so a scrape never touches their locks."""
+    """Reads what the app's processes have sent, so a scrape never touches their locks."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, read_results: Callable[[], Results]) -> None:
+        self._read_results = read_results
 
     def collect(self) -> Iterator[Metric]:
-        results = read_results(self._folder)
-        # Labels that go by operators that drew on a pool would change as those first do.
-        pools = pools_of(results, by_askers=False)
-        yield from pool_metrics((it.label, it.identity, it.info, it.snapshot) for it in pools)
-        uses = [(str(result.pid), result.budget) for result in results if result.budget]
-        for field in ("limit", "in_use", "reserved") if uses else ():
+        results = self._read_results()
+        yield from pool_metrics(results.pools)
+        budgets = [(str(pid), budget) for pid, budget in results.budgets.items()]
+        for field in ("limit", "in_use", "reserved") if budgets else ():
             text = f"{_GAUGES[field]}, over all the pools of a budget"
             family = GaugeMetricFamily(f"holopool_budget_{field}_bytes", text, labels=["process"])
-            for pid, use in uses:
-                family.add_metric([pid], getattr(use.stats, field))
+            for pid, budget in budgets:
+                family.add_metric([pid], getattr(budget.stats, field))
             yield family
         pauses = CounterMetricFamily(
             "holopool_budget_pauses", "Frames that waited for room", labels=["process", "source"]
         )
-        for pid, use in uses:
-            for source, count in use.pauses.items():
+        for pid, budget in budgets:
+            for source, count in budget.pauses.items():
                 pauses.add_metric([pid, source], count)
-        yield from [pauses] if uses else []
+        yield from [pauses] if budgets else []
 
 
-def serve_metrics(where: object, folder: Path) -> Callable[[], None]:
+def serve_metrics(where: object, read_results: Callable[[], Results]) -> Callable[[], None]:
     """`where` is a port, or ADDRESS:PORT. Returns a function that ends the server."""
     parts = _ADDRESS.fullmatch(str(where).strip())
     if not parts or not 0 < int(parts["port"]) < 2**16:
@@ -99,7 +95,7 @@ def serve_metrics(where: object, folder: Path) -> Callable[[], None]:
         )
     address, port = parts["v6"] or parts["host"] or "127.0.0.1", int(parts["port"])
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_AppCollector(folder))
+    registry.register(_AppCollector(read_results))
     try:
         server, _ = start_http_server(port, address, registry)
     except (OSError, UnicodeError) as error:

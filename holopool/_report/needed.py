@@ -35,7 +35,7 @@ def budget_sentence(
     if budget is None:
         leaks = any(sizing.leaks for sizing in sizings)
         return "No budget is enough while it leaks." if leaks else "Nothing was allocated."
-    needs_both = any(sizing.is_lifted and sizing.keeps_its_limit for sizing in sizings)
+    needs_both = any(sizing.was_too_small and sizing.keeps_its_limit for sizing in sizings)
     config = f"--config {file} " * needs_both  # a pool that a condition names keeps its limit
     return (
         f"Under one cap it needs {format_size(budget.least)} to run as it did. Less may do, with "

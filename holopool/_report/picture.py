@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from holopool._errors import ConfigError
+from holopool._outputs import replacing
 
 _MARK = b"Made by holopool demo"
 BEGINNING = re.compile(b".*" + _MARK, re.DOTALL)
@@ -24,4 +25,5 @@ def save_picture(path: Path, rgb: Any, mask: Any) -> None:
     marked = np.where(inside[..., None], rgb // 2 + np.array([0, 127, 40], np.uint8), rgb)
     notes = PngImagePlugin.PngInfo()
     notes.add_text("Comment", _MARK)
-    Image.fromarray(np.hstack([rgb, marked])).save(path, pnginfo=notes, comment=_MARK)
+    with replacing(path) as draft:
+        Image.fromarray(np.hstack([rgb, marked])).save(draft, pnginfo=notes, comment=_MARK)

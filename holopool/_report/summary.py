@@ -1,115 +1,81 @@
-"""What `run` and `install` say at the end: the app's pools, and then memory by operator."""
+"""What `run` and `install` say at the end: the app's pools, memory by operator, and findings."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from holopool._config.sizes import format_size
-from holopool._report.barriers import barriers_of
 from holopool._report.budget import budget_as_json, print_budget
-from holopool._report.findings import findings_of, print_findings
-from holopool._report.operators import Use, uses_of
-from holopool._report.results import PoolResult, ProcessResult, pools_of
 from holopool._report.tables import plain, print_table
-from holopool._stats import stats_of
+from holopool._supervisor.results import OperatorUse, PoolResult, Results
 
 _COLUMNS = ("Operator", "From", "Memory", "Peak", "Allocations a frame", "Waits")
 
 
-def summary_as_json(results: Sequence[ProcessResult]) -> dict[str, object]:
-    if not results:
+def summary_as_json(results: Results, is_complete: bool) -> dict[str, object]:
+    if not results.processes:
         return {"pools": []}
-    findings = findings_of(results)
+    findings = results.findings
     return {
-        "complete": all(result.is_final for result in results),
-        "pools": [_pool_as_json(each) for each in pools_of(results)],
-        "operators": [asdict(use) for use in uses_of(results)],
-        "other_device_memory": _not_ours(results),
+        "complete": is_complete and all(process.is_final for process in results.processes),
+        "pools": [_pool_as_json(pool) for pool in results.pools],
+        "operators": [asdict(use) for use in results.operators],
+        "other_device_memory": results.other_device_memory,
         "budget": budget_as_json(results),
     } | ({} if findings is None else {"findings": [asdict(each) for each in findings]})
 
 
-def print_summary(results: Sequence[ProcessResult], has_ended: bool = True) -> None:
-    pools, uses = pools_of(results), uses_of(results)
-    for pool in pools:
-        if not pool.info.library:
+def print_summary(results: Results, is_complete: bool) -> None:
+    for pool in results.pools:
+        if not pool.library:
             _print_pool(pool)
-    if uses:
-        rows = [_row(use) for use in uses] + [
-            (
-                "(not ours)",
-                "TensorRT, Vulkan, contexts",
-                f"device {device}",
-                format_size(size),
-                "",
-                "",
-            )
-            for device, size in _not_ours(results).items()
-        ]
+    if rows := [_row(use) for use in results.operators]:
+        for device, size in results.other_device_memory.items():
+            source = "TensorRT, Vulkan, contexts"
+            rows.append(("(not ours)", source, f"device {device}", format_size(size), "", ""))
         print_table("Memory by operator", _COLUMNS, rows, stderr=True)
     print_budget(results)
-    if not pools:
+    if not results.pools and is_complete:
         print("holopool: the app made no allocator, and no memory was served", file=sys.stderr)
-    for note in (*_notes(uses, pools), *caveats(results, has_ended)):
-        print(plain(note), file=sys.stderr)
-    print_findings(results)
-
-
-def caveats(results: Sequence[ProcessResult], has_ended: bool = True) -> Iterator[str]:
-    for result in results:
-        yield from (f"holopool: {problem}" for problem in result.problems)
-        if any(use.has_no_statistics for use in result.torch.values()):
-            yield "holopool: PyTorch could not be measured, since its allocator keeps no statistics"
-        if has_ended and not result.is_final:
-            yield f"holopool: process {result.pid} died; its figures may be a second old"
-
-
-def _not_ours(results: Sequence[ProcessResult]) -> dict[int, int]:
-    """Each process takes the others' memory for foreign, so the least is nearest."""
-    devices = sorted({device for result in results for device in result.not_ours})
-    return {
-        device: min(result.not_ours[device] for result in results if device in result.not_ours)
-        for device in devices
-    }
+    for advice in _advice(results):
+        print(plain(advice), file=sys.stderr)
+    _print_findings(results, is_complete)
 
 
 def _pool_as_json(pool: PoolResult) -> dict[str, object]:
-    info, snapshot = pool.info, pool.snapshot
-    stats = stats_of(snapshot, None, info.name_of)
-    holders = {name: asdict(held) for name, held in stats.holders.items()}
-    names = {"name": info.name, "class": info.schema.name} | pool.identity.as_json(pool.label)
-    place = {"backend": info.heap_config.backend, "library": info.library}
-    figures = vars(stats) | {"holders": holders} | vars(barriers_of(info, snapshot))
-    return names | place | {"process": pool.process.pid} | figures
+    names = {"name": pool.identity.name, "class": pool.identity.class_name}
+    place = {"backend": pool.backend, "library": pool.library, "process": pool.process}
+    figures = asdict(pool.stats) | asdict(pool.barriers)
+    return names | pool.shown_as.as_json(pool.label) | place | figures
 
 
 def _print_pool(pool: PoolResult) -> None:
-    info, snapshot = pool.info, pool.snapshot
-    stats, barriers = stats_of(snapshot, None, info.name_of), barriers_of(info, snapshot)
-    has_the_budget = all(each.has_the_budget for each in info.heap_config.subheaps)
+    stats, barriers = pool.stats, pool.barriers
     rows = [
         ("peak in use", format_size(stats.peak_in_use)),
         ("peak reserved", format_size(stats.peak_reserved)),
-        ("cap", "the budget" if has_the_budget else format_size(stats.limit)),
+        ("cap", "the budget" if pool.has_the_budget else format_size(stats.limit)),
         ("allocations", f"{stats.allocations:,}"),
         ("system calls", f"{stats.system_calls:,}"),
         ("waits", f"{stats.waits:,}"),
         ("failures", f"{stats.failures:,}"),
     ]
-    if info.heap_config.cuda:
+    if pool.backend == "cuda":
         rows += [
             ("fences", _with_causes(barriers.fences, barriers.fenced_for)),
             ("device waits", _with_causes(barriers.device_waits, barriers.device_waits_for)),
         ]
-    title = f"{info.title} ({info.heap_config.backend} back end), {pool.identity.origin}"
-    print_table(title, None, rows, stderr=True)
+    name = f"{pool.identity.class_name} {pool.identity.name!r}"
+    print_table(
+        f"{name} ({pool.backend} back end), {pool.shown_as.origin}", None, rows, stderr=True
+    )
 
 
 def _with_causes(count: int, causes: dict[str, int]) -> str:
     return f"{count:,}" + (f", for {', '.join(causes)}" if count and causes else "")
 
 
-def _row(use: Use) -> tuple[str, ...]:
+def _row(use: OperatorUse) -> tuple[str, ...]:
     each = use.allocations_per_frame
     return (
         use.operator,
@@ -121,9 +87,23 @@ def _row(use: Use) -> tuple[str, ...]:
     )
 
 
-def _notes(uses: Sequence[Use], pools: Sequence[PoolResult]) -> Iterator[str]:
-    for name in dict.fromkeys(use.operator for use in uses if use.growing):
+def _advice(results: Results) -> Iterator[str]:
+    for name in dict.fromkeys(use.operator for use in results.operators if use.growing):
         yield f"{name!r} was still growing at the end. Look for a leak, or arrays that get larger."
-    for label, _, info, snapshot, _ in pools:
-        title = info.title if info.library else f"{info.schema.name} {label!r}"
-        yield from (f"{title}: {advice}" for advice in barriers_of(info, snapshot).advice)
+    for pool in results.pools:
+        yield from (f"{pool.title}: {advice}" for advice in pool.barriers.advice)
+
+
+def _print_findings(results: Results, is_complete: bool) -> None:
+    """Each was logged in full when it was first found."""
+    if findings := results.findings:
+        rows = [
+            (it.kind, it.severity, it.operator, f"{it.count:,}", it.maker or "", it.line or "")
+            for it in findings
+        ]
+        columns = ("Kind", "Severity", "Operator", "Count", "Made by", "At")
+        print_table("The sanitizer's findings", columns, rows, stderr=True)
+    elif findings is not None and is_complete:
+        is_growing = any(use.growing for use in results.operators)
+        more = ". A longer run will tell whether that growth is a leak" if is_growing else ""
+        print(f"holopool: the sanitizer found nothing{more}", file=sys.stderr)

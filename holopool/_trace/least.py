@@ -19,7 +19,7 @@ class Sizes:
 
     least: int
     advised: int
-    is_lifted: bool  # the cap that it had was too small
+    was_too_small: bool  # its cap, in the traced run
     parameters: Settings
 
 
@@ -29,7 +29,9 @@ def block_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Siz
     least_count = max(need.blocks, len(heap.awaited))
     advised_size = round_up_size(least_size * scale) if need.sizes_vary else least_size
     advised_count = math.ceil(round(least_count * scale, 6))
-    too_few = need.live_blocks > count or (_a_condition_lifted(trace, heap) and least_count > count)
+    too_few = need.live_blocks > count or (
+        _was_raised_for_a_condition(trace, heap) and least_count > count
+    )
     if least_size <= size:
         advised_size = min(advised_size, size)
     if not too_few:
@@ -54,9 +56,9 @@ def capped_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Si
         kinds.append(sizes := _kind_sizes(trace, heap, pool, own, scale))
         parameters |= sizes.parameters
     least, advised = sum(each.least for each in kinds), sum(each.advised for each in kinds)
-    is_lifted = any(each.is_lifted for each in kinds)
+    was_too_small = any(each.was_too_small for each in kinds)
     if config.limit is None:
-        return Sizes(least, advised, is_lifted, parameters)
+        return Sizes(least, advised, was_too_small, parameters)
 
     def fits(limit: int, as_advised: bool = True) -> bool:
         changes = {key: size for key, size in parameters.items() if key.endswith("max_size")}
@@ -64,13 +66,17 @@ def capped_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Si
         tried = trace.info(heap, given) if as_advised else info
         return Replay(trace, {heap.number: tried}, stops_at_failure=True).fits
 
-    is_lifted = _a_condition_lifted(trace, heap) or not fits(config.limit, as_advised=False)
-    if advised > config.limit and not is_lifted:  # so the kinds take turns, or have no headroom
+    was_too_small = _was_raised_for_a_condition(trace, heap) or not fits(
+        config.limit, as_advised=False
+    )
+    if (
+        advised > config.limit and not was_too_small
+    ):  # the kinds peak at different times, or lack headroom
         if least > config.limit:
             least = min(config.limit, least_that(fits, need.bytes))
         kept = {key: min(size, config.limit) for key, size in parameters.items() if len(used) == 1}
         return Sizes(least, config.limit, False, kept | {"max_memory": config.limit})
-    return Sizes(least, advised, is_lifted, parameters | {"max_memory": advised})
+    return Sizes(least, advised, was_too_small, parameters | {"max_memory": advised})
 
 
 def _kind_sizes(
@@ -93,15 +99,17 @@ def _kind_sizes(
     unused = max(0, max(awaited, default=0) - aligned(need.largest_request))
     least = least_that(fits, max(need.bytes + unused, sum(awaited), _core.ALIGNMENT))
     advised = _with_headroom(least, scale, fits)
-    is_lifted = advised > cap and (_a_condition_lifted(trace, heap) or not fits_in(pool))
+    was_too_small = advised > cap and (
+        _was_raised_for_a_condition(trace, heap) or not fits_in(pool)
+    )
     initial_key, max_key = f"{pool.keys}_initial_size", f"{pool.keys}_max_size"
     initial = 0 if pool.direct else advised
     # On the host back end, RMMAllocator's one pool has the sum of two keys for its cap.
-    most = advised if is_lifted else min(advised, info.settings[max_key])
-    if advised > cap and not is_lifted:
+    most = advised if was_too_small else min(advised, info.settings[max_key])
+    if advised > cap and not was_too_small:
         least, advised = min(least, cap), cap
         initial = initial if fits(cap) else info.settings[initial_key]
-    return Sizes(least, advised, is_lifted, {initial_key: min(initial, most), max_key: most})
+    return Sizes(least, advised, was_too_small, {initial_key: min(initial, most), max_key: most})
 
 
 def _with_headroom(least: int, scale: float, fits: Callable[[int], bool]) -> int:
@@ -114,14 +122,14 @@ def _with_headroom(least: int, scale: float, fits: Callable[[int], bool]) -> int
     return size
 
 
-def _a_condition_lifted(trace: Trace, heap: TracedHeap) -> bool:
+def _was_raised_for_a_condition(trace: Trace, heap: TracedHeap) -> bool:
     """A replay cannot tell, since what a condition waits for is not among the requests."""
-    return bool(heap.awaited and heap.number in trace.figures and trace.figures[heap.number].lifts)
+    return bool(heap.awaited and heap.number in trace.peaks and trace.peaks[heap.number].cap_raises)
 
 
 def least_budget(trace: Trace) -> int:
     """At which no request fails, and pools do not keep taking memory back from one another."""
-    cupy = [n for n, heap in trace.heaps.items() if heap.library == "CuPy" and n in trace.figures]
+    cupy = [n for n, heap in trace.heaps.items() if heap.library == "CuPy" and n in trace.peaks]
     pools = {n: trace.info(trace.heaps[n]) for n in trace.kinds_used.keys() - cupy}
 
     def replayed(limit: int) -> Replay:
@@ -133,7 +141,7 @@ def least_budget(trace: Trace) -> int:
         return replay.fits and replay.system_calls <= 2 * calls_with_room + 8
 
     # A trace does not have CuPy's streams, which share no memory.
-    least = sum(trace.figures[number].peak_reserved for number in cupy)
+    least = sum(trace.peaks[number].peak_reserved for number in cupy)
     if floor := need_of(trace, pools).bytes:
         calls_with_room = replayed(2**56).system_calls
         least += least_that(is_enough, floor)
@@ -150,6 +158,6 @@ def _beyond_the_requests(trace: Trace, heap: TracedHeap) -> int:
     if heap.block_size:
         count = max(need.blocks, need.live_blocks + len(awaited))
         whole = count * aligned(max(heap.block_size, need.largest_request))
-    if not _a_condition_lifted(trace, heap):
+    if not _was_raised_for_a_condition(trace, heap):
         whole = min(whole, trace.info(heap).heap_config.cap or whole)
     return int(max(0, whole - need.bytes))

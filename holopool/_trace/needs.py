@@ -66,7 +66,7 @@ class Need:
         self._sizes.update(np.unique(sizes)[: _FEW_SIZES + 1].tolist())
 
     def cover(self, in_use: int, blocks: int, largest_request: int) -> None:
-        """The engine's own figures, for a trace that lacks a part of the run."""
+        """The engine's own peaks, for a trace that lacks a part of the run."""
         self.live_bytes = max(self.live_bytes, min(in_use, blocks * aligned(largest_request)))
         self.live_blocks = max(self.live_blocks, blocks)
         self.bytes, self.blocks = max(self.bytes, self.live_bytes), max(self.blocks, blocks)
@@ -82,8 +82,8 @@ def need_of(trace: Trace, heaps: Collection[int], kinds: Collection[Kind] = tupl
         wanted &= records["size"] < 2**48  # no size would serve a request past the address space
         if wanted.any():
             need.add(records[wanted], {number: size for number, size in sizes.items() if size})
-    for figures in (trace.figures.get(number) for number in heaps if not trace.is_whole):
+    for peaks in (trace.peaks.get(number) for number in heaps if not trace.is_whole):
         for kind in kinds:
-            if figures and kind.name in figures.kinds:
-                need.cover(*figures.kinds[kind.name])
+            if peaks and kind.name in peaks.kinds:
+                need.cover(*peaks.kinds[kind.name])
     return need

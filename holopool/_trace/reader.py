@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from holopool import _core
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.identity import Identity, labels_of
 from holopool._config.schemas import SCHEMAS, AllocatorSchema, Settings
 from holopool._config.sizes import read_size
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
-from holopool._memory.info import AllocatorInfo
-from holopool._memory.libraries import as_the_library_would
-from holopool._trace.figures import Figures
+from holopool._memory.library_pools import as_the_library_would
+from holopool._supervisor.results import PoolPeaks
 from holopool._trace.writer import HEADER, MAGIC, RECORD_BYTES, VERSION
 
 Records: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
@@ -76,9 +76,25 @@ class TracedHeap:
 
     @property
     def block_size(self) -> int:
-        """Of a BlockMemoryPool, lifted to what its conditions wait for. For the others, 0."""
+        """The larger of its block size and what its conditions wait for. 0 if it has no blocks."""
         size: int = self.given.get("block_size", 0)
         return size and max([size, *filter(None, self.awaited)])
+
+
+def _peaks_from(note: Mapping[str, Any]) -> PoolPeaks:
+    def count(value: int) -> int:
+        if not 0 <= value < 2**56:
+            raise ValueError(value)
+        return int(value)
+
+    return PoolPeaks(
+        count(note["peak_reserved"]),
+        count(note["waits"]),
+        count(note["lifts"]),
+        tuple(map(str, note["leaks"])),
+        {name: count(peak) for name, peak in note["holders"].items()},
+        {kind: (count(a), count(b), count(c)) for kind, (a, b, c) in note["kinds"].items()},
+    )
 
 
 class Trace:
@@ -87,7 +103,7 @@ class Trace:
         self.heaps: dict[int, TracedHeap] = {}
         self.holders: list[str] = []
         self.kinds_used: dict[int, set[Kind]] = {}
-        self.figures: dict[int, Figures] = {}
+        self.peaks: dict[int, PoolPeaks] = {}
         self.graphs: dict[str, dict[str, list[str]]] = {}  # by fragment
         self.budget: tuple[int, bool] | None = None  # and whether it counts host memory
         self.events = self.duration = self.dropped = 0
@@ -121,7 +137,7 @@ class Trace:
         return " ".join(caveats) or None
 
     def identity_of(self, heap: TracedHeap) -> Identity:
-        """As `AllocatorInfo.identity_in`."""
+        """If the pool was given to no operator, with the operators that drew on it."""
         askers = tuple(sorted(self._askers[heap.number]))
         return replace(heap.identity, operators=heap.identity.operators or askers)
 
@@ -151,6 +167,11 @@ class Trace:
         )
 
     def _read_header(self) -> int:
+        if self.path.exists() and not (self.path.is_file() or self.path.is_dir()):
+            raise TraceError(
+                f"{self.path} is a pipe or a device, and a trace is read several times; save it "
+                "to a file first"
+            )
         try:
             with self.path.open("rb") as file:
                 header = file.read(HEADER.size)
@@ -247,7 +268,7 @@ class Trace:
                 self.info(heap)
                 self.heaps[heap.number] = heap
             elif "figures" in note:
-                self.figures[int(note["figures"])] = Figures.from_data(note)
+                self.peaks[int(note["figures"])] = _peaks_from(note)
             elif "graph" in note:
                 graph = {name: list(map(str, to)) for name, to in note["graph"].items()}
                 self.graphs[str(note["fragment"])] = graph

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from holopool import _core
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import HeapConfig
 from holopool._config.schemas import aligned
 from holopool._config.sizes import LARGEST_SIZE
-from holopool._memory.budget import within
 from holopool._memory.failures import FailureExplainer
-from holopool._memory.info import AllocatorInfo
-from holopool._stats import Snapshot
+from holopool._snapshot import Shortage, Snapshot
+from holopool._supervisor.budget import within
 from holopool._trace.reader import Trace
 
 _PRECISION = 128  # a search ends within one part in so many
@@ -46,7 +45,7 @@ class Replay:
         snapshots = map(self.snapshot, self._heaps)
         return sum(pool["system_calls"] for each in snapshots for pool in each["subheaps"])
 
-    def failures(self, number: int) -> tuple[int, int, Mapping[str, Any] | None]:
+    def failures(self, number: int) -> tuple[int, int, Shortage | None]:
         """How many, and the time and state of the first."""
         return self._replay.failures(number)
 
@@ -57,7 +56,7 @@ class Replay:
 def under_a_budget(
     trace: Trace, pools: Mapping[int, AllocatorInfo], cap: _core.SharedCap, keeps_limits: bool
 ) -> dict[int, AllocatorInfo]:
-    """`keeps_limits`: of the pools that a condition names."""
+    """With `keeps_limits`, a pool that a condition waits on keeps its own limit too."""
 
     def config_of(number: int) -> HeapConfig:
         keeps = keeps_limits and bool(trace.heaps[number].awaited)

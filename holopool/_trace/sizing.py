@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from holopool._config.identity import Identity, labels_of
 from holopool._config.schemas import BLOCK, UNBOUNDED, Settings, spelled
 from holopool._config.sizes import MB, format_size, round_up_size, spell_size
-from holopool._trace.figures import Figures
+from holopool._supervisor.results import PoolPeaks
 from holopool._trace.least import Sizes, block_sizes, capped_sizes, least_budget
 from holopool._trace.needs import Need, need_of
 from holopool._trace.reader import Trace, TracedHeap
@@ -29,7 +29,7 @@ class Sizing:
     waits: int
     least: int | None  # None if it leaks, or was not used
     suggested: int | None
-    is_lifted: bool
+    was_too_small: bool
     keeps_its_limit: bool  # under a budget
     leaks: tuple[str, ...]
     parameters: Settings  # the sizes to set, in bytes
@@ -49,7 +49,7 @@ class Sizing:
         return (
             {"name": self.identity.name, "class": self.identity.class_name}
             | self.shown_as.as_json(self.label)
-            | {"section": self.section or (self.label,), "lifted": self.is_lifted}
+            | {"section": self.section or (self.label,), "lifted": self.was_too_small}
             | {field: getattr(self, field) for field in fields}
             | {"parameters": self.values()}
         )
@@ -68,7 +68,7 @@ class BudgetSizing:
 
 def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None:
     """Each process has a budget of its own. There is none for an app that leaks."""
-    if any(figures.leaks for trace in traces for figures in trace.figures.values()):
+    if any(peaks.leaks for trace in traces for peaks in trace.peaks.values()):
         return None
     least = max(map(least_budget, traces), default=0)
     if not least:
@@ -89,16 +89,16 @@ def size_pool(
     trace: Trace, heap: TracedHeap, headroom: float, budget: BudgetSizing | None
 ) -> Sizing:
     need, config = need_of(trace, [heap.number]), trace.info(heap).heap_config
-    figures = trace.figures.get(heap.number) or Figures(0, 0, 0, (), {}, {})
+    peaks = trace.peaks.get(heap.number) or PoolPeaks()
     used = trace.kinds_used.get(heap.number, ()) if need.allocations else ()
     pools = tuple(pool for pool in config.subheaps if pool.kind in used) or config.subheaps
     configured = replace(config, subheaps=pools).cap
 
     sizes = None
-    if used and not figures.leaks and heap.schema is not UNBOUNDED:
+    if used and not peaks.leaks and heap.schema is not UNBOUNDED:
         find = block_sizes if heap.schema is BLOCK else capped_sizes
         sizes = find(trace, heap, need, 1 + headroom)
-        if None in heap.awaited and not sizes.is_lifted:
+        if None in heap.awaited and not sizes.was_too_small:
             sizes = Sizes(configured or 0, configured or 0, False, {})
     parameters = sizes.parameters if sizes else {}
     return Sizing(
@@ -109,26 +109,26 @@ def size_pool(
         heap.section,
         configured,
         need.live_bytes,
-        figures.peak_reserved,
-        figures.waits,
-        sizes.least if sizes else None if figures.leaks or not used else need.bytes,
+        peaks.peak_reserved,
+        peaks.waits,
+        sizes.least if sizes else None if peaks.leaks or not used else need.bytes,
         sizes.advised if sizes else None if used else configured,
-        bool(sizes and sizes.is_lifted),
+        bool(sizes and sizes.was_too_small),
         bool(heap.awaited),
-        figures.leaks,
+        peaks.leaks,
         # Another run may have more frames in flight.
         parameters and parameters | {"on_exhausted": "wait"},
         spelled({key: value for key, value in heap.given.items() if key not in heap.from_code}),
-        tuple(_notes(heap, need, figures, sizes, budget)),
+        tuple(_notes(heap, need, peaks, sizes, budget)),
     )
 
 
 def _notes(
-    heap: TracedHeap, need: Need, figures: Figures, sizes: Sizes | None, budget: BudgetSizing | None
+    heap: TracedHeap, need: Need, peaks: PoolPeaks, sizes: Sizes | None, budget: BudgetSizing | None
 ) -> Iterator[str]:
-    if figures.leaks:
+    if peaks.leaks:
         yield (
-            f"A leak: {' and '.join(map(repr, figures.leaks))} kept more and more to the end, so "
+            f"A leak: {' and '.join(map(repr, peaks.leaks))} kept more and more to the end, so "
             "no size is enough. Make it let go, or if it keeps a set number, run until it has them."
         )
         return
@@ -163,7 +163,7 @@ def _how_to_pool(heap: TracedHeap, budget: BudgetSizing | None) -> Iterator[str]
 
 
 def _about_the_sizes(heap: TracedHeap, need: Need, sizes: Sizes) -> Iterator[str]:
-    if sizes.is_lifted:
+    if sizes.was_too_small:
         yield "Its cap was too small: the app fails without these sizes."
     if not sizes.parameters:
         yield "A MemoryAvailableCondition paces the app by its size, so that stays as it is."

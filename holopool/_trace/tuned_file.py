@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from holopool._config.entries import SectionPath
 from holopool._config.identity import Identity, labels_of
+from holopool._config.matching import SectionPath
 from holopool._config.schemas import APPLIES_TO, Settings
 from holopool._trace.sizing import BudgetSizing, Sizing
 

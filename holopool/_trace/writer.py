@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from holopool import _core
+from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.schemas import spelled
 from holopool._holders import trace_all_holders
-from holopool._memory.info import AllocatorInfo
-from holopool._trace.figures import Figures
+from holopool._outputs import replacing
+from holopool._supervisor.results import PoolPeaks
 
 MAGIC, VERSION, RECORD_BYTES = b"holopool trace\r\n", 1, 32
 HEADER = struct.Struct("<16sII8x")
@@ -26,13 +27,14 @@ def spare_file_of(path: Path) -> Path:
 class TraceWriter:
     def __init__(self, path: Path, most_bytes: int, keeps_latest: bool = False) -> None:
         self._path = path
-        path.write_bytes(HEADER.pack(MAGIC, VERSION, RECORD_BYTES))
+        with replacing(path) as draft:
+            draft.write_bytes(HEADER.pack(MAGIC, VERSION, RECORD_BYTES))
         # The header and the end record take the room of two.
         records = max(0, most_bytes // RECORD_BYTES - 2)
         _core.start_trace(str(path.resolve() if keeps_latest else path), records, keeps_latest)
         trace_all_holders()
 
-    def add(self, number: int, info: AllocatorInfo, heap: _core.Heap) -> None:
+    def add_pool(self, number: int, info: AllocatorInfo, heap: _core.Heap) -> None:
         if number > _MOST_HEAPS:
             return
         section = info.section()
@@ -64,9 +66,11 @@ class TraceWriter:
     def add_graph(self, fragment: str, graph: Mapping[str, list[str]]) -> None:
         _note(f"graph {json.dumps(fragment)}", {"graph": graph, "fragment": fragment})
 
-    def add_figures(self, number: int, figures: Figures) -> None:
+    def add_peaks(self, number: int, peaks: PoolPeaks) -> None:
         if number <= _MOST_HEAPS:
-            _note(f"figures {number}", {"figures": number} | vars(figures))
+            fields = dict(vars(peaks))
+            fields["lifts"] = fields.pop("cap_raises")  # its name in the format
+            _note(f"figures {number}", {"figures": number} | fields)
 
     def close(self) -> str | None:
         """Returns what went wrong, if the trace ended early."""

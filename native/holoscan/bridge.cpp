@@ -11,7 +11,6 @@
 #include <string_view>
 
 #include "python/interpreter.h"
-#include "python/signals.h"
 #include "tables.h"
 
 namespace holopool::python {
@@ -23,8 +22,11 @@ using namespace gxf;
 struct Bridge {
   std::shared_ptr<Heap> heap;
   uint32_t holder;
-  nb::handle explainer, on_start, on_stop;
+  nb::handle explainer;
   bool stock_always_has_room;
+  // The size that `is_available` refused, if its latest answer was no. A condition that keeps
+  // getting that answer ends a run with no error, so Python looks here afterwards.
+  mutable std::atomic<uint64_t> refused_size{0};
 };
 
 template <typename Call>
@@ -33,33 +35,22 @@ Result serve(void* component, Call call) noexcept {
   try {
     return call(bridge);
   } catch (...) {
-    log_current_exception(bridge.explainer);  // now, since some operators exit on a failure
+    // Log it now, since some operators exit on a failure.
+    log_current_exception(bridge.explainer, "log_cpp_failure");
     return kFailure;
   }
 }
 
-Result tell_python(nb::handle callback) {
-  if (!may_call_python()) return kSuccess;
-  const WithGil gil;
-  const auto call = [&] { return nb::cast<bool>(call_python(callback)) ? kSuccess : kFailure; };
-  try {
-    return call();
-  } catch (nb::python_error& error) {
-    // A signal lands in the first Python code that the main thread runs, but is meant for the app.
-    if (error.matches(PyExc_Exception)) throw;
-    const Result result = call();
-    if (!waiter_raised_interrupt) raise_later(error);
-    return result;
-  }
-}
+// The stock pool must take no memory. The GXF adapter starts the heap as each run begins.
+Result initialize(void*) { return kSuccess; }
 
-Result initialize(void* self) {
-  waiter_raised_interrupt = false;
-  return serve(self, [](const Bridge& bridge) { return tell_python(bridge.on_start); });
-}
-
+// The heap must let go of Holoscan's streams now, before GXF destroys them.
 Result deinitialize(void* self) {
-  return serve(self, [](const Bridge& bridge) { return tell_python(bridge.on_stop); });
+  serve(self, [](const Bridge& bridge) {
+    bridge.heap->stop();
+    return kSuccess;
+  });
+  return kSuccess;
 }
 
 Result is_available(void* self, uint64_t size) {
@@ -69,7 +60,9 @@ Result is_available(void* self, uint64_t size) {
     if (bridge.stock_always_has_room &&
         size > bridge.heap->locked()->subheaps.for_kind({}).config.limit)
       return kSuccess;
-    return bridge.heap->is_available({}, size, true) ? kSuccess : kFailure;
+    const bool has_room = bridge.heap->is_available({}, size, true);
+    bridge.refused_size = has_room ? 0 : size;
+    return has_room ? kSuccess : kFailure;
   });
 }
 
@@ -163,18 +156,20 @@ const Override kOverrides[] = {
 };
 
 const Override& recognise(void* function) {
-  Dl_info info{};
-  dladdr(as_stock(function), &info);
-  const std::string_view name = info.dli_sname ? info.dli_sname : "(no symbol)";
+  const std::string_view name = symbol_of(function);
   for (const Override& each : kOverrides)
-    if (name.size() >= each.suffix.size() &&
-        name.substr(name.size() - each.suffix.size()) == each.suffix)
-      return each;
+    if (ends_with(name, each.suffix)) return each;
   refuse("the allocator has the unknown method " + std::string(name));
 }
 
-void take_over(uintptr_t component, const Handle& handle, bool async, nb::object on_start,
-               nb::object on_stop, bool stock_always_has_room) {
+// Only a table of ours lies outside every library.
+bool is_ours(void* component) {
+  Dl_info library;
+  return !dladdr(slots_of(component), &library);
+}
+
+Bridge* take_over(uintptr_t component, const Handle& handle, bool async,
+                  bool stock_always_has_room) {
   void**& slots = slots_of(reinterpret_cast<void*>(component));
   auto table = std::make_unique<OwnTable<Bridge>>(slots);
   const size_t count = table->count;
@@ -195,16 +190,22 @@ void take_over(uintptr_t component, const Handle& handle, bool async, nb::object
         !found.count(&each))
       refuse("the allocator lacks the method " + std::string(each.suffix));
 
-  table->data = new Bridge{handle.owner->heap, handle.holder,     handle.explainer.inc_ref(),
-                           on_start.release(), on_stop.release(), stock_always_has_room};
+  auto* const bridge = new Bridge{handle.owner->heap, handle.holder, handle.explainer.inc_ref(),
+                                  stock_always_has_room};
+  table->data = bridge;
   slots = table.release()->slots;
+  return bridge;
 }
 
 }  // namespace
 
 void bind_gxf(nb::module_& module) {
-  module.def("take_over_component", take_over, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg() = false);
+  nb::class_<Bridge>(module, "Bridge").def("take_refused_size", [](const Bridge& self) {
+    return self.refused_size.exchange(0);
+  });
+  module.def("is_our_component",
+             [](uintptr_t component) { return is_ours(reinterpret_cast<void*>(component)); });
+  module.def("take_over_component", take_over, nb::rv_policy::reference);
 }
 
 }  // namespace holopool::python

@@ -3,12 +3,9 @@
 #include "cuda/captures.h"
 
 #include <dlfcn.h>
-#include <link.h>
-
-#include <cstring>
-#include <set>
 
 #include "engine/ordering/reported_capture.h"
+#include "imports.h"
 #include "python/interpreter.h"
 #include "tables.h"
 
@@ -35,41 +32,6 @@ int end_capture(void* stream, void** graph) {
   return status;
 }
 
-struct Imports {
-  std::string library;
-  void **begin_capture = nullptr, **end_capture = nullptr;
-};
-
-Imports imports_of(const dl_phdr_info& library) {
-  std::map<int64_t, uintptr_t> tags;
-  for (const ElfW(Phdr)* segment = library.dlpi_phdr;
-       segment < library.dlpi_phdr + library.dlpi_phnum; ++segment) {
-    if (segment->p_type != PT_DYNAMIC) continue;
-    const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(library.dlpi_addr + segment->p_vaddr);
-    for (; entry->d_tag != DT_NULL; ++entry) tags[entry->d_tag] = entry->d_un.d_val;
-  }
-  // The loader turns these offsets into addresses, except in a read-only dynamic section.
-  const auto address_of = [&](int64_t tag) {
-    return tags[tag] + (tags[tag] < library.dlpi_addr ? library.dlpi_addr : 0);
-  };
-  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address_of(DT_SYMTAB));
-  const auto* names = reinterpret_cast<const char*>(address_of(DT_STRTAB));
-  Imports imports{library.dlpi_name};
-  const auto search = [&](int64_t table, size_t first, size_t bytes) {
-    const auto* relocations = reinterpret_cast<const ElfW(Rela)*>(address_of(table));
-    for (size_t at = first; at < bytes / sizeof *relocations; ++at) {
-      const ElfW(Sym) & symbol = symbols[ELF64_R_SYM(relocations[at].r_info)];
-      if (symbol.st_shndx != SHN_UNDEF) continue;
-      auto** const slot = reinterpret_cast<void**>(library.dlpi_addr + relocations[at].r_offset);
-      if (!strcmp(names + symbol.st_name, "cudaStreamBeginCapture")) imports.begin_capture = slot;
-      if (!strcmp(names + symbol.st_name, "cudaStreamEndCapture")) imports.end_capture = slot;
-    }
-  };
-  search(DT_RELA, tags[DT_RELACOUNT], tags[DT_RELASZ]);
-  search(DT_JMPREL, 0, tags[DT_PLTRELSZ]);
-  return imports;
-}
-
 // A process can have CUDA 12's runtime and CUDA 13's. The entry itself may not be bound yet.
 bool uses_our_runtime(const std::string& library) {
   void* const handle = dlopen(library.empty() ? nullptr : library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
@@ -80,24 +42,20 @@ bool uses_our_runtime(const std::string& library) {
   return function == erased(cuda::api.StreamBeginCapture);
 }
 
-// For the libraries that have been loaded since the last call. The GIL guards it.
+// Patches the libraries that have been loaded since the last call. Call it with the GIL.
 void watch_captures() {
   static std::set<std::pair<uintptr_t, std::string>> seen;
   const auto heaps = Heap::all();
   if (std::none_of(heaps.begin(), heaps.end(), [](auto& heap) { return heap->uses_cuda(); }))
     return;
-  std::vector<Imports> found;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t, void* found) {
-        if (seen.emplace(library->dlpi_addr, library->dlpi_name).second)
-          static_cast<std::vector<Imports>*>(found)->push_back(imports_of(*library));
-        return 0;
-      },
-      &found);
-  for (const Imports& each : found) {
-    if (!each.begin_capture || !each.end_capture || !uses_our_runtime(each.library)) continue;
-    replace_slot(each.end_capture, erased(end_capture));
-    replace_slot(each.begin_capture, erased(begin_capture));
+  const std::string begin = "cudaStreamBeginCapture", end = "cudaStreamEndCapture";
+  const auto is_new = [](uintptr_t address, const char* path) {
+    return seen.emplace(address, path).second;
+  };
+  for (const Imports& each : find_imports({begin, end}, is_new)) {
+    if (each.entries.size() != 2 || !uses_our_runtime(each.library)) continue;
+    replace_slot(each.entries.at(end), erased(end_capture), end);
+    replace_slot(each.entries.at(begin), erased(begin_capture), begin);
   }
 }
 

@@ -13,7 +13,8 @@ namespace {
 Result (*stock_allocate)(void* self, uint64_t size, int32_t storage, void** out);
 Result (*stock_free)(void* self, void* memory);
 
-// The newest serves. There is more than one only after a fork. Never freed.
+// The newest heap serves requests. A forked child has a second, and still frees to the first. These
+// are never freed, since a tensor can outlive the interpreter.
 struct Server {
   std::shared_ptr<python::Owner> owner;
   nanobind::handle explainer;
@@ -28,8 +29,10 @@ Result allocate_for_operator(void* self, uint64_t size, int32_t storage, void** 
       *out = reinterpret_cast<void*>(servers.load()->owner->heap->allocate(request).address);
       return kSuccess;
     } catch (const std::exception&) {  // the stock code succeeds, or reports it as it always has
-      if (python::is_over_the_shared_cap())
-        return python::log_current_exception(servers.load()->explainer), kFailure;
+      if (python::is_over_the_shared_cap()) {
+        python::log_current_exception(servers.load()->explainer, "log_cpp_failure");
+        return kFailure;
+      }
     }
   }
   return stock_allocate(self, size, storage, out);
@@ -40,9 +43,12 @@ Result free_for_operator(void* self, void* memory) {
   for (const Server* server = servers; server; server = server->earlier) {
     Heap& heap = *server->owner->heap;
     try {
-      if (bool(LiveBlock(heap, address))) return heap.free(address, {}, Lease::foreign), kSuccess;
+      if (!bool(LiveBlock(heap, address))) continue;
+      heap.free(address, {}, Lease::foreign);
+      return kSuccess;
     } catch (const std::exception& error) {
-      return fprintf(stderr, "holopool: %s\n", error.what()), kFailure;
+      fprintf(stderr, "holopool: %s\n", error.what());
+      return kFailure;
     }
   }
   return stock_free(self, memory);
@@ -55,10 +61,11 @@ void serve_own_allocators(const std::string& path, const python::Handle& handle)
                     free = "_Z" + type + "8free_abiEPv";
   if (servers) return void(servers = new Server{handle.owner, handle.explainer.inc_ref(), servers});
   void **allocate_slot = standard.slot(table, allocate), **free_slot = standard.slot(table, free);
-  standard.find(stock_allocate, allocate), standard.find(stock_free, free);
+  standard.find(stock_allocate, allocate);
+  standard.find(stock_free, free);
   servers = new Server{handle.owner, handle.explainer.inc_ref(), nullptr};
-  replace_slot(free_slot, erased(free_for_operator));
-  replace_slot(allocate_slot, erased(allocate_for_operator));
+  replace_slot(free_slot, erased(free_for_operator), free);
+  replace_slot(allocate_slot, erased(allocate_for_operator), allocate);
 }
 
 }  // namespace

@@ -39,12 +39,12 @@ struct {
 
 // By handle. Leaked, since Holoscan may outlast static objects.
 struct KnownStreams {
-  struct Entry {
+  struct KnownStream {
     std::shared_ptr<OperatorStream> stream;  // null until an operator is given it
     void* pool;                              // null if we did not see it come from one
   };
   std::mutex mutex;
-  std::map<void*, Entry> all;
+  std::map<void*, KnownStream> all;
 }& known_streams = *new KnownStreams;
 
 void note_stream(void* handle, bool as_its_own) noexcept {
@@ -52,7 +52,7 @@ void note_stream(void* handle, bool as_its_own) noexcept {
   if (!cuda::api.StreamGetId || handle == cuda::kPerThreadStream) return ticking->lose_track();
   try {
     const std::lock_guard guard(known_streams.mutex);
-    KnownStreams::Entry& entry = known_streams.all[handle];
+    KnownStreams::KnownStream& entry = known_streams.all[handle];
     if (!entry.stream) entry.stream = OperatorStream::adopt(handle, cuda::current_device());
     if (entry.pool && !entry.stream->will_say_when_it_dies.exchange(true))
       TiedStream::add(entry.stream);
@@ -64,7 +64,8 @@ void note_stream(void* handle, bool as_its_own) noexcept {
 
 void* own_stream(void* handler, void* context, const std::string& port, bool allocate, bool sync) {
   void* handle = stock.own_stream(handler, context, port, allocate, sync);
-  return note_stream(handle, true), handle;
+  note_stream(handle, true);
+  return handle;
 }
 
 ReceivedStreams received_streams(void* handler, void* context, const std::string& port) {
@@ -98,9 +99,10 @@ Result allocate_stream(void* pool, uint64_t size, int32_t storage, Entity** enti
   return result;
 }
 
-// Its streams end here, and their handles are used again. One of unknown origin may be among them.
+// A CudaStreamPool destroys its streams here, and CUDA may then reuse their handles. A stream whose
+// pool we never saw may be one of them, so we stop using those too.
 Result end_streams(void* pool) {
-  std::vector<std::pair<void*, KnownStreams::Entry>> ending;
+  std::vector<std::pair<void*, KnownStreams::KnownStream>> ending;
   {
     const std::lock_guard guard(known_streams.mutex);
     for (const auto& each : known_streams.all)
@@ -121,11 +123,13 @@ void watch_streams(const Library& core, const Library& cuda) {
   const std::string handler = "N8holoscan3gxf17CudaObjectHandler";
   const std::string pool = "N6nvidia3gxf14CudaStreamPool";
   const std::string port = "EPvRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
-  std::vector<std::pair<void**, void*>> changes;
+  // Nothing is changed until every symbol has been found.
+  std::vector<std::tuple<void**, void*, std::string>> changes;
   const auto plan = [&](const Library& library, const std::string& type, const std::string& method,
                         auto*& original, auto* ours) {
-    library.find(original, "_Z" + type + method);
-    changes.emplace_back(library.slot("_ZTV" + type + "E", "_Z" + type + method), erased(ours));
+    const std::string symbol = "_Z" + type + method;
+    library.find(original, symbol);
+    changes.emplace_back(library.slot("_ZTV" + type + "E", symbol), erased(ours), symbol);
   };
   cuda.find(stock.handle_of, "_ZNK6nvidia3gxf10CudaStream6streamEv");
   core.find(stock.type_id, "GxfComponentTypeId");
@@ -135,7 +139,7 @@ void watch_streams(const Library& core, const Library& cuda) {
   plan(cuda, pool, "12allocate_abiEmiPPv", stock.allocate, allocate_stream);
   plan(core, handler, "15get_cuda_stream" + port + "bb", stock.own_stream, own_stream);
   plan(core, handler, "16get_cuda_streams" + port, stock.received_streams, received_streams);
-  for (const auto& [slot, function] : changes) replace_slot(slot, function);
+  for (const auto& [slot, function, symbol] : changes) replace_slot(slot, function, symbol);
 }
 
 }  // namespace holopool::gxf

@@ -1,5 +1,6 @@
 #include "tables.h"
 
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
@@ -15,7 +16,7 @@ namespace holopool::gxf {
 namespace {
 
 std::mutex replaced_mutex;
-std::map<void*, void*> replaced;
+std::map<void*, std::string> replaced;  // by our function, the symbol that it replaced
 
 // The loader protects the whole pages of a library's RELRO segment.
 bool is_read_only(uintptr_t page_end) {
@@ -56,22 +57,35 @@ void** Library::slot(const std::string& table, const std::string& function) cons
   return std::find(begin, end, wanted);
 }
 
-void replace_slot(void** slot, void* function) {
+void replace_slot(void** slot, void* function, const std::string& symbol) {
   const uintptr_t size = sysconf(_SC_PAGESIZE), start = reinterpret_cast<uintptr_t>(slot) & -size;
   void* const page = reinterpret_cast<void*>(start);
   const bool read_only = is_read_only(start + size);
   if (read_only && mprotect(page, size, PROT_READ | PROT_WRITE))
     refuse(std::string("a virtual table cannot be written: ") + strerror(errno));
   const std::lock_guard guard(replaced_mutex);
-  replaced[function] = *slot;
+  replaced.emplace(function, symbol);
   __atomic_store_n(slot, function, __ATOMIC_RELEASE);
   if (read_only) mprotect(page, size, PROT_READ);
 }
 
-void* as_stock(void* function) {
+std::vector<std::string> replaced_functions() {
   const std::lock_guard guard(replaced_mutex);
-  const auto found = replaced.find(function);
-  return found == replaced.end() ? function : found->second;
+  std::vector<std::string> names;
+  for (const auto& [function, symbol] : replaced) {
+    char* const demangled = abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr);
+    names.push_back(demangled ? demangled : symbol);
+    free(demangled);
+  }
+  return names;
+}
+
+std::string_view symbol_of(void* function) {
+  if (const std::lock_guard guard(replaced_mutex); replaced.count(function))
+    return replaced[function];
+  Dl_info info{};
+  dladdr(function, &info);
+  return info.dli_sname ? info.dli_sname : "(no symbol)";
 }
 
 size_t count_slots(void** slots) {

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace holopool::gxf {
 
@@ -35,17 +37,25 @@ class Library {
   void* handle_;
 };
 
-// Changes a class's own table, for good, and so every object of that class.
-void replace_slot(void** slot, void* function);
-// What a function took the place of, or else that function.
-void* as_stock(void* function);
+// Changes an entry of a virtual table or an import table, for good. `symbol` names the function
+// that was there. holopool/_supervisor/patches.py must declare it.
+void replace_slot(void** slot, void* function, const std::string& symbol);
+// The demangled names of all that `replace_slot` has replaced.
+std::vector<std::string> replaced_functions();
+// The mangled name of a function in a table. For one of ours, that of the function that it
+// replaced.
+std::string_view symbol_of(void* function);
+
+inline bool ends_with(std::string_view text, std::string_view suffix) {
+  return text.size() >= suffix.size() && text.substr(text.size() - suffix.size()) == suffix;
+}
 
 inline void**& slots_of(void* object) { return *static_cast<void***>(object); }
 
 constexpr size_t kPrefixWords = 2, kMaxSlots = 62;  // the Itanium ABI puts two words before slot 0
 size_t count_slots(void** slots);
 
-// A virtual table for one object, which leads back to our data on it.
+// A virtual table for one object, from which our methods find our data about that object.
 template <typename Data>
 struct OwnTable {
   explicit OwnTable(void** original) : count(count_slots(original)) {

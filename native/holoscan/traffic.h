@@ -1,5 +1,5 @@
 // Counts the ticks of a pipeline's operators, and the messages that they take and send, for
-// back-pressure. All of a tick's figures change together, when it ends.
+// back-pressure. All of a tick's counts change together, when it ends.
 #pragma once
 
 #include <mutex>
@@ -14,7 +14,7 @@ class Traffic {
   struct Ports {
     std::vector<uintptr_t> receivers, transmitters;
   };
-  struct Figures {
+  struct TickCounts {
     uint64_t ticks = 0;
     bool ticking = false;
     bool sends_early = false;               // and so not through its transmitters
@@ -32,7 +32,7 @@ class Traffic {
   explicit Traffic(std::vector<Ports> ports) : ports_(std::move(ports)) {
     for (const Ports& each : ports_) {
       const std::vector<uint64_t> in(each.receivers.size()), out(each.transmitters.size());
-      figures_.push_back({0, false, false, in, out, out});
+      counts_.push_back({0, false, false, in, out, out});
       in_this_tick_.push_back({0, false, false, in, out, {}});
     }
   }
@@ -43,18 +43,20 @@ class Traffic {
     for (size_t port = 0; port < taken.size(); ++port)
       taken[port] = front_size_(ports_[index].receivers[port]);
     const std::lock_guard guard(mutex_);
-    figures_[index].ticking = true;
+    counts_[index].ticking = true;
   }
 
   void end_tick(size_t index, bool sent_early) {
-    Figures &tick = in_this_tick_[index], &all = figures_[index];
+    TickCounts &tick = in_this_tick_[index], &all = counts_[index];
     for (size_t port = 0; port < tick.taken.size(); ++port)
       tick.taken[port] -= std::min(tick.taken[port], front_size_(ports_[index].receivers[port]));
     for (size_t port = 0; port < tick.sent.size(); ++port)
       tick.sent[port] = leaving_(ports_[index].transmitters[port]);
 
     const std::lock_guard guard(mutex_);
-    ++all.ticks, all.ticking = false, all.sends_early |= sent_early;
+    ++all.ticks;
+    all.ticking = false;
+    all.sends_early |= sent_early;
     for (size_t port = 0; port < tick.taken.size(); ++port) all.taken[port] += tick.taken[port];
     for (size_t port = 0; port < tick.sent.size(); ++port) {
       all.sent[port] += tick.sent[port];
@@ -62,15 +64,15 @@ class Traffic {
     }
   }
 
-  std::vector<Figures> figures() {
+  std::vector<TickCounts> counts() {
     const std::lock_guard guard(mutex_);
-    return figures_;
+    return counts_;
   }
   // It changes whenever any of those operators begins or ends a tick.
   uint64_t activity(const std::vector<size_t>& operators) {
     const std::lock_guard guard(mutex_);
     uint64_t sum = 0;
-    for (size_t index : operators) sum += 2 * figures_.at(index).ticks + figures_[index].ticking;
+    for (size_t index : operators) sum += 2 * counts_.at(index).ticks + counts_[index].ticking;
     return sum;
   }
   uint64_t capacity(size_t index, size_t port) const {
@@ -88,9 +90,9 @@ class Traffic {
   static inline Size *front_size_, *capacity_, *arriving_, *leaving_;
 
   const std::vector<Ports> ports_;
-  std::vector<Figures> in_this_tick_;  // each belongs to its operator's thread
+  std::vector<TickCounts> in_this_tick_;  // each belongs to its operator's thread
   std::mutex mutex_;
-  std::vector<Figures> figures_;
+  std::vector<TickCounts> counts_;
 };
 
 }  // namespace holopool::gxf

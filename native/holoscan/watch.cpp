@@ -1,6 +1,8 @@
 // Tells the engine when each operator ticks. Operators in C++ and in Python all tick through a
 // GXFWrapper, and for one run each wrapper gets its own copy of its virtual table. A tick takes no
 // GIL here.
+#include "watch.h"
+
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -24,7 +26,7 @@ struct {
 
 struct Watched {
   std::shared_ptr<Operator> op;
-  std::shared_ptr<Traffic> traffic;  // null if nobody asks
+  std::shared_ptr<Traffic> traffic;  // null if back-pressure needs no counts
   size_t index;
 };
 
@@ -42,7 +44,8 @@ class Tick {
   }
   ~Tick() {
     watched_.op->end_tick(result == kSuccess);
-    ticking = outer_, running_operator = outer_label_;
+    ticking = outer_;
+    running_operator = outer_label_;
     if (traffic_) traffic_->end_tick(watched_.index, watched_.op->traits.sends_early());
   }
   Result result = kFailure;
@@ -67,7 +70,8 @@ void unwatch(void* wrapper) {
 }
 
 Result deinitialize_wrapper(void* wrapper) {
-  return unwatch(wrapper), call_stock(kDeinitialize, wrapper);
+  unwatch(wrapper);
+  return call_stock(kDeinitialize, wrapper);
 }
 
 void watch(void* wrapper, Watched watched) {
@@ -99,63 +103,37 @@ bool can_watch(uintptr_t codelet) {
   return codelet && slots_of(reinterpret_cast<void*>(codelet)) == wrapper_class.slots;
 }
 
-// With dynamic flows, Holoscan delivers messages inside the tick.
-OperatorTraits traits_of(nb::handle node) {
-  OperatorTraits traits = python::read_traits(node);
-  const auto wrapper = reinterpret_cast<void*>(nb::cast<uintptr_t>(node.attr("wrapper")));
-  if (!traits.sends_early())
-    traits.sends_early = [wrapper] {
-      return wrapper_class.dynamic_flows(wrapper_class.operator_of(wrapper)) != nullptr;
-    };
-  return traits;
-}
-
-// One run of one fragment. Make it before any operator starts.
-class Watch {
- public:
-  Watch(nb::sequence nodes, std::shared_ptr<Traffic> traffic) {
-    std::vector<OperatorTraits> traits;
-    for (nb::handle node : nodes) traits.push_back(traits_of(node));
-    releases_late_ =
-        std::any_of(traits.begin(), traits.end(), [](auto& each) { return each.releases_late; });
-    ticks_.resize(traits.size());
-    pipeline_ = std::make_shared<Pipeline>(std::move(traits));
-    for (size_t index = 0; index < nb::len(nodes); ++index)
-      if (const auto wrapper = nb::cast<uintptr_t>(nodes[index].attr("wrapper")))
-        watch(reinterpret_cast<void*>(wrapper), {(*pipeline_)[index].share(), traffic, index});
-    pipelines_releasing_late += releases_late_;
-  }
-  ~Watch() { end(); }
-  void end() {
-    pipelines_releasing_late -= std::exchange(releases_late_, false);
-    ticks(), pipeline_.reset();
-  }
-  void tie(size_t index, const python::MadeStream& made) { made.tie_to((*pipeline_)[index]); }
-  bool is_running() const { return pipeline_ != nullptr; }
-  const std::vector<uint64_t>& ticks() {
-    for (size_t index = 0; pipeline_ && index < ticks_.size(); ++index)
-      ticks_[index] = (*pipeline_)[index].ticks();
-    return ticks_;
-  }
-
- private:
-  bool releases_late_;
-  std::shared_ptr<Pipeline> pipeline_;
-  std::vector<uint64_t> ticks_;
-};
-
-// Holoscan drops its share on threads with no GIL, so the Python object only has another.
+// Holoscan drops its reference on threads that have no GIL, so Python holds only another reference.
 struct TrafficHandle {
   std::shared_ptr<Traffic> traffic;
 };
 
+// Call it before any operator starts. A wrapper of 0 stands for an operator that has none.
+void watch_ticks(python::PipelineHandle& handle, const std::vector<uintptr_t>& wrappers,
+                 const TrafficHandle* counter) {
+  const std::shared_ptr<Traffic> traffic = counter ? counter->traffic : nullptr;
+  for (size_t index = 0; index < wrappers.size(); ++index) {
+    Operator& op = (*handle.pipeline)[index];
+    handle.awaits_late_releases |= op.traits.releases_late;
+    if (wrappers[index])
+      watch(reinterpret_cast<void*>(wrappers[index]), {op.share(), traffic, index});
+  }
+  pipelines_releasing_late += handle.awaits_late_releases;
+}
+
 }  // namespace
+
+bool has_dynamic_flows(const void* wrapper) {
+  return wrapper_class.dynamic_flows(wrapper_class.operator_of(wrapper)) != nullptr;
+}
+
 }  // namespace holopool::gxf
 
 void holopool::python::bind_watch(nb::module_& module) {
   using namespace gxf;
   module.def("prepare_watch", prepare_watch);
   module.def("can_watch", can_watch);
+  module.def("watch_ticks", watch_ticks, nb::arg(), nb::arg(), nb::arg().none());
   module.def("ignore_streams", [](bool ignores) { ignores_streams = ignores; });
 
   using Addresses = std::vector<std::vector<uintptr_t>>;
@@ -167,10 +145,10 @@ void holopool::python::bind_watch(nb::module_& module) {
                ports.push_back({receivers[index], transmitters.at(index)});
              new (self) TrafficHandle{std::make_shared<Traffic>(std::move(ports))};
            })
-      .def("figures",
+      .def("counts",
            [](const TrafficHandle& self) {
              nb::list all;
-             for (const Traffic::Figures& each : self.traffic->figures())
+             for (const Traffic::TickCounts& each : self.traffic->counts())
                all.append(nb::make_tuple(each.ticks, each.ticking, each.sends_early, each.taken,
                                          each.sent, each.most_sent));
              return all;
@@ -183,18 +161,7 @@ void holopool::python::bind_watch(nb::module_& module) {
                           size_t port) { return self.traffic->capacity(index, port); })
       .def("queued", [](const TrafficHandle& self, size_t index, size_t port) {
         Unblocked unblocked;
-        return unblocked.engage(), self.traffic->queued(index, port);
+        unblocked.engage();
+        return self.traffic->queued(index, port);
       });
-
-  nb::class_<Watch>(module, "Watch")
-      .def(
-          "__init__",
-          [](Watch* self, nb::sequence nodes, const TrafficHandle* handle) {
-            new (self) Watch(nodes, handle ? handle->traffic : nullptr);
-          },
-          nb::arg(), nb::arg().none())
-      .def_prop_ro("is_running", &Watch::is_running)
-      .def("tie", &Watch::tie)
-      .def("ticks", &Watch::ticks)
-      .def("end", &Watch::end);
 }

@@ -1,6 +1,9 @@
-// Blocks for CuPy. In an unedited app, as in CuPy's own pool, each stream has memory of its own,
-// which it reuses with no event. That reaches another stream only through a cudaFree.
-#include <nanobind/stl/unique_ptr.h>
+// The allocator that we give CuPy. holopool/_libraries/cupy/memory.py decides which heap it uses.
+//
+// A warm request is served here with no Python call. There are two ways to lend a block:
+//   - Inside `use_for_cupy()` it is a buffer like any other, ordered by the pool's stream rules.
+//   - In place of CuPy's default pool it follows CuPy's rules: each stream has memory of its own,
+//     which it reuses with no event, and which reaches another stream only through a cudaFree.
 #include <pthread.h>
 
 #include "arguments.h"
@@ -11,115 +14,115 @@
 namespace holopool::python {
 namespace {
 
-struct Lent {
-  ~Lent() {
-    try {
-      heap->free(address, {}, Lease::foreign);
-    } catch (const Error&) {  // CUDA is gone, at exit or after a fork
-    }
-  }
-  const std::shared_ptr<Heap> heap;
-  const uintptr_t address;
-  const int device;
+// A block, and the Python object that gives it back when CuPy drops it.
+struct LentBlock {
+  Allocation allocation;
+  nb::object owner;
 };
 
-// For the stream's own memory.
-Request request_on(void* stream, size_t size, WaitPolicy wait_policy) {
+LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle current_stream,
+                              WaitPolicy wait_policy) {
+  struct Lent {
+    ~Lent() {
+      try {
+        heap->free(address, {}, Lease::foreign);
+      } catch (const Error&) {  // CUDA is gone, at exit or after a fork
+      }
+    }
+    const std::shared_ptr<Heap> heap;
+    const uintptr_t address;
+  };
   Request request{Kind::device, size, {}};
   request.wait_policy = wait_policy;
-  if (!stream || stream == cuda::kLegacyStream) return request;
-  request.arena = stream == cuda::kPerThreadStream ? pthread_self() : uintptr_t(stream);
-  request.library_stream = stream;
-  request.library_stream_captures = cuda::is_capturing(stream);
-  return request;
+  void* const stream = read_stream_handle(current_stream);
+  if (stream && stream != cuda::kLegacyStream) {
+    request.arena = stream == cuda::kPerThreadStream ? pthread_self() : uintptr_t(stream);
+    request.library_stream = stream;
+    request.library_stream_captures = cuda::is_capturing(stream);
+  }
+  const Allocation allocation = allocate_in_hook(*handle.heap, request);
+  return {allocation, capsule_of(new Lent{handle.owner->heap, allocation.address})};
 }
 
-std::unique_ptr<Lent> lend(const Handle& handle, size_t size, uintptr_t stream) {
-  return explained(handle, [&](Heap& heap) {
-    const Allocation allocation = allocate_in_hook(
-        heap, request_on(reinterpret_cast<void*>(stream), size, WaitPolicy::by_policy));
-    return std::unique_ptr<Lent>(
-        new Lent{handle.owner->heap, allocation.address, allocation.device});
-  });
-}
-
-// An allocator for CuPy that serves a warm request with no Python frame. All others go to `slow`.
-struct FastAllocator {
-  nb::object slow, current_stream, memory_type, pointer_type;
-  nb::object heap = nb::none();
-  size_t smallest = 0;
-  // With these, `heap` serves only the tasks in which the context variable has that value.
-  nb::object variable = nb::none(), route = nb::none();
-  // For an unedited app: CuPy's own pool's limit, which is asked for once a tick.
-  nb::object limit = nb::none();
-  uint64_t no_limit_in = 0;
-
-  nb::object allocate(nb::handle size);
-
- private:
-  bool serves_this_task() const;
-  nb::object lent_in_a_tick(const Handle& handle, size_t size, Allocation& allocation);
-  nb::object exported(const Handle& handle, size_t size, Allocation& allocation);
-};
-
-bool FastAllocator::serves_this_task() const {
-  if (route.is_none()) return true;
-  PyObject* value = nullptr;
-  if (PyContextVar_Get(variable.ptr(), Py_None, &value)) throw nb::python_error();
-  return nb::steal(value).is(route);
-}
-
-nb::object FastAllocator::lent_in_a_tick(const Handle& handle, size_t size,
-                                         Allocation& allocation) {
-  if (!ticking) return {};
-  if (no_limit_in != ticking->tick_began() && PyObject_IsTrue(call_python(limit).ptr())) return {};
-  no_limit_in = ticking->tick_began();
-  const Request request =
-      request_on(read_stream_handle(call_python(current_stream)), size, WaitPolicy::none);
-  allocation = allocate_in_hook(*handle.heap, request);
-  return capsule_of(new Lent{handle.owner->heap, allocation.address, allocation.device});
-}
-
-nb::object FastAllocator::exported(const Handle& handle, size_t size, Allocation& allocation) {
+LentBlock lend_as_a_buffer(const Handle& handle, size_t size, nb::handle current_stream,
+                           WaitPolicy wait_policy) {
   struct Exported {
     ~Exported() { heap->drop_export(block); }
     const std::shared_ptr<Heap> heap;
     Block& block;
   };
-  if (cuda::current_device() != handle.heap->device()) return {};
-  Request request{Kind::device,  size,          read_stream(call_python(current_stream)),
-                  handle.holder, Lease::buffer, WaitPolicy::none};
+  Request request{Kind::device,  size,          read_stream(current_stream),
+                  handle.holder, Lease::buffer, wait_policy};
   request.is_exported = true;
-  allocation = handle.heap->allocate(request);
-  return capsule_of(new Exported{handle.owner->heap, *allocation.block});
+  const Allocation allocation = handle.heap->allocate(request);
+  return {allocation, capsule_of(new Exported{handle.owner->heap, *allocation.block})};
 }
 
-nb::object FastAllocator::allocate(nb::handle size) {
+struct CupyAllocator {
+  nb::object slow_path;  // gets every request that cannot be served at once
+  nb::object current_stream, memory_type, pointer_type;
+  nb::object heap = nb::none();
+  size_t smallest = 0;
+  // If `route` is set, `heap` serves only the asyncio tasks in which `variable` has that value.
+  nb::object variable = nb::none(), route = nb::none();
+  // Set in place of CuPy's default pool: a function that gives that pool's limit. An app that sets
+  // a limit keeps CuPy's pool, so we ask once in each tick.
+  nb::object default_pool_limit = nb::none();
+  uint64_t tick_with_no_limit = 0;
+
+  nb::object allocate(nb::handle size);
+  nb::object take(const Handle& handle, size_t size, WaitPolicy wait_policy);
+
+ private:
+  bool replaces_default_pool() const { return !default_pool_limit.is_none(); }
+  bool may_serve(const Handle& handle);
+};
+
+nb::object CupyAllocator::take(const Handle& handle, size_t size, WaitPolicy wait_policy) {
+  const auto lend = replaces_default_pool() ? lend_by_cupys_rules : lend_as_a_buffer;
+  const auto [allocation, owner] = lend(handle, size, call_python(current_stream), wait_policy);
+  const nb::object memory = call_python(memory_type, nb::int_(allocation.address), nb::int_(size),
+                                        owner, nb::int_(allocation.device));
+  return call_python(pointer_type, memory, nb::int_(0));
+}
+
+bool CupyAllocator::may_serve(const Handle& handle) {
+  if (replaces_default_pool()) {
+    if (!ticking) return false;
+    if (tick_with_no_limit == ticking->tick_began()) return true;
+    if (PyObject_IsTrue(call_python(default_pool_limit).ptr())) return false;
+    tick_with_no_limit = ticking->tick_began();
+    return true;
+  }
+  if (!route.is_none()) {
+    PyObject* value = nullptr;
+    if (PyContextVar_Get(variable.ptr(), Py_None, &value)) throw nb::python_error();
+    if (!nb::steal(value).is(route)) return false;
+  }
+  return cuda::current_device() == handle.heap->device();
+}
+
+nb::object CupyAllocator::allocate(nb::handle size) {
   const int64_t bytes = plain_count(size);
-  const nb::object kept = heap;  // a callback may end the route
-  nb::object owner;
-  Allocation allocation{};
+  const nb::object kept = heap;  // a pressure callback may end the route
   try {
-    if (!kept.is_none() && bytes > 0 && size_t(bytes) >= smallest && serves_this_task()) {
+    if (!kept.is_none() && bytes > 0 && size_t(bytes) >= smallest) {
       const Handle& handle = *nb::inst_ptr<Handle>(kept);
-      owner = limit.is_none() ? exported(handle, bytes, allocation)
-                              : lent_in_a_tick(handle, bytes, allocation);
+      if (may_serve(handle)) return take(handle, bytes, WaitPolicy::none);
     }
   } catch (const nb::python_error&) {
     throw;
-  } catch (const std::exception&) {  // `slow` tries again, and words it
+  } catch (const std::exception&) {  // the slow path tries again, and words the error
   }
-  if (!owner) return call_python(slow, size);
-  const nb::object memory = call_python(memory_type, nb::int_(allocation.address), size, owner,
-                                        nb::int_(allocation.device));
-  return call_python(pointer_type, memory, nb::int_(0));
+  return call_python(slow_path, size);
 }
 
 PyObject* allocate_for_cupy(PyObject* self, PyObject* size) {
   try {
-    return nb::inst_ptr<FastAllocator>(self)->allocate(size).release().ptr();
+    return nb::inst_ptr<CupyAllocator>(self)->allocate(size).release().ptr();
   } catch (nb::python_error& error) {
-    return error.restore(), nullptr;
+    error.restore();
+    return nullptr;
   }
 }
 
@@ -127,22 +130,28 @@ PyObject* allocate_for_cupy(PyObject* self, PyObject* size) {
 
 void bind_cupy_hook(nb::module_& module) {
   static PyMethodDef method{"allocate", allocate_for_cupy, METH_O, nullptr};
-  nb::class_<FastAllocator> fast(module, "FastAllocator");
-  fast.def("__init__",
-           [](FastAllocator* self, nb::handle cuda, nb::object slow) {
-             new (self) FastAllocator{slow, cuda.attr("get_current_stream"),
+  nb::class_<CupyAllocator> allocator(module, "CupyAllocator");
+  allocator
+      .def("__init__",
+           [](CupyAllocator* self, nb::handle cuda, nb::object slow_path) {
+             new (self) CupyAllocator{slow_path, cuda.attr("get_current_stream"),
                                       cuda.attr("UnownedMemory"), cuda.attr("MemoryPointer")};
            })
-      .def_rw("heap", &FastAllocator::heap, nb::arg().none())
-      .def_rw("variable", &FastAllocator::variable)
-      .def_rw("route", &FastAllocator::route, nb::arg().none())
-      .def_rw("slow", &FastAllocator::slow)
-      .def_rw("smallest", &FastAllocator::smallest)
-      .def_rw("limit", &FastAllocator::limit)
-      .def_rw("no_limit_in", &FastAllocator::no_limit_in);
-  fast.attr("allocate") = nb::steal(PyDescr_NewMethod((PyTypeObject*)fast.ptr(), &method));
-  nb::class_<Lent>(module, "Lent").def_ro("ptr", &Lent::address).def_ro("device", &Lent::device);
-  module.def("lend_to_cupy", lend);
+      .def("take",
+           [](CupyAllocator& self, const Handle& handle, nb::handle size, bool may_wait) {
+             const WaitPolicy policy = may_wait ? WaitPolicy::by_policy : WaitPolicy::none;
+             return explained(handle,
+                              [&](Heap&) { return self.take(handle, read_size(size), policy); });
+           })
+      .def_rw("heap", &CupyAllocator::heap, nb::arg().none())
+      .def_rw("variable", &CupyAllocator::variable)
+      .def_rw("route", &CupyAllocator::route, nb::arg().none())
+      .def_rw("slow_path", &CupyAllocator::slow_path)
+      .def_rw("smallest", &CupyAllocator::smallest)
+      .def_rw("default_pool_limit", &CupyAllocator::default_pool_limit, nb::arg().none())
+      .def_rw("tick_with_no_limit", &CupyAllocator::tick_with_no_limit);
+  allocator.attr("allocate") =
+      nb::steal(PyDescr_NewMethod((PyTypeObject*)allocator.ptr(), &method));
   module.def("is_in_a_tick", [] { return ticking != nullptr; });
 }
 

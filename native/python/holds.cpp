@@ -7,7 +7,8 @@
 namespace holopool::python {
 namespace {
 
-// It does not keep the block alive: the tensor does. Any thread may destroy it.
+// Ends one hold when it is destroyed, on any thread. The tensor keeps the block alive; this does
+// not.
 struct Receipt {
   ~Receipt() {
     holds_ended_late += is_releasing_thread;
@@ -19,7 +20,7 @@ struct Receipt {
 };
 struct SharedReceipt {
   std::shared_ptr<Receipt> receipt;
-  bool counts;  // not if its block is a share's, and stays under that
+  bool counts;  // false if the block came from a share, and stays under the share's name
   uint32_t label = running_operator;
 };
 
@@ -28,9 +29,10 @@ nb::object add_hold(uintptr_t address, bool from_a_share) {
   for (const auto& heap : Heap::all()) {
     uint64_t number = 0;
     bool counts = true;
-    if (LiveBlock block(*heap, address); block)
-      number = block.add_hold(running_operator, from_a_share),
+    if (LiveBlock block(*heap, address); block) {
+      number = block.add_hold(running_operator, from_a_share);
       counts = from_a_share || !block.is_a_shares();
+    }
     if (number)
       return nb::cast(
           SharedReceipt{std::shared_ptr<Receipt>(new Receipt{heap, address, number}), counts});
@@ -38,7 +40,7 @@ nb::object add_hold(uintptr_t address, bool from_a_share) {
   return nb::none();
 }
 
-// A consumer keeps only what is in the capsule, so its deleter is made to have the receipt too.
+// A DLPack consumer keeps only what is in the capsule, so the capsule's deleter keeps the receipt.
 template <typename Managed>
 void tie(nb::handle capsule, const char* name, const std::shared_ptr<Receipt>& receipt) {
   if (!PyCapsule_IsValid(capsule.ptr(), name)) return;
@@ -51,14 +53,16 @@ void tie(nb::handle capsule, const char* name, const std::shared_ptr<Receipt>& r
   managed->manager_ctx = new Tied{managed->manager_ctx, managed->deleter, receipt};
   managed->deleter = [](Managed* self) {
     const std::unique_ptr<Tied> tied(static_cast<Tied*>(self->manager_ctx));
-    self->manager_ctx = tied->context, self->deleter = tied->deleter;
+    self->manager_ctx = tied->context;
+    self->deleter = tied->deleter;
     if (self->deleter) self->deleter(self);
   };
 }
 
 // Never released.
 struct {
-  nb::handle stock_receive, tensor_type, note_the_rest, hold_name, data_name;
+  nb::handle stock_receive, tensor_type, note_message, hold_name, data_name;
+  bool notes_every_message = false;
 } receipts;
 
 bool is_a_dict_of_tensors(nb::handle message) {
@@ -70,34 +74,40 @@ bool is_a_dict_of_tensors(nb::handle message) {
   return true;
 }
 
-// Stands in for InputContext.receive. In a tick the caches are cold, and a Python frame costs 3 µs.
+// Stands in for InputContext.receive. The usual message, a dict of tensors, is counted here,
+// because in a tick the CPU's caches are cold and a Python call costs 3 µs. `note_message` gets any
+// other message, and all of them while the sanitizer is on.
 PyObject* receive(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
   try {
     nb::object message = vectorcall(receipts.stock_receive, arguments, count, keywords);
-    if (!is_a_dict_of_tensors(message))
-      return call_python(receipts.note_the_rest, message), message.release().ptr();
+    if (receipts.notes_every_message || !is_a_dict_of_tensors(message)) {
+      call_python(receipts.note_message, message);
+      return message.release().ptr();
+    }
     for (const auto [name, tensor] : nb::borrow<nb::dict>(message)) {
       const nb::object hold = add_hold(plain_count(nb::getattr(tensor, receipts.data_name)), false);
       if (!hold.is_none()) nb::setattr(tensor, receipts.hold_name, hold);
     }
     return message.release().ptr();
   } catch (nb::python_error& error) {
-    return error.restore(), nullptr;
+    error.restore();
+    return nullptr;
   }
 }
 
-nb::object noting_receive(nb::object stock, nb::object tensor_type, nb::object note_the_rest,
+nb::object noting_receive(nb::object stock, nb::object tensor_type, nb::object note_message,
                           nb::object hold_name) {
   static PyMethodDef method{"receive",
                             reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(receive)),
                             METH_FASTCALL | METH_KEYWORDS, nullptr};
   method.ml_doc = nb::borrow<nb::str>(nb::str(stock.attr("__doc__")).release()).c_str();
-  receipts = {stock.release(), tensor_type.release(), note_the_rest.release(), hold_name.release(),
+  receipts = {stock.release(), tensor_type.release(), note_message.release(), hold_name.release(),
               PyUnicode_InternFromString("data")};
   return nb::steal(PyInstanceMethod_New(nb::steal(PyCFunction_New(&method, nullptr)).ptr()));
 }
 
-// None unless it is a dict of tensors that are counted already, and that no GPU has work on.
+// NumPy views of a message, or None unless it is a dict of tensors that are counted already, and
+// that no GPU has work on.
 nb::object as_host_arrays(nb::handle message) {
   if (!receipts.tensor_type || !is_a_dict_of_tensors(message)) return nb::none();
   nb::dict arrays;
@@ -118,6 +128,7 @@ nb::object as_host_arrays(nb::handle message) {
 
 void bind_holds(nb::module_& module) {
   module.def("noting_receive", noting_receive);
+  module.def("note_every_message", [](bool wanted) { receipts.notes_every_message = wanted; });
   module.def("as_host_arrays", as_host_arrays, nb::arg().none());
   nb::class_<SharedReceipt>(module, "Hold")
       .def_ro("label", &SharedReceipt::label)

@@ -10,7 +10,10 @@ namespace holopool::python {
 
 inline Allocation allocate_in_hook(Heap& heap, Request request) {
   struct InHook {
-    ~InHook() { in_library_hook = outer, in_torch_hook = false; }
+    ~InHook() {
+      in_library_hook = outer;
+      in_torch_hook = false;
+    }
     const bool outer = std::exchange(in_library_hook, true);
   } in_hook;
   in_torch_hook = request.subdivided;
@@ -19,7 +22,8 @@ inline Allocation allocate_in_hook(Heap& heap, Request request) {
   return heap.allocate(request);
 }
 
-// Of the current exception. Such a request fails, where any other goes to the library's allocator.
+// Whether the exception being handled says that the budget is full. Such a request must fail. After
+// any other failure, the library's own allocator gets the request.
 inline bool is_over_the_shared_cap() {
   try {
     throw;
@@ -30,7 +34,7 @@ inline bool is_over_the_shared_cap() {
   }
 }
 
-// `explainer` must live until then.
+// Logs the exception being handled once the library has returned. `explainer` must live until then.
 template <typename Pointer>
 void log_current_exception_later(Pointer explainer) {
   run_later([explainer, exception = std::current_exception()] {

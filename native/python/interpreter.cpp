@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <deque>
-#include <fstream>
 
 #include "signals.h"
 
@@ -27,7 +26,10 @@ std::atomic<bool> exiting{false};
 void* let_go() { return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr; }
 
 void take_back(void* state) {
-  or_park([=] { return PyEval_RestoreThread(static_cast<PyThreadState*>(state)), 0; });
+  or_park([=] {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
+    return 0;
+  });
 }
 
 // A finaliser could allocate, so references are not dropped under the heap's lock.
@@ -64,7 +66,12 @@ void run_later(std::function<void()> call) {
     dropped.calls.push_back(std::move(call));
     references_to_drop = true;
   }
-  Py_AddPendingCall([](void*) { return drop_references(), 0; }, nullptr);
+  Py_AddPendingCall(
+      [](void*) {
+        drop_references();
+        return 0;
+      },
+      nullptr);
 }
 
 void drop_references_now() {
@@ -82,7 +89,10 @@ void drop_references_now() {
     PyObject* object = dropped.objects.back();
     dropped.objects.pop_back();
     lock.unlock();
-    or_park([=] { return Py_DECREF(object), 0; });
+    or_park([=] {
+      Py_DECREF(object);
+      return 0;
+    });
   }
 }
 
@@ -96,15 +106,15 @@ void raise_current_exception(nb::handle explainer) {
   throw nb::python_error();
 }
 
-void log_current_exception(nb::handle explainer) noexcept {
+void log_current_exception(nb::handle explainer, const char* method) noexcept {
   if (!may_call_python()) return;
   const WithGil gil;
   nb::error_scope earlier_error;
-  // Or the handler would run inside the logging, and what it raised would be taken for a fault
-  // there.
+  // Run pending signal handlers first. Otherwise a KeyboardInterrupt would be raised inside the
+  // logging, and be reported as a fault there.
   if (or_park(PyErr_CheckSignals)) raise_later(nb::python_error());
   try {
-    call_python(explainer.attr("log_failure"), current_exception(explainer));
+    call_python(explainer.attr(method), current_exception(explainer));
   } catch (nb::python_error& error) {
     pass_on(error, "logging a failed allocation");
   } catch (const std::exception& error) {
@@ -138,11 +148,6 @@ void bind_interpreter(nb::module_& module) {
     package.to_stream = lend("to_stream");
     package.to_address = lend("to_address");
     package.to_alignment = lend("to_alignment");
-  });
-  // With the GIL throughout, so that the app cannot close its descriptor and reuse the number.
-  module.def("write_file", [](const char* path, nb::bytes data) {
-    std::ofstream file(path, std::ios::binary);
-    return bool(file.write(data.c_str(), data.size()).flush());
   });
   module.def("keep_forever", [](nb::object object) { object.release(); });
 }

@@ -18,7 +18,7 @@ extern Package package;
 // Abandons the heap when the last handle or Buffer on it goes.
 struct Owner {
   explicit Owner(const HeapConfig& config) : heap(Heap::create(config)) {}
-  // One that only looks on, and has no say in when the memory goes back.
+  // An observer reads the heap's figures, and does not keep its memory from going back.
   explicit Owner(std::shared_ptr<Heap> heap) : heap(std::move(heap)), looks_on(true) {}
   ~Owner() {
     if (!looks_on) heap->abandon();
@@ -27,7 +27,7 @@ struct Owner {
   const bool looks_on = false;
 };
 
-// One name's way into a heap.
+// An allocator's or a share's reference to a heap. Its requests count under `holder`.
 struct Handle {
   std::shared_ptr<Owner> owner;
   Heap* heap;
@@ -42,7 +42,7 @@ inline void drop_references() {
   if (references_to_drop.load(std::memory_order_relaxed)) drop_references_now();
 }
 
-// Calls it with the GIL: on the main thread as soon as that runs Python code, or at the next
+// Runs `call` with the GIL: on the main thread as soon as that runs Python code, or at the next
 // `drop_references`. Needs no GIL.
 void run_later(std::function<void()> call);
 
@@ -51,7 +51,7 @@ inline std::shared_ptr<PyObject> shared_with_engine(nb::object object) {
   return {object.release().ptr(), [](PyObject* each) { interpreter.drop(each); }};
 }
 
-// A Python object that owns it.
+// A Python object that owns `held`, and deletes it.
 template <typename Held>
 nb::object capsule_of(Held* held) {
   return nb::steal(PyCapsule_New(held, nullptr, [](PyObject* self) {
@@ -62,7 +62,7 @@ nb::object capsule_of(Held* held) {
 
 // Set while a library is asking; see hooks.h.
 extern thread_local bool in_library_hook;
-// PyTorch does hold one, which a thread with the GIL may be waiting for.
+// PyTorch asks with its allocator's lock held, and a thread with the GIL may be waiting for that.
 extern thread_local bool in_torch_hook;
 
 // How many received tensors have gone on Holoscan's thread for late releases.
@@ -82,8 +82,9 @@ inline void set_error(nb::handle exception) {
 [[noreturn]] void raise_current_exception(nb::handle explainer);
 // Set when a thread other than the main one has turned Ctrl-C into an exception.
 extern std::atomic<bool> waiter_raised_interrupt;
-// For callers that cannot take an exception. Needs no GIL.
-void log_current_exception(nb::handle explainer) noexcept;
+// Passes the exception being handled to a method of the explainer, for callers such as C libraries
+// that cannot take one. Needs no GIL.
+void log_current_exception(nb::handle explainer, const char* method = "log_failure") noexcept;
 
 template <typename Call>
 auto explained(const Handle& handle, Call call) {
@@ -94,7 +95,7 @@ auto explained(const Handle& handle, Call call) {
   }
 }
 
-// Null if it has no __array_interface__.
+// A NumPy view of the object, or null if it has no __array_interface__.
 nb::object array_by_its_interface(nb::handle object);
 
 void bind_interpreter(nb::module_& module);
@@ -115,6 +116,9 @@ void bind_pipeline(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_captures(nb::module_& module);
 void bind_watch(nb::module_& module);
+void bind_activation(nb::module_& module);
+void bind_added_condition(nb::module_& module);
+void bind_channel(nb::module_& module);
 void bind_gxf(nb::module_& module);
 
 }  // namespace holopool::python

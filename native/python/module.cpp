@@ -22,6 +22,9 @@ NB_MODULE(_core, module) {
   bind_pipeline(module);
   bind_streams(module);
   bind_captures(module);
+  bind_channel(module);
+  bind_activation(module);
+  bind_added_condition(module);
   bind_gxf(module);
   bind_watch(module);
   bind_own_allocators(module);

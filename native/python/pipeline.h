@@ -1,4 +1,7 @@
+// The engine's pipeline as Python holds it, for one run.
 #pragma once
+
+#include <map>
 
 #include "engine/pipeline/pipeline.h"
 #include "interpreter.h"
@@ -13,7 +16,17 @@ struct MadeStream {
   std::shared_ptr<TiedStream> stream;
 };
 
-// From a holopool.resources._graph.Node.
-OperatorTraits read_traits(nb::handle node);
+struct PipelineHandle {
+  // From a sequence of holopool._supervisor.graph.OperatorNode.
+  explicit PipelineHandle(nb::sequence nodes);
+  ~PipelineHandle();
+  void end() { pipelines_releasing_late -= std::exchange(awaits_late_releases, false); }
+
+  std::shared_ptr<Pipeline> pipeline;
+  bool awaits_late_releases = false;  // whether it counts in `pipelines_releasing_late`
+  // Streams that Python gave to operators, by handle, and the objects that keep them alive.
+  std::map<void*, std::shared_ptr<OperatorStream>> streams;
+  nb::list keepalives;
+};
 
 }  // namespace holopool::python

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from holopool import ConfigError, _core, resources
-from holopool.resources import _component
+from holopool._holoscan.gxf.components import Context
 from support.allocators import MB, pool
 from support.gxf import Methods
 from support.processes import (
@@ -183,8 +183,8 @@ def test_the_whole_gxf_interface_is_served(app, sim):
 
     pointer, size = ctypes.c_void_p, ctypes.c_uint64
     ours, theirs = resources.RMMAllocator(app, "1MB", "2MB"), stock.RMMAllocator(app)
-    component = _component.component_address(ours.gxf_cid, app)
-    methods = Methods(component, like=_component.make_component(theirs, app))
+    component = Context.of(app).address_of(ours.gxf_cid)
+    methods = Methods(component, like=Context.of(app).make_component(theirs))
     stream, out = sim.stream(), pointer()
 
     assert (
@@ -212,8 +212,8 @@ def test_the_whole_gxf_interface_is_served(app, sim):
 @pytest.mark.parametrize("allocates_again", [True, False])
 def test_a_tensor_that_outlives_its_run_does_not_touch_its_dead_stream(app, sim, allocates_again):
     pointer, ours = ctypes.c_void_p, resources.RMMAllocator(app)
-    component = _component.component_address(ours.gxf_cid, app)
-    methods = Methods(component, like=_component.make_component(stock.RMMAllocator(app), app))
+    component = Context.of(app).address_of(ours.gxf_cid)
+    methods = Methods(component, like=Context.of(app).make_component(stock.RMMAllocator(app)))
     stream, tensor = sim.stream(), pointer()
     allocate = methods.get("allocate_abiEmiPPv", ctypes.c_uint64, ctypes.c_int, pointer)
     assert allocate(component, 8, 1, ctypes.byref(tensor)) == 0
@@ -233,10 +233,8 @@ def test_an_unknown_layout_is_refused(app):
             super().initialize()
             # As a later Holoscan's component might be: with methods that we do not know.
             clock = stock.ManualClock(app)
-            table = ctypes.c_void_p.from_address(_component.make_component(clock, app)).value
-            self.slot = ctypes.c_void_p.from_address(
-                _component.component_address(self.gxf_cid, app)
-            )
+            table = ctypes.c_void_p.from_address(Context.of(app).make_component(clock)).value
+            self.slot = ctypes.c_void_p.from_address(Context.of(app).address_of(self.gxf_cid))
             originals.append((self.slot, self.slot.value))
             self.slot.value = table
 
@@ -248,9 +246,9 @@ def test_an_unknown_layout_is_refused(app):
     slot, original = originals.pop()
     slot.value = original
 
-    component = _component.make_component(stock.UnboundedAllocator(app), app)
+    component = Context.of(app).make_component(stock.UnboundedAllocator(app))
     with pytest.raises(ConfigError, match="lacks the method"):
-        _core.take_over_component(component, pool()._heap, True, bool, bool)
+        _core.take_over_component(component, pool()._heap, True, False)
 
 
 @pytest.mark.parametrize(

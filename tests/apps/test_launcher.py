@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import zipapp
@@ -174,3 +176,72 @@ def test_a_signal_reaches_the_app_once_and_its_death_is_passed_on(send, leaves):
         assert [launcher.stdout.readline() for _ in range(2)] == ["\n", "1\n"]
         send(launcher.pid, signal.SIGTERM)
         assert launcher.wait(30) == -signal.SIGTERM
+
+
+PRINTS_SIGNALS = """
+import signal, sys
+wanted = {int(each) for each in sys.argv[1:]}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print(flush=True)
+for _ in wanted:
+    print(int(signal.sigwait(wanted)), flush=True)
+"""
+
+
+def launch(*arguments, **variables):
+    command = [sys.executable, "-m", "holopool", "run", "-c", *map(str, arguments)]
+    options = {"stdout": subprocess.PIPE, "text": True, "cwd": SCRIPTS}
+    return subprocess.Popen(command, env=environment() | variables, **options)
+
+
+def test_the_app_gets_every_signal_that_can_be_passed_on():
+    uncatchable = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+    numbers = sorted(map(int, signal.valid_signals() - uncatchable))
+    with launch(PRINTS_SIGNALS, *numbers) as launcher:
+        launcher.stdout.readline()
+        for number in numbers:
+            launcher.send_signal(number)
+            assert launcher.stdout.readline() == f"{number}\n"
+        assert launcher.wait(30) == 0
+
+
+def test_the_launcher_stops_and_goes_on_with_the_app():
+    source = """if True:
+        import os, signal, time
+        signal.signal(signal.SIGTSTP, lambda *_: os.kill(os.getpid(), signal.SIGSTOP))
+        signal.signal(signal.SIGCONT, lambda *_: os._exit(5))
+        print(flush=True)
+        time.sleep(60)
+    """
+    with launch(source) as launcher:
+        launcher.stdout.readline()
+        launcher.send_signal(signal.SIGTSTP)
+        assert os.WIFSTOPPED(os.waitpid(launcher.pid, os.WUNTRACED)[1])
+        launcher.send_signal(signal.SIGCONT)
+        assert launcher.wait(30) == 5
+
+
+NOTIFIES = """
+import os, socket
+print(os.environ["WATCHDOG_PID"] == os.environ["LISTEN_PID"] == str(os.getpid()))
+with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as client:
+    client.connect(os.environ["NOTIFY_SOCKET"].replace("@", "\\0", 1))
+    client.send(b"READY=1")
+    socket.send_fds(client, [b"FDSTORE=1"], [os.open(os.devnull, os.O_RDONLY)])
+"""
+
+
+def test_systemd_hears_the_app_from_the_process_that_it_started(tmp_path):
+    as_systemd_would = 'WATCHDOG_PID=$$ LISTEN_PID=$$ exec "$@"'
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(path := str(tmp_path / "notify"))
+        systemd.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        prefix = ["sh", "-c", f"echo $$; {as_systemd_would}", "sh"]
+        run = holopool("run", "-c", NOTIFIES, prefix=prefix, NOTIFY_SOCKET=path)
+        main_process, is_marked_for_the_app = run.stdout.split()
+        heard = [systemd.recvmsg(64, 256, socket.MSG_DONTWAIT)[:2] for _ in range(2)]
+    assert is_marked_for_the_app == "True"
+    assert [(text, len(extras)) for text, extras in heard] == [(b"READY=1", 1), (b"FDSTORE=1", 2)]
+    senders = {struct.unpack("iII", extras[0][2])[0] for _, extras in heard}
+    assert senders == {int(main_process)}
+    os.close(struct.unpack("i", heard[1][1][1][2])[0])

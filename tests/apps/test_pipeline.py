@@ -88,10 +88,11 @@ def test_with_the_watch_off_pools_use_fences():
 
 def test_a_missing_symbol_is_reported_once_and_the_app_runs():
     result = script("""
-        from holopool.resources import BlockMemoryPool, _watch
+        from holopool.resources import BlockMemoryPool
+        from holopool._holoscan.gxf import runs
         from support.apps import chain, ping, run, sink
 
-        _watch._LIBRARIES = ("libholoscan_core.so", "libc.so", "libgxf_cuda.so")
+        runs._LIBRARIES = ("libholoscan_core.so", "libc.so", "libgxf_cuda.so")
         def compose(app):
             chain(app, ping(app, BlockMemoryPool(app, 2, 1024, 2), 2), sink(app, print))
 

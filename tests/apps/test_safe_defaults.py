@@ -87,7 +87,7 @@ def test_a_paced_run_does_not_end_at_a_quiet_moment(scheduler, command):
     """Without a timeout, about one run in 25 lost frames. So this checks the timeout itself."""
     source = f"""
 from holopool.resources import BlockMemoryPool, BufferAvailableCondition
-from holopool.resources._component import integer_parameter
+from holopool._holoscan.gxf.components import Context
 from support.apps import chain, make_app, plain, sink
 from holoscan import schedulers
 from holoscan.conditions import CountCondition
@@ -95,7 +95,8 @@ from holoscan.conditions import CountCondition
 def compose(app):
     pool = BlockMemoryPool(app, "system", 1024, 2)
     ours = [BufferAvailableCondition(app, pool, 1024)] * {not command}
-    timeout = lambda: integer_parameter(scheduler.gxf_cid, app, "stop_on_deadlock_timeout")
+    name = "stop_on_deadlock_timeout"
+    timeout = lambda: Context.of(app).integer_parameter(scheduler.gxf_cid, name)
     emit = lambda _, output, __: output.emit(timeout(), "out")
     chain(app, plain(app, "source", "out", emit, CountCondition(app, 3), *ours), sink(app, print))
 

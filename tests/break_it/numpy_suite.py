@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
@@ -36,14 +35,14 @@ _POOLS = []
 def pytest_configure():
     from holopool import _core
     from holopool._memory.failures import FailureExplainer
-    from holopool._memory.libraries import for_numpy
-    from holopool._memory.nodes import Habits
+    from holopool._memory.library_pools import describe
+    from holopool._supervisor.graph import OperatorNode
     from support.allocators import engine
 
     if os.environ["NUMPY_ROUTE"] == "tick":
-        info = for_numpy({})
+        info = describe("NumPy")
         _core.serve_numpy_in_ticks(heap := _core.Heap(info.heap_config, FailureExplainer(info)))
-        _POOLS.extend([_core.Pipeline([SimpleNamespace(label=0, next=[], habits=Habits())]), heap])
+        _POOLS.extend([_core.Pipeline([OperatorNode("test", 0, [])]), heap])
     else:
         allocator = engine("UnboundedAllocator", backend="host")
         _POOLS.extend([allocator, allocator._heap])

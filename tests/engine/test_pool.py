@@ -3,7 +3,7 @@
 import pytest
 
 from holopool import ConfigError, OutOfMemoryError, Pool
-from holopool._memory.frameworks import holoscan_has_resources
+from holopool._holoscan.installed import holoscan_has_resources
 from support.allocators import MB
 from support.processes import holopool, script
 from support.sizing import results

@@ -15,7 +15,7 @@ import pytest
 
 import holopool
 from holopool import _core
-from holopool._memory import routes
+from holopool._libraries.torch import memory as routes
 from support.allocators import KB, MB, manager, on_a_new_thread, pool, soon
 from support.processes import UNDER_ADDRESS_SANITIZER
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from holopool._memory.frameworks import holoscan_has_resources
+from holopool._holoscan.installed import holoscan_has_resources
 from support.processes import SCRIPTS, holopool, python, script
 from support.sizing import follow, results
 
@@ -52,6 +52,13 @@ def test_numpy_is_served_and_counted_by_operator(way):
         "archive": 1,
     }
     assert uses["louder"]["peak_in_use"] == 16384 + 4096
+
+
+def test_with_the_watch_off_nothing_is_served_and_no_dead_stream_is_touched():
+    run = holopool("run", "--json", "--sanitize", PLAIN, HOLOPOOL_WATCH="0")
+    assert (json.loads(run.stdout)["operators"], "WATCH is off" in run.stderr) == ([], True)
+    source = BUFFERS.read_text().replace('holders["sink"]', 'holders["(unnamed)"]')
+    script(source, "Tensor", "device", "uint8", runtime="simulated", HOLOPOOL_WATCH="0")
 
 
 def test_cupy_is_served_and_counted_by_operator():

@@ -1,16 +1,22 @@
 """The application, its schedulers, and the ways to start it."""
 
+import os
+import shutil
 import sys
+import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import cupy
 
 from twins.parts.stage import ON_FRAME, OUTPUT, complain
 
 from holoscan.conditions import CountCondition
-from holoscan.core import Application, Tracker
+from holoscan.core import Application, Fragment, Tracker
 from holoscan.resources import BlockMemoryPool
-from holoscan.schedulers import EventBasedScheduler, MultiThreadScheduler
+from holoscan.schedulers import EventBasedScheduler, GreedyScheduler, MultiThreadScheduler
+
+THREADS = {"worker_thread_number": 3, "stop_on_deadlock_timeout": 300}
 
 
 class Pipeline(Application):
@@ -48,15 +54,16 @@ class Pipeline(Application):
 class MultiThread:
     def __init__(self):
         super().__init__()
-        options = {"worker_thread_number": 3, "stop_on_deadlock_timeout": 300}
-        self.scheduler(MultiThreadScheduler(self, check_recession_period_ms=1, **options))
+        options = THREADS | {"check_recession_period_ms": 1}
+        self.scheduling = MultiThreadScheduler, options
+        self.scheduler(MultiThreadScheduler(self, **options))
 
 
 class EventBased:
     def __init__(self):
         super().__init__()
-        options = {"worker_thread_number": 3, "stop_on_deadlock_timeout": 300}
-        self.scheduler(EventBasedScheduler(self, **options))
+        self.scheduling = EventBasedScheduler, THREADS
+        self.scheduler(EventBasedScheduler(self, **THREADS))
 
 
 class RunsAsync:
@@ -80,6 +87,60 @@ class ComposesFirst:
         app = cls()
         app.compose_graph()
         app.run()
+
+
+class IsBuiltFromOutside:
+    @classmethod
+    def launch(cls):
+        app = cls()
+        Pipeline.compose(app)
+        app.run()
+
+    def compose(self):
+        pass
+
+
+class RunsOnAThread:
+    @classmethod
+    def launch(cls):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(cls().run).result()
+
+
+class RunsAsAFragment:
+    """As the one fragment of a larger application, which runs it on a thread of its own."""
+
+    @classmethod
+    def launch(cls):
+        settings = {name: getattr(cls, name) for name in ("frames", "copies", "stages")}
+        kind = type("Part", (Fragment,), settings | {"compose": Pipeline.compose})
+        fragment = kind(whole := Application([sys.executable, "app"]), name="part")
+        scheduler, options = getattr(cls(), "scheduling", (GreedyScheduler, {}))
+        fragment.scheduler(scheduler(fragment, **options))
+        whole.add_fragment(fragment)
+        whole.run()
+
+
+class RunsInAChild:
+    @classmethod
+    def main(cls):
+        if child := os.fork():
+            os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        super().main()
+
+
+class EmptiesItsTemporaryFolder:
+    """As a machine's cleaner does, some time into a long run."""
+
+    @classmethod
+    def launch(cls):
+        def empty():
+            for entry in os.scandir(tempfile.gettempdir()):
+                if entry.name.startswith("tmp") or "pool" in entry.name:
+                    shutil.rmtree(entry.path, ignore_errors=True)
+
+        ON_FRAME.append(empty)
+        super().launch()
 
 
 class RunsTwice:

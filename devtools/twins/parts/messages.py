@@ -45,3 +45,23 @@ class SendsOddObjects:
 class SendsADeadProxy:
     def pack(self, frame):
         return {"frame": frame, "label": "tissue", "owner": weakref.proxy(Envelope(None))}
+
+
+class GuardedDict(dict):
+    """Only its receiver may look into it, and that knows the key."""
+
+    def values(self):
+        raise PermissionError("this dict does not list its values")
+
+    items = keys = __iter__ = values
+
+
+class Impostor:
+    @property
+    def __class__(self):
+        raise RuntimeError("this object does not give its class")
+
+
+class SendsGuardedContainers:
+    def pack(self, frame):
+        return {"frame": frame, "notes": [GuardedDict(rows=len(frame)), Impostor()]}

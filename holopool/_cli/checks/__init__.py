@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 
 from holopool import _core
 from holopool._cli.checks import installation, self_test
-from holopool._cli.checks.finding import Finding
-from holopool._memory.backend import count_devices
+from holopool._cli.checks.check import Check
+from holopool._cudart import count_devices
 
 _PROBE_SECONDS, _SELF_TEST_SECONDS = 60, 28
 _QUIET = {"HOLOSCAN_LOG_LEVEL": "ERROR", "PYTHONWARNINGS": "ignore"}
@@ -25,19 +25,18 @@ _ONLY_FOR_A_GPU = ("CuPy", "NVRTC", "PyTorch")
 @dataclass(frozen=True)
 class Report:
     gpu: str | None
-    checks: list[Finding]
-    self_test: list[Finding]
+    checks: list[Check]
+    self_test: list[Check]
     self_test_seconds: float
 
     @property
-    def faults(self) -> list[Finding]:
+    def faults(self) -> list[Check]:
         return [each for each in self.checks + self.self_test if each.status == "fault"]
 
 
 def examine() -> Report:
     with ThreadPoolExecutor() as threads:
-        results = threads.map(_run_apart, installation.PROBES)
-        checks = [finding for findings in results for finding in findings]
+        checks = [check for each in threads.map(_run_apart, installation.PROBES) for check in each]
     if not count_devices()[0]:
         return Report(None, list(map(_without_a_gpu, checks)), [], 0)
 
@@ -47,12 +46,12 @@ def examine() -> Report:
     return Report(_core.device_name(0), checks, tests, time.monotonic() - started)
 
 
-def _without_a_gpu(finding: Finding) -> Finding:
-    harmless = finding.status == "fault" and finding.name in _ONLY_FOR_A_GPU
-    return replace(finding, status="warning") if harmless else finding
+def _without_a_gpu(check: Check) -> Check:
+    harmless = check.status == "fault" and check.name in _ONLY_FOR_A_GPU
+    return replace(check, status="warning") if harmless else check
 
 
-def _run_apart(name: str, seconds: float = _PROBE_SECONDS) -> list[Finding]:
+def _run_apart(name: str, seconds: float = _PROBE_SECONDS) -> list[Check]:
     program = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as it; it._answer()"
     try:
         child = subprocess.run(
@@ -65,18 +64,18 @@ def _run_apart(name: str, seconds: float = _PROBE_SECONDS) -> list[Finding]:
         )
     except subprocess.TimeoutExpired:
         fix = "See whether the GPU is busy or hung, with nvidia-smi, and try again"
-        return [Finding(name, "fault", "it did not finish in time", fix)]
+        return [Check(name, "fault", "it did not finish in time", fix)]
     if child.returncode == 0:
-        return [Finding(**fields) for fields in json.loads(child.stdout.splitlines()[-1])]
+        return [Check(**fields) for fields in json.loads(child.stdout.splitlines()[-1])]
     last_words = child.stderr.strip().splitlines()[-1:] or [f"exit code {child.returncode}"]
     if child.returncode < 0:
         last_words = [f"it crashed ({signal.strsignal(-child.returncode)})"]
     fix = "Mend any other fault first. If this one stays, report it with `holopool doctor --json`"
     if name in installation.PROBES:
         fix = f"Reinstall {name}, with its dependencies"
-    return [Finding(name, "fault", f"the check failed: {last_words[0]}", fix)]
+    return [Check(name, "fault", f"the check failed: {last_words[0]}", fix)]
 
 
 def _answer() -> None:
     probe = (installation.PROBES | self_test.PROBES)[sys.argv[1]]
-    print("\n" + json.dumps([vars(finding) for finding in probe()]))
+    print("\n" + json.dumps([vars(check) for check in probe()]))

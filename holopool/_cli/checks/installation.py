@@ -5,11 +5,12 @@ import os
 from importlib import metadata, util
 
 from holopool import _core, _cudart
-from holopool._cli.checks.finding import Finding
+from holopool._cli.checks.check import Check
 from holopool._config.sizes import format_size
+from holopool._cudart import count_devices
 from holopool._errors import ConfigError
-from holopool._memory.backend import count_devices
-from holopool._memory.frameworks import holoscan_has_resources
+from holopool._holoscan.installed import holoscan_has_resources
+from holopool._supervisor import patches
 
 _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76
 _FEATURES = {  # by cudaDeviceAttr
@@ -35,46 +36,46 @@ def _spelled(version: int) -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
-def cuda() -> list[Finding]:
+def cuda() -> list[Check]:
     path = _cudart.loaded_path("libcudart.so")
     if path is None:
         major = _wanted_major()
         detail = f"libcudart.so.{major} was not found, and Holoscan does not start without it"
-        return [Finding("libcudart", "fault", detail, _install("runtime", major))]
+        return [Check("libcudart", "fault", detail, _install("runtime", major))]
     library, runtime, driver = ctypes.CDLL(path), ctypes.c_int(), ctypes.c_int()
     library.cudaRuntimeGetVersion(ctypes.byref(runtime))
     library.cudaDriverGetVersion(ctypes.byref(driver))
     return [
-        Finding("libcudart", "ok", f"{_spelled(runtime.value)}, from {path}"),
+        Check("libcudart", "ok", f"{_spelled(runtime.value)}, from {path}"),
         _driver(driver.value, runtime.value),
         *_devices(has_driver=driver.value > 0),
     ]
 
 
-def _driver(version: int, runtime: int) -> Finding:
+def _driver(version: int, runtime: int) -> Check:
     if not version:
-        return Finding("driver", "absent", "no NVIDIA driver is loaded")
+        return Check("driver", "absent", "no NVIDIA driver is loaded")
     if version // 1000 >= runtime // 1000:
-        return Finding("driver", "ok", f"for CUDA up to {_spelled(version)}")
+        return Check("driver", "ok", f"for CUDA up to {_spelled(version)}")
     detail = f"it is for CUDA {_spelled(version)}, and libcudart is {_spelled(runtime)}"
     fix = f"Upgrade the driver, or install Holoscan and CuPy for CUDA {version // 1000}"
-    return Finding("driver", "fault", detail, fix)
+    return Check("driver", "fault", detail, fix)
 
 
-def _devices(has_driver: bool) -> list[Finding]:
+def _devices(has_driver: bool) -> list[Check]:
     count, reason = count_devices()
     if count:
         return list(map(_device, range(count)))
     if not has_driver:
-        return [Finding("GPU", "absent", "there is none, so allocators use system memory")]
+        return [Check("GPU", "absent", "there is none, so allocators use system memory")]
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         fix = f"Unset CUDA_VISIBLE_DEVICES, which is {os.environ['CUDA_VISIBLE_DEVICES']!r}"
     else:
         fix = "See whether nvidia-smi lists a GPU. Start a container with `--gpus all`"
-    return [Finding("GPU", "warning", f"there is a driver, but {reason}", fix)]
+    return [Check("GPU", "warning", f"there is a driver, but {reason}", fix)]
 
 
-def _device(number: int) -> Finding:
+def _device(number: int) -> Check:
     major, minor = (
         _core.device_attribute(each, number) for each in (_COMPUTE_MAJOR, _COMPUTE_MINOR)
     )
@@ -84,14 +85,14 @@ def _device(number: int) -> Finding:
     ]
     available, total = map(format_size, _core.device_memory(number))
     facts = f"{_core.device_name(number)}, compute {major}.{minor}, {available} free of {total}"
-    return Finding(f"GPU {number}", "ok", f"{facts}; {', '.join(features)}")
+    return Check(f"GPU {number}", "ok", f"{facts}; {', '.join(features)}")
 
 
-def holoscan() -> list[Finding]:
+def holoscan() -> list[Check]:
     major = _wanted_major()
     fix = f"pip install 'holoscan-cu{major}>=3.11,<5'"
     if util.find_spec("holoscan") is None:
-        return [Finding("Holoscan", "fault", "it is not installed; only Pool works without", fix)]
+        return [Check("Holoscan", "fault", "it is not installed; only Pool works without", fix)]
     if not holoscan_has_resources():
         fix = "Holoscan 5 needs an NVIDIA driver, and the C++ library of Ubuntu 24.04 or later"
     try:
@@ -101,23 +102,23 @@ def holoscan() -> list[Finding]:
         import holoscan
     except ImportError as error:
         fix = _install("runtime", major) if "libcudart" in str(error) else fix
-        return [Finding("Holoscan", "fault", f"it does not load: {error}", fix)]
+        return [Check("Holoscan", "fault", f"it does not load: {error}", fix)]
     folder = os.path.dirname(holoscan.__file__)
-    found = Finding("Holoscan", "ok", f"{holoscan.__version__}, from {folder}")
+    found = Check("Holoscan", "ok", f"{holoscan.__version__}, from {folder}")
     if not holoscan_has_resources():
-        return [found, Finding("bridge", "absent", "Holoscan 5 has no allocators; use Pool")]
+        return [found, Check("bridge", "absent", "Holoscan 5 has no allocators; use Pool")]
     return [found, _bridge(), _watch()]
 
 
 def _install_a_tested_holoscan() -> str:
-    from holopool.resources._component import TESTED_VERSIONS
+    from holopool._holoscan.gxf.versions import TESTED_VERSIONS
 
     return f"pip install 'holoscan-cu{_wanted_major()}=={TESTED_VERSIONS[-1]}.*'"
 
 
-def _bridge() -> Finding:
+def _bridge() -> Check:
     from holopool import resources
-    from holopool.resources._component import TESTED_VERSIONS, is_a_tested_version
+    from holopool._holoscan.gxf.versions import TESTED_VERSIONS, is_a_tested_version
 
     from holoscan.core import Application
 
@@ -128,48 +129,48 @@ def _bridge() -> Finding:
         resources.BlockMemoryPool(app, "system", 1, 1, backend="host")
         resources.UnboundedAllocator(app, backend="host")
     except ConfigError as error:
-        return Finding("bridge", "fault", str(error), _install_a_tested_holoscan())
+        return Check("bridge", "fault", str(error), _install_a_tested_holoscan())
     detail = "it fits all four of this Holoscan's allocators"
     if not is_a_tested_version():
         detail += f"; the tested versions are {' and '.join(TESTED_VERSIONS)}"
-    return Finding("bridge", "ok", detail)
+    return Check("bridge", "ok", detail)
 
 
-def _watch() -> Finding:
-    from holopool.resources import _watch
+def _watch() -> Check:
+    from holopool._holoscan.gxf import runs
 
-    if not _watch.is_switched_on():
+    if not patches.is_watch_on():
         fix = "Unset HOLOPOOL_WATCH"
-        return Finding("tick watch", "warning", "it is switched off, so pools use fences", fix)
-    if problem := _watch.why_ticks_cannot_be_watched():
+        return Check("tick watch", "warning", "it is switched off, so pools use fences", fix)
+    if problem := runs.why_ticks_cannot_be_watched():
         fix = _install_a_tested_holoscan()
-        return Finding("tick watch", "warning", f"{problem}, so pools use fences", fix)
-    return Finding("tick watch", "ok", "it can see this Holoscan's ticks and streams")
+        return Check("tick watch", "warning", f"{problem}, so pools use fences", fix)
+    return Check("tick watch", "ok", "it can see this Holoscan's ticks and streams")
 
 
-def cupy() -> list[Finding]:
+def cupy() -> list[Check]:
     major = _wanted_major()
     fix = f"pip install cupy-cuda{major}x"
     installed = sorted(set(metadata.packages_distributions().get("cupy", ())))
     if util.find_spec("cupy") is None:
-        return [Finding("CuPy", "fault", "it is not installed, and the samples need it", fix)]
+        return [Check("CuPy", "fault", "it is not installed, and the samples need it", fix)]
     fix = f"pip uninstall -y {' '.join(installed)} && {fix}" if installed else fix
     if len(installed) > 1:
         detail = f"{' and '.join(installed)} overwrite each other's files"
-        return [Finding("CuPy", "fault", detail, fix)]
+        return [Check("CuPy", "fault", detail, fix)]
     try:
         import cupy
     except ImportError as error:
-        return [Finding("CuPy", "fault", f"it does not load: {' '.join(str(error).split())}", fix)]
+        return [Check("CuPy", "fault", f"it does not load: {' '.join(str(error).split())}", fix)]
     (its_major,) = _cudart.cupy_majors() or [major]
     detail = f"{cupy.__version__}, for CUDA {its_major}"
     if its_major == major:
-        return [Finding("CuPy", "ok", detail), _nvrtc(major)]
+        return [Check("CuPy", "ok", detail), _nvrtc(major)]
     detail += f", and Holoscan is for CUDA {major}"
-    return [Finding("CuPy", "warning", detail, fix), _nvrtc(its_major)]
+    return [Check("CuPy", "warning", detail, fix), _nvrtc(its_major)]
 
 
-def _nvrtc(major: int) -> Finding:
+def _nvrtc(major: int) -> Check:
     from cupy.cuda import nvrtc
 
     try:
@@ -178,14 +179,14 @@ def _nvrtc(major: int) -> Finding:
         nvrtc.compileProgram(program, [])
     except (OSError, RuntimeError) as error:
         detail = f"CuPy can compile no kernel: {str(error).splitlines()[0]}"
-        return Finding("NVRTC", "fault", detail, _install("nvrtc", major))
+        return Check("NVRTC", "fault", detail, _install("nvrtc", major))
     path = _cudart.loaded_path("libnvrtc.so")
-    return Finding("NVRTC", "ok", f"{version}, from {path}; it compiles a kernel")
+    return Check("NVRTC", "ok", f"{version}, from {path}; it compiles a kernel")
 
 
-def torch() -> list[Finding]:
+def torch() -> list[Check]:
     if util.find_spec("torch") is None:
-        return [Finding("PyTorch", "absent", "it is not installed; only use_for_torch() needs it")]
+        return [Check("PyTorch", "absent", "it is not installed; only use_for_torch() needs it")]
     import torch
 
     version, fix = torch.__version__, f"Install a CUDA build of torch>={_TORCH_FOR_THREADS}"
@@ -196,8 +197,8 @@ def torch() -> list[Finding]:
     elif version < _TORCH_FOR_THREADS:
         lack = "lets only one thread at a time be inside use_for_torch()"
     else:
-        return [Finding("PyTorch", "ok", f"{version}, for CUDA {torch.version.cuda}")]
-    return [Finding("PyTorch", "warning", f"{version} {lack}", fix)]
+        return [Check("PyTorch", "ok", f"{version}, for CUDA {torch.version.cuda}")]
+    return [Check("PyTorch", "warning", f"{version} {lack}", fix)]
 
 
 PROBES = {"Holoscan": holoscan, "CUDA": cuda, "CuPy": cupy, "PyTorch": torch}

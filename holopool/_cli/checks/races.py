@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from holopool import _core, _cudart
-from holopool._cli.checks.finding import Finding
+from holopool._cli.checks.check import Check
 from holopool._config.schemas import RMM, UNBOUNDED
 from holopool._errors import CudaError
 from holopool._memory.allocator import Allocator
@@ -101,28 +101,28 @@ _RACES: dict[str, Callable[[bool], bool]] = {
 }
 
 
-def _judge(name: str, is_won: Callable[[bool], bool]) -> Finding:
+def _judge(name: str, is_won: Callable[[bool], bool]) -> Check:
     title = f"race: {name}"
     # Two streams may share a hardware queue, which hides the race. Each attempt has new ones.
     if all(is_won(False) for _ in range(_ATTEMPTS)):
         fix = "Unset CUDA_LAUNCH_BLOCKING, stop other work on the GPU, and try again"
-        return Finding(title, "warning", "it did not happen with no guard, so proves nothing", fix)
+        return Check(title, "warning", "it did not happen with no guard, so proves nothing", fix)
     try:
         if all(is_won(True) for _ in range(_ATTEMPTS)):
-            return Finding(title, "ok", "lost with no guard, and won by the pool")
+            return Check(title, "ok", "lost with no guard, and won by the pool")
     except CudaError as error:
-        return Finding(title, "fault", str(error), REPORT_IT)
-    return Finding(title, "fault", "the pool lost it", REPORT_IT)
+        return Check(title, "fault", str(error), REPORT_IT)
+    return Check(title, "fault", "the pool lost it", REPORT_IT)
 
 
-def _wait_by_a_free() -> Finding:
+def _wait_by_a_free() -> Check:
     title = "a wait by cudaFree"
     if _core.free_waits_for_device(0):
-        return Finding(title, "ok", "it waits for the device, and so spares graph captures")
+        return Check(title, "ok", "it waits for the device, and so spares graph captures")
     detail = "it does not wait for the device here, so holopool calls cudaDeviceSynchronize"
     fix = "If an app captures graphs, give its UnboundedAllocators `unknown_readers: fence`"
-    return Finding(title, "warning", detail, fix)
+    return Check(title, "warning", detail, fix)
 
 
-def run() -> list[Finding]:
+def run() -> list[Check]:
     return [*(_judge(name, race) for name, race in _RACES.items()), _wait_by_a_free()]

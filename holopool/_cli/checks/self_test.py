@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from holopool._cli.checks import races
-from holopool._cli.checks.finding import Finding
+from holopool._cli.checks.check import Check
 from holopool._config.schemas import STREAM_ORDERED
+from holopool._holoscan.installed import holoscan_has_resources
 from holopool._memory.allocator import Allocator
-from holopool._memory.frameworks import holoscan_has_resources
 
 _KERNEL, _OPERATOR = "a CuPy kernel", "a C++ operator"
 _FRAMES = 8
 
 
-def _verdict(name: str, right: bool, detail: str) -> list[Finding]:
+def _verdict(name: str, right: bool, detail: str) -> list[Check]:
     if right:
-        return [Finding(name, "ok", detail)]
-    return [Finding(name, "fault", "its result is wrong", races.REPORT_IT)]
+        return [Check(name, "ok", detail)]
+    return [Check(name, "fault", "its result is wrong", races.REPORT_IT)]
 
 
-def cupy_kernel() -> list[Finding]:
+def cupy_kernel() -> list[Check]:
     if util.find_spec("cupy") is None:
-        return [Finding(_KERNEL, "skipped", "CuPy is not installed")]
+        return [Check(_KERNEL, "skipped", "CuPy is not installed")]
     import cupy
 
     pool, data = Allocator(STREAM_ORDERED, "kernel", {}), np.arange(1000, dtype="float32")
@@ -33,9 +33,9 @@ def cupy_kernel() -> list[Finding]:
     return _verdict(_KERNEL, right, "it read and wrote pooled memory")
 
 
-def cpp_operator() -> list[Finding]:
+def cpp_operator() -> list[Check]:
     if not holoscan_has_resources():
-        return [Finding(_OPERATOR, "skipped", "it needs Holoscan 3.11 or 4")]
+        return [Check(_OPERATOR, "skipped", "it needs Holoscan 3.11 or 4")]
     scores = np.random.default_rng(0).random((_FRAMES, 32, 48, 3), "float32")
     labels, allocations = _segment(scores)
     right = np.array_equal(labels, scores.argmax(-1)[..., None]) and allocations == 2 * _FRAMES

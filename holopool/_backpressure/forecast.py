@@ -1,0 +1,161 @@
+"""Forecasts what will become of the messages that are on their way through a graph.
+
+A *source* is an operator that we pace, and a *stage* is one downstream of a source. A *join* is a
+stage that needs messages on several inputs. Operators are referred to by their index in the graph.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from holopool._supervisor.graph import InputQueue, Queues
+
+
+class TickCounts(NamedTuple):
+    """Of one operator, so far. native/holoscan/traffic.h counts these."""
+
+    ticks: int
+    ticking: bool
+    sends_early: bool  # inside its tick, so that `sent` misses its messages
+    taken: list[int]  # by input
+    sent: list[int]  # by output
+    most_sent: list[int]  # in one tick
+
+
+class Forecast(NamedTuple):
+    ticks: dict[int, int]  # by operator, the ticks to come
+    # For each join that will be left waiting: the operators whose messages it has enough of, and
+    # the inputs that it lacks.
+    waiting: list[tuple[set[int], list[InputQueue]]]
+    ended: set[int]  # the operators that will never tick again
+
+
+class Situation:
+    """The state of some sources and their stages at one moment. `stages` are in flow order."""
+
+    def __init__(self, queues: Queues, sources: Collection[int], stages: Sequence[int]) -> None:
+        self.counts = [TickCounts(*each) for each in queues.traffic.counts()]
+        self._queues, self._stages = queues, stages
+        fed_by = {*sources, *stages}
+        # An input that no paced operator feeds is left out, as if its messages were always there.
+        self._ports = {
+            stage: [
+                (port, self._pending(stage, port))
+                for port in queues.inputs[stage]
+                if any(sender in fed_by for sender, _ in port.senders)
+            ]
+            for stage in stages
+        }
+        self._sources = sources
+
+    def progress(self, among: Collection[int]) -> int | None:
+        """A number that changes when those operators move a frame. None while one is doing so."""
+        count = 0
+        for index in among:
+            counts, ports = self.counts[index], self._ports.get(index, [])
+            is_source = index in self._sources
+            if counts.ticking and (is_source or any(pending for _, pending in ports)):
+                return None
+            count += counts.ticks if is_source else sum(counts.taken[p.number] for p, _ in ports)
+        return count
+
+    def _pending(self, stage: int, port: InputQueue) -> int:
+        """Messages that were sent to a port, until the tick that takes them is over."""
+        counts, traffic = self.counts[stage], self._queues.traffic
+        if port.lossy or any(self.counts[sender].sends_early for sender, _ in port.senders):
+            queued = traffic.queued(stage, port.number)
+            has_begun = counts.ticking or traffic.counts()[stage][:2] != counts[:2]
+            return queued + has_begun
+        sent = sum(self.counts[sender].sent[output] for sender, output in port.senders)
+        return max(0, sent - counts.taken[port.number])
+
+    def has_messages(self) -> bool:
+        return any(pending for ports in self._ports.values() for _, pending in ports)
+
+    def has_ended(self, index: int) -> bool:
+        return self.counts[index].ticks >= self._queues.most_ticks[index]
+
+    def runnable(self) -> set[int]:
+        """The stages that have their messages, and room to send."""
+        full = {
+            sender
+            for stage, ports in self._ports.items()
+            for port, pending in ports
+            for sender, _ in port.senders
+            if pending >= self._queues.traffic.capacity(stage, port.number) and not port.lossy
+        }
+        return {
+            stage
+            for stage, ports in self._ports.items()
+            if sum(pending for _, pending in ports) >= self._queues.needs_in_all[stage]
+            and not self.has_ended(stage)
+            and all(pending >= port.needs for port, pending in ports)
+            and (stage not in full or self.counts[stage].ticking)
+        }
+
+    def forecast(
+        self,
+        frames: Mapping[int, int],
+        ended: Collection[int],
+        *,
+        assume_joins_complete: bool = False,
+    ) -> Forecast:
+        """The ticks to come, if each source sends that number of frames.
+
+        With `assume_joins_complete`, ticks are counted as if every missing input arrives.
+        """
+        result = Forecast(dict(frames), [], set(ended))
+        for stage in self._stages:
+            arrivals = [
+                (port, self._at_most(stage, port, pending + self._yet_to_send(port, result.ticks)))
+                for port, pending in self._ports[stage]
+            ]
+            needed = [(port, count) for port, count in arrivals if port.needs]
+            ticks = min(
+                (count // port.needs for port, count in needed),
+                default=sum(count for _, count in arrivals),
+            )
+            left = [(port, count - ticks * port.needs) for port, count in needed]
+            if any(count < port.needs and _has_run_dry(port, result.ended) for port, count in left):
+                result.ended.add(stage)
+            elif assume_joins_complete:
+                ticks = max([ticks, *(math.ceil(count / port.needs) for port, count in needed)])
+            else:
+                ahead = [port for port, count in left if count >= port.needs and not port.lossy]
+                if senders := {sender for port in ahead for sender, _ in port.senders}:
+                    result.waiting.append((senders, [port for port, n in left if n < port.needs]))
+            result.ticks[stage] = ticks
+        return result
+
+    def ticks_to_complete_joins(
+        self, frames: Mapping[int, int], ended: Collection[int]
+    ) -> dict[int, int]:
+        """As `forecast`, with the extra frames that sources must send to complete every join."""
+        wanted = self.forecast(frames, ended, assume_joins_complete=True).ticks
+        for stage in reversed(self._stages):
+            for port, pending in self._ports[stage]:
+                lacking = wanted[stage] * port.needs - pending
+                for sender, output in port.senders:
+                    if sender in wanted and sender not in ended:
+                        counts = self.counts[sender]
+                        each = max(1, counts.ticks) / max(1, counts.sent[output])
+                        wanted[sender] = max(wanted[sender], math.ceil(lacking * each))
+        onward = self.forecast({source: wanted[source] for source in frames}, ended).ticks
+        return {index: max(ticks, onward[index]) for index, ticks in wanted.items()}
+
+    def _at_most(self, stage: int, port: InputQueue, messages: int) -> int:
+        """A lossy port drops what it has no room for."""
+        if not port.lossy:
+            return messages
+        capacity = self._queues.traffic.capacity(stage, port.number)
+        return min(messages, capacity + self.counts[stage].ticking)
+
+    def _yet_to_send(self, port: InputQueue, ticks: Mapping[int, int]) -> int:
+        return sum(
+            ticks.get(sender, 0) * max(1, self.counts[sender].most_sent[output])
+            for sender, output in port.senders
+        )
+
+
+def _has_run_dry(port: InputQueue, ended: Collection[int]) -> bool:
+    return all(sender in ended for sender, _ in port.senders)

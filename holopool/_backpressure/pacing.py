@@ -1,0 +1,36 @@
+"""Sets up back-pressure for each run: a gate for each source under a budget, and the admissions."""
+
+from collections import defaultdict
+
+from holopool._backpressure.admission import Admission, Room
+from holopool._backpressure.budget_gate import BudgetGate
+from holopool._backpressure.gate import Gate
+from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.supervisor import supervisor
+
+
+class BackPressure(Subscriber):
+    def __init__(self) -> None:
+        self._gates: dict[Run, list[Gate]] = {}
+
+    def run_began(self, run: Run) -> None:
+        graph = run.graph
+        by_room: dict[Room, list[tuple[int, Gate]]] = defaultdict(list)
+        for index, node in enumerate(graph.nodes):
+            gates = [each for each in node.conditions if isinstance(each, Gate)]
+            if supervisor.budget and node.is_source and graph.add_condition:
+                gates.append(BudgetGate(supervisor.budget, node.name))
+                graph.add_condition(index, gates[-1])
+            for gate in gates:
+                by_room[gate.room].append((index, gate))
+
+        self._gates[run] = [gate for gates in by_room.values() for _, gate in gates]
+        for room, placed in by_room.items():
+            asking = [(index, gate.sizes) for index, gate in placed if gate.sizes != []]
+            admission = Admission.if_possible(graph, room, asking)
+            for index, gate in placed:
+                gate.join_run(graph, index, admission if gate.sizes != [] else None)
+
+    def run_ended(self, run: Run) -> None:
+        for gate in self._gates.pop(run, ()):
+            gate.leave_run()

@@ -1,0 +1,130 @@
+"""The pools that a fragment has made. They start and stop with each of its runs.
+
+A C++ operator keeps only the C++ half of its allocator alive, so something must keep the Python
+half for as long as the fragment lives. `FragmentPools` does, and is the one attribute that we put
+on a fragment: a table of our own would hide a cycle through the fragment from the collector.
+"""
+
+import atexit
+from dataclasses import dataclass
+from typing import Any
+
+from holopool import _core
+from holopool._config.sizes import format_size
+from holopool._errors import CudaError
+from holopool._holoscan.gxf.executor import UnrunExecutor
+from holopool._memory import transfers
+from holopool._memory.allocator import Allocator
+from holopool._memory.failures import describe_holders
+from holopool._memory.identify import Numbering
+
+_ATTRIBUTE = "_holopool_pools"
+_LONGEST_LATE_RELEASE = 0.25  # seconds
+
+# Dropping a C++ operator's tensor after its app has gone crashes inside Holoscan. So an app stays
+# here, with the heap, for as long as such tensors are live.
+_apps_with_tensors_out: list[tuple[_core.Heap, object]] = []
+
+
+@dataclass
+class _Member:
+    """A pool, or a share of one."""
+
+    allocator: Any
+    bridge: _core.Bridge
+    is_share: bool
+    has_run: bool = False
+    is_replaced: bool = False  # by a pool of the same name, when the fragment was composed again
+
+
+class FragmentPools:
+    def __init__(self, fragment: Any) -> None:
+        self.default_pool: Allocator | None = None  # for PooledOperators that are given none
+        # The pools that were made since the last run began, and their numbering.
+        self.new: list[Allocator] = []
+        self.numbering = Numbering()
+        self._members: list[_Member] = []
+        self._executor = UnrunExecutor(fragment.executor)
+
+    @classmethod
+    def of(cls, fragment: Any) -> "FragmentPools":
+        if (pools := cls.find(fragment)) is None:
+            pools = vars(fragment)[_ATTRIBUTE] = cls(fragment)
+        return pools
+
+    @staticmethod
+    def find(fragment: Any) -> "FragmentPools | None":
+        pools: FragmentPools | None = getattr(fragment, "__dict__", {}).get(_ATTRIBUTE)
+        return pools
+
+    def add(self, allocator: Any, bridge: _core.Bridge) -> None:
+        for earlier in self._members:
+            earlier.is_replaced |= earlier.has_run and earlier.allocator.name == allocator.name
+        is_share = any(earlier.allocator._info is allocator._info for earlier in self._members)
+        self._members.append(_Member(allocator, bridge, is_share))
+
+    def take_new(self) -> list[Allocator]:
+        """Call it as a run begins. From then on the executor is the app's to destroy."""
+        self._executor.leave_to_its_app()
+        new, self.new, self.numbering = self.new, [], Numbering()
+        return new
+
+    def start(self) -> None:
+        """Takes each pool's initial memory, and raises the error of one that cannot have it."""
+        _release_finished_apps()
+        for member in self._members:
+            info = member.allocator._info
+            member.has_run, info.has_ended = True, member.is_replaced
+            if member.is_replaced:
+                continue
+            if info.unusable and (info.identity.operators or info.awaited):
+                raise info.unusable
+            member.allocator._heap.start()
+
+    def stop(self, fragment: Any) -> None:
+        for member in self._members:
+            info, heap = member.allocator._info, member.allocator._heap
+            info.has_ended = True
+            if heap.cpp_blocks():
+                owners = fragment, getattr(fragment, "application", None)
+                _apps_with_tensors_out.append((heap, owners))
+            try:
+                if not member.is_share and not member.is_replaced:
+                    _warn_of_memory_still_held(member.allocator)
+                heap.stop()
+            except CudaError as error:
+                info.logger.error("%s", error)
+
+    def note_starved_conditions(self) -> None:
+        """At the end of a run, find a MemoryAvailableCondition whose pool is too small for it."""
+        for member in self._members:
+            info, size = member.allocator._info, member.bridge.take_refused_size()
+            limit = member.allocator.stats().limit if size else None
+            if limit is not None and size > limit:
+                info.lost_frames = info.lost_frames or (
+                    f"A condition waited for {format_size(size)} from {info.full_title}, whose cap "
+                    f"is {format_size(limit)}. Raise that size, or run `holopool tune` again."
+                )
+
+
+def _warn_of_memory_still_held(pool: Allocator) -> None:
+    transfers.release_finished()
+    if not pool.stats().in_use:
+        return
+    _core.finish_late_releases(_LONGEST_LATE_RELEASE)
+    if (stats := pool.stats()).in_use:
+        pool._info.logger.warning(
+            "At the end of the run, memory of %s is still held by %s",
+            pool._info.full_title,
+            describe_holders(stats.holders),
+        )
+
+
+def _release_finished_apps() -> None:
+    _apps_with_tensors_out[:] = [each for each in _apps_with_tensors_out if each[0].cpp_blocks()]
+
+
+@atexit.register
+def _keep_apps_through_exit() -> None:
+    _release_finished_apps()
+    _core.keep_forever(_apps_with_tensors_out)

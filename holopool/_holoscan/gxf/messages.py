@@ -1,0 +1,135 @@
+"""Sees what Python operators receive and send.
+
+A received tensor gets a *hold*, which counts its block under the receiver for as long as that has
+the tensor or an array made from it. Under the sanitizer, each array that is received or sent is
+also described to the engine. native/python/holds.cpp has the one wrapper of `receive`.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from holopool import _core
+from holopool._libraries.streams import note_export
+from holopool._memory.messages import array_address, is_a, values_in
+from holopool._memory.received_arrays import note_received_array
+from holopool._memory.tensors import WithoutSync
+from holopool._sanitizer.layouts import Layout, layout_of
+from holopool._sanitizer.sanitizer import sanitizer
+from holopool._supervisor import patches
+
+from holoscan.core import InputContext, OutputContext, Tensor
+from holoscan.gxf import Entity
+
+AnyTensor = Tensor.__base__  # what ports deliver. `Tensor` is the subclass that Python makes
+_HOLD, _INTERFACE = "_holopool_hold", "__cuda_array_interface__"
+# How many values of each container in a message are looked at.
+_MOST_COUNTED, _MOST_SANITIZED = 64, 4096
+# An entity cannot list its tensors, so they are noted as they are added.
+_added: WeakKeyDictionary[Any, list[Layout]] = WeakKeyDictionary()
+
+# To wait for Holoscan's queue of deleters, the engine sends a tensor of this one byte through it.
+_MARKER = np.zeros(1, "uint8")
+_core.set_tensor_maker(Tensor.from_dlpack, np.asarray, SimpleNamespace, _MARKER.__array_interface__)
+
+
+def note_receipt(tensor: Any, *, from_a_share: bool = False) -> bool:
+    """Count a tensor under the running operator. Returns whether its memory is a pool's."""
+    hold = _core.add_hold(tensor.data, from_a_share)
+    if hold is not None:
+        setattr(tensor, _HOLD, hold)
+    return hold is not None
+
+
+def is_held(tensor: Any) -> bool:
+    """Whether it already counts under the operator that received it."""
+    hold = getattr(tensor, _HOLD, None)
+    return hold is not None and hold.counts
+
+
+def note_passed_on(tensor: Any) -> None:
+    vars(tensor).pop(_HOLD, None)
+
+
+def note_copied_to_be_sent(array: Any) -> None:
+    for layout in _layouts_in(array):
+        sanitizer.engine.emitted(None, *layout)
+
+
+def watch_receipts() -> None:
+    patch = patches.RECEIVED_TENSORS
+    receive = _core.noting_receive(InputContext.receive, AnyTensor, _note_message, _HOLD)
+    patch.replace(InputContext, "receive", receive)
+    patch.wrap(AnyTensor, "__dlpack__", _export)
+    patch.replace(AnyTensor, _INTERFACE, _NotingInterface())
+
+
+@functools.cache
+def show_to_the_sanitizer() -> None:
+    _core.note_every_message(True)
+    patches.SENT_TENSORS.wrap(OutputContext, "emit", _emit)
+    patches.SENT_TENSORS.wrap(Entity, "add", _add)
+
+
+def _note_message(message: Any) -> None:
+    for value in values_in(message, _MOST_COUNTED):
+        if is_a(value, AnyTensor):
+            note_receipt(value)
+        else:
+            note_received_array(value)
+    for layout in _layouts_in(message):
+        sanitizer.engine.received(layout.address, layout.size, layout.shape)
+
+
+def _export(call: Callable[..., Any], tensor: Any, /, *arguments: Any, **options: Any) -> Any:
+    capsule = call(tensor, *arguments, **options)
+    if hold := vars(tensor).get(_HOLD):
+        hold.last_as_long_as(capsule)
+    note_export(tensor.data, arguments[0] if arguments else options.get("stream"))
+    return capsule
+
+
+class _NotingInterface:
+    """Holoscan sets a tensor's CUDA array interface as an attribute. This sees who reads it."""
+
+    def __get__(self, tensor: Any, _: type | None = None) -> Any:
+        if tensor is None or (interface := vars(tensor).get(_INTERFACE)) is None:
+            raise AttributeError(f"this tensor has no {_INTERFACE}")
+        note_export(tensor.data)
+        return interface
+
+    def __set__(self, tensor: Any, interface: Any) -> None:
+        vars(tensor)[_INTERFACE] = interface
+
+    def __delete__(self, tensor: Any) -> None:
+        del vars(tensor)[_INTERFACE]
+
+
+def _emit(
+    call: Callable[..., Any], output: Any, /, data: Any, *arguments: Any, **options: Any
+) -> Any:
+    port = arguments[0] if arguments else options.get("name")
+    result = call(output, data, *arguments, **options)
+    added = _added.get(data, ()) if is_a(data, Entity) else ()
+    for layout in (*added, *_layouts_in(data)):
+        sanitizer.engine.emitted(port or "", *layout)
+    return result
+
+
+def _add(
+    call: Callable[..., Any], entity: Any, /, tensor: Any, *arguments: Any, **options: Any
+) -> Any:
+    _added.setdefault(entity, []).extend(_layouts_in(tensor))
+    return call(entity, tensor, *arguments, **options)
+
+
+def _layouts_in(message: Any) -> Iterator[Layout]:
+    for value in values_in(message, _MOST_SANITIZED) if _core.is_sanitizing() else ():
+        array = value.source if is_a(value, (WithoutSync, _core.Unordered)) else value
+        address = array.data if is_a(array, AnyTensor) else array_address(array)
+        if address and (layout := layout_of(array, address)):
+            yield layout

@@ -1,0 +1,186 @@
+"""The adapter for Holoscan 5, which has no GXF and no pluggable allocators.
+
+A run is `holoscan.run` or `run_async` on a compiled plan, and the plan's JSON gives the graph. We
+see ticks by wrapping `start`, `compute` and `stop` in the class of each Python operator. The
+adapter is on whenever both packages are imported, because a run's streams are destroyed with it and
+its buffers may live on.
+"""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from holopool import _core
+from holopool._holders import holder_number
+from holopool._libraries.made_streams import streams_made_by
+from holopool._libraries.streams import lent_for_a_call
+from holopool._supervisor import patches
+from holopool._supervisor.graph import Graph, OperatorNode, OperatorTraits
+from holopool._supervisor.supervisor import supervisor
+
+_PYTHON_HOST = 1  # the kind of an operator that is written in Python
+_ATTRIBUTE = "_holopool_session"  # on an operator: its session, and its path there
+_names: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()  # of each class's operators
+_sessions: list["_Session"] = []
+
+
+class _Session:
+    """Matches the operators that Holoscan makes for a run with the nodes of its graph."""
+
+    def __init__(self, graph: Graph, ends_with_its_operators: bool) -> None:
+        self.run = supervisor.begin_run(graph)
+        self.indexes = {node.name: index for index, node in enumerate(graph.nodes)}
+        self.unclaimed = [node.name for node in graph.nodes if node.traits.watched]
+        self.with_streams_tied: set[int] = set()
+        self._ends_with_its_operators = ends_with_its_operators
+        self._started, self._has_failed = 0, False
+        _sessions.append(self)
+
+    def note_tick(self, method: str, succeeded: bool) -> None:
+        self._has_failed |= not succeeded
+        if method == "stop" or (method == "start" and succeeded):
+            self._started += 1 if method == "start" else -1
+            if self._ends_with_its_operators and not self._started:
+                self.end()
+
+    def end(self) -> None:
+        if self in _sessions:
+            _sessions.remove(self)
+            supervisor.end_run(self.run, not self._has_failed)
+
+
+def install(holoscan: Any) -> None:
+    def add_operator(
+        call: Callable[..., Any], graph: Any, /, type_or_name: Any, instance_name: str, **rest: Any
+    ) -> Any:
+        if isinstance(type_or_name, type) and issubclass(type_or_name, holoscan.Operator):
+            _watch_class(type_or_name, instance_name)
+        return call(graph, type_or_name, instance_name, **rest)
+
+    patches.HOLOSCAN_5_OPERATORS.wrap(holoscan.Graph, "op", add_operator)
+    patch = patches.HOLOSCAN_5_RUNS
+    patch.wrap(holoscan, "run", functools.partial(_run, returns_at_once=False))
+    patch.wrap(holoscan, "run_async", functools.partial(_run, returns_at_once=True))
+
+
+def _run(start: Callable[[Any], Any], plan: Any, *, returns_at_once: bool) -> Any:
+    if not getattr(plan, "ok", False):  # Holoscan words the error
+        return start(plan)
+    try:
+        graph = _graph_of(json.loads(plan.json()))
+    except (KeyError, TypeError):  # the layout of that JSON is Holoscan's own affair
+        supervisor.note_coverage_gap(
+            "a run could not be watched, since this Holoscan's plans cannot be read. Nothing in it "
+            "was served or counted by operator. holopool is tested with Holoscan 5.0"
+        )
+        return start(plan)
+    session, goes_on = _Session(graph, returns_at_once), False
+    has_python_operators = bool(session.unclaimed)
+    try:
+        result = start(plan)
+        goes_on = returns_at_once and has_python_operators
+        return result
+    finally:
+        if not goes_on:
+            session.end()
+
+
+def _graph_of(plan: dict[str, Any]) -> Graph:
+    paths = {each["owner"]["id"]: each["operator_path"] for each in plan["operator_parameters"]}
+    indexes = {owner: index for index, owner in enumerate(sorted(paths))}
+    owners = {port["id"]: port["owner"] for port in plan["ports"]}
+    in_python = {it["owner"]["id"] for it in plan["operator_hosts"] if it["kind"] == _PYTHON_HOST}
+    following: dict[int, set[int]] = {owner: set() for owner in paths}
+    for edge in plan["payload_edges"]:
+        source, target = owners.get(edge["source"], 0), owners.get(edge["target"], 0)
+        if source in paths and target in paths:
+            following[source].add(indexes[target])
+
+    def node(owner: int) -> OperatorNode:
+        # A message leaves as soon as it is emitted, before the tick has ended.
+        traits = OperatorTraits(watched=owner in in_python, releases_late=True, sends_early=True)
+        name = paths[owner]
+        return OperatorNode(name, holder_number(name), sorted(following[owner]), traits)
+
+    return Graph("", [node(owner) for owner in indexes])
+
+
+def _watch_class(kind: Any, name: str) -> None:
+    if kind not in _names and callable(getattr(kind, "compute", None)):
+        for method in ("start", "compute", "stop"):
+            patches.HOLOSCAN_5_OPERATORS.replace(kind, method, _as_a_tick(kind, method))
+    _names.setdefault(kind, set()).add(name)
+
+
+def _as_a_tick(kind: Any, method: str) -> Callable[..., Any]:
+    own = vars(kind).get(method)
+    holoscans_arguments = ["ExecutionContext"] if method == "compute" else []
+
+    def call(operator: Any, /, *arguments: Any, **options: Any) -> Any:
+        if own is not None:
+            return own.__get__(operator, kind)(*arguments, **options)
+        return getattr(super(kind, operator), method, lambda: None)(*arguments, **options)
+
+    def tick(operator: Any, /, *context: Any, **options: Any) -> Any:
+        # The app may call these methods too, as a subclass does through super().
+        is_holoscans = not options and [type(it).__name__ for it in context] == holoscans_arguments
+        if is_holoscans and context and not patches.is_watch_on():
+            with lent_for_a_call(_stream_of(context[0])):
+                return call(operator, *context)
+        is_new_tick = is_holoscans and _sessions and not _core.is_in_a_tick()
+        if not (found := _find_node(operator, *context) if is_new_tick else None):
+            return call(operator, *context, **options)
+        (session, index), stream, succeeded = found, 0, False
+        pipeline = session.run.pipeline
+        if context and index not in session.with_streams_tied:
+            session.with_streams_tied.add(index)
+            for made in streams_made_by(operator):
+                pipeline.tie(index, made)
+        pipeline.begin_tick(index, bool(context))
+        try:
+            if context and (stream := _stream_of(context[0])):
+                pipeline.give(index, stream)
+            result = call(operator, *context)
+            succeeded = True
+            return result
+        finally:
+            if stream:
+                _core.forget_stream(stream)
+            pipeline.end_tick(index, succeeded)
+            session.note_tick(method, succeeded)
+
+    return functools.wraps(getattr(kind, method, tick))(tick)
+
+
+def _stream_of(context: Any) -> int:
+    return int(context.stream().__cuda_stream__()[1])
+
+
+def _find_node(operator: Any, context: Any = None) -> tuple[_Session, int] | None:
+    """Each run makes its operators anew, in order, and tells them their paths only in `compute`.
+
+    So in `start` an operator claims the first free node of its name, and `compute` corrects that.
+    """
+    session, path = vars(operator).get(_ATTRIBUTE) or _claim(operator)
+    if session not in _sessions:
+        return None
+    if context is not None and path != context.operator_path:
+        path = context.operator_path
+        session = next(
+            (it for it in (session, *_sessions[::-1]) if it and path in it.indexes), None
+        )
+        vars(operator)[_ATTRIBUTE] = session, path
+    return (session, session.indexes[path]) if session else None
+
+
+def _claim(operator: Any) -> tuple[_Session | None, str]:
+    names = _names.get(type(operator), ())
+    for session in _sessions[::-1]:
+        for path in session.unclaimed:
+            if path.rpartition("/")[2] in names:
+                session.unclaimed.remove(path)
+                vars(operator)[_ATTRIBUTE] = session, path
+                return session, path
+    return None, ""

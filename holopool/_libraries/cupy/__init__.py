@@ -1,0 +1,1 @@
+"""CuPy: its allocator, and its streams."""

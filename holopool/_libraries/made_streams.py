@@ -1,0 +1,39 @@
+"""Finds the operator that makes a stream in its constructor, before it has any ticks."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from holopool import _core
+
+_ATTRIBUTE = "_holopool_streams"
+_CONSTRUCTORS = ("__init__", "setup", "initialize")
+_MOST_FRAMES = 64
+
+
+def note_made(handle: int, device: int, blocking: bool | None) -> None:
+    """Call it only for a stream whose destruction we will hear of, or that is never destroyed."""
+    stream = _core.stream_made(handle, device, blocking)
+    if stream and not _core.is_in_a_tick() and (operator := _under_construction()) is not None:
+        vars(operator).setdefault(_ATTRIBUTE, []).append(stream)
+
+
+def streams_made_by(operator: Any) -> list[_core.MadeStream]:
+    streams: list[_core.MadeStream] = getattr(operator, "__dict__", {}).get(_ATTRIBUTE, [])
+    return streams
+
+
+def _under_construction() -> Any:
+    # Holoscan 5 has the class at its top level.
+    modules = filter(None, map(sys.modules.get, ("holoscan.core", "holoscan")))
+    bases = tuple(vars(module)["Operator"] for module in modules if "Operator" in vars(module))
+    frame: FrameType | None = sys._getframe(1)
+    for _ in range(_MOST_FRAMES if bases else 0):
+        if frame is None:
+            break
+        if frame.f_code.co_name in _CONSTRUCTORS and frame.f_code.co_argcount:
+            first = frame.f_locals.get(frame.f_code.co_varnames[0])
+            if issubclass(type(first), bases):
+                return first
+        frame = frame.f_back
+    return None

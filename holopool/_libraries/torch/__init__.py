@@ -1,0 +1,1 @@
+"""PyTorch: its allocator, its statistics, and its streams."""

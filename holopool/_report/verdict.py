@@ -1,0 +1,109 @@
+"""Decides what a finished app's results amount to: an exit code, and what must be said.
+
+A clean verdict always means that we looked. If the user asked for a check, a limit or sizes, and
+any part of the app went unseen, the command fails. What the user turned off is said, and is no
+failure.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from holopool._errors import ConfigError
+from holopool._report.tables import plain
+from holopool._supervisor import patches
+from holopool._supervisor.options import Options
+from holopool._supervisor.results import Results
+from holopool._supervisor.tuned_sizes import check_that_all_matched
+
+FAULT_FOUND, BAD_INPUT = 1, 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    code: int  # 0 if holopool has nothing against the app's own exit code
+    messages: list[str]
+    is_complete: bool  # whether all of the app was seen
+
+    def print(self) -> None:
+        for message in self.messages:
+            lines = (str(plain(line)) for line in message.splitlines())
+            print("holopool:", "\n".join(lines), file=sys.stderr)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What the launcher saw of the app's own process."""
+
+    succeeded: bool
+    started_children: bool
+
+
+def judge(results: Results, options: Options, ending: Ending | None) -> Verdict:
+    """With no `ending`, as under `install`, the app's processes may yet go on."""
+    has_succeeded = ending is None or ending.succeeded
+    messages = list(_notes(results, options))
+    gaps = list(dict.fromkeys(_coverage_gaps(results, options, ending)))
+    messages += gaps
+    if errors := [each.config_error for each in results.processes if each.config_error]:
+        return Verdict(BAD_INPUT, [*messages, errors[0]], not gaps)
+    if has_succeeded:
+        try:
+            check_that_all_matched(options.config, results)
+        except ConfigError as error:
+            return Verdict(BAD_INPUT, [*messages, str(error)], not gaps)
+
+    faults = list(_lost_frames(results, has_succeeded))
+    if gaps and options.guarantees:
+        faults.append(f"the results are incomplete, so {' and '.join(options.guarantees)} failed")
+    has_errors = any(found.severity == "error" for found in results.findings or ())
+    return Verdict(FAULT_FOUND if faults or has_errors else 0, messages + faults, not gaps)
+
+
+def _is_watch_on(results: Results) -> bool:
+    return patches.is_watch_on() and all(each.is_watch_on for each in results.processes)
+
+
+def _notes(results: Results, options: Options) -> Iterator[str]:
+    for process in results.processes:
+        yield from process.notes
+    if not _is_watch_on(results):
+        yield (
+            "HOLOPOOL_WATCH is off, so operators were not watched: CuPy's and NumPy's arrays were "
+            "not served, counted or checked"
+        )
+    operators = sorted({name for it in results.processes for run in it.ticks for name in run})
+    if options.sanitize_silence and not options.sanitize and results.findings is None:
+        yield "--silence does nothing without --sanitize"
+    elif operators and (unknown := sorted(set(options.sanitize_silence) - set(operators))):
+        yield f"--silence names {unknown}; the operators are {operators}"
+
+
+def _coverage_gaps(results: Results, options: Options, ending: Ending | None) -> Iterator[str]:
+    for process in results.processes:
+        yield from process.coverage_gaps
+        # One that was killed after its last run had already sent all that there was to know.
+        is_cut_short = not process.is_final and (process.is_running or not process.ticks)
+        if ending and is_cut_short:
+            yield f"process {process.pid} died; its figures may be a second old"
+    saw_nothing = not any(it.ticks or it.pools or it.coverage_gaps for it in results.processes)
+    # That a program has no pool is a true answer from `tune`, unless its children may have had one.
+    has_its_answer = options.guarantees == ["tune"] and not (ending and ending.started_children)
+    if saw_nothing and options.guarantees and not has_its_answer and _is_watch_on(results):
+        yield (
+            "no Holoscan run and no pool was seen. If the app runs its pipeline in another "
+            "process, let that inherit the environment, or start it with `holopool run`"
+        )
+
+
+def _lost_frames(results: Results, has_succeeded: bool) -> Iterator[str]:
+    """Where our sizes cost the app frames, and its exit code does not show that."""
+    failed_runs = {each.pid for each in results.processes if each.has_a_failed_run}
+    for pool in results.pools if has_succeeded else ():
+        if pool.limited_by and pool.lost_frames:
+            yield f"frames were lost because {pool.limited_by} is too small. {pool.lost_frames}"
+        elif pool.limited_by and pool.stats.failures and pool.process in failed_runs:
+            yield (
+                f"a run failed after a request did not fit in {pool.limited_by}. Raise the size, "
+                "or see what the app needs with `holopool tune`"
+            )

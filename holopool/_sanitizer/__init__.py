@@ -1,0 +1,1 @@
+"""The Python side of the sanitizer: it words the engine's findings, and looks for leaks."""

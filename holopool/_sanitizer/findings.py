@@ -1,0 +1,100 @@
+"""Words what the sanitizer found: who did what to which buffer, and what to do about it."""
+
+import ast
+
+from holopool import _core
+from holopool._config.sizes import format_size
+from holopool._core import Bug
+from holopool._holders import holder_name
+from holopool._supervisor.results import Finding
+
+_WHAT_TO_DO = {
+    Bug.overrun: "Check the size, the strides and the last index of that write.",
+    Bug.use_after_free: "Keep the array or tensor for as long as its address is used.",
+    Bug.uninitialized: "Write it before it is sent, or make it with `zeros`.",
+    Bug.partly_unwritten: "Write all of it, send only the part that is written, or use `zeros`.",
+    Bug.shared_write: "Copy it first, or write the result to a new buffer.",
+}
+
+
+def worded(found: _core.Finding) -> Finding:
+    """The engine's finding has numbers and labels. The one in the results has names and words."""
+    offset, size = found.offset, found.buffer.size
+    buffer = f"a buffer of {size:,} bytes"
+    if found.bug == Bug.overrun:
+        deed = f"wrote {'before' if offset < 0 else 'past'} {buffer}, at offset {offset:,}"
+    elif found.bug == Bug.use_after_free:
+        deed = f"wrote to {buffer} after its release, at offset {offset:,}"
+    elif found.bug == Bug.shared_write:
+        deed = f"changed {buffer} that other operators also received, at offset {offset:,}"
+    else:
+        part = "all" if found.length == size else f"{found.length:,} bytes"
+        deed = f"emitted {buffer} with {part} of it unwritten, from offset {offset:,}"
+    doubt = "" if found.is_certain else " Another operator that ran at about that time may have."
+    return _finding(
+        "uninitialized" if found.bug == Bug.partly_unwritten else found.bug.name,
+        "warning" if found.bug == Bug.partly_unwritten else "error",
+        found.culprit,
+        found.count,
+        f"{_who(found.culprit, found.frame)} {deed}.{doubt} It is {_origin(found.buffer)}. "
+        f"{_WHAT_TO_DO[found.bug]}",
+        found.frame,
+        offset,
+        found.buffer,
+    )
+
+
+def leak(
+    holder: int, frames: int, rises: int, held: int, most: _core.Origin | None, is_certain: bool
+) -> Finding:
+    doubt = "" if is_certain else " Or another operator did that had the same arrays."
+    made = f" Most is in buffers of {most.size:,} bytes, such as {_origin(most)}." if most else ""
+    message = (
+        f"{holder_name(holder)!r} held more and more, up to {format_size(held)} in frame "
+        f"{frames:,}.{doubt}{made} Let go of what is not needed, or bound it, as with "
+        "`deque(maxlen=N)`. If it has a bound, run the app until well after that is reached."
+    )
+    return _finding("leak", "warning", holder, rises, message, frames, None, most)
+
+
+def _finding(
+    kind: str,
+    severity: str,
+    label: int,
+    count: int,
+    message: str,
+    frame: int,
+    offset: int | None,
+    buffer: _core.Origin | None,
+) -> Finding:
+    return Finding(
+        kind,
+        severity,
+        holder_name(label),
+        count,
+        message,
+        frame if frame > 0 else None,
+        buffer.size if buffer else None,
+        offset,
+        holder_name(buffer.maker) if buffer else None,
+        (buffer.line or None) if buffer else None,
+        ast.literal_eval(buffer.shape) if buffer and buffer.shape else None,
+    )
+
+
+def _who(label: int, frame: int) -> str:
+    if not label:
+        return "Code outside any tick"
+    return f"{holder_name(label)!r}, {_when(frame)},"
+
+
+def _when(frame: int) -> str:
+    return {0: "as it started", -1: "as it stopped"}.get(frame, f"in frame {frame:,}")
+
+
+def _origin(buffer: _core.Origin) -> str:
+    shape = f" of shape {buffer.shape}" if buffer.shape else ""
+    maker = f"by {holder_name(buffer.maker)!r}" if buffer.maker else "outside any tick"
+    frame = f" {_when(buffer.frame)}" if buffer.maker else ""
+    line = f", at {buffer.line}" if buffer.line else ""
+    return f"{buffer.memory.name} memory{shape}, made {maker}{frame}{line}"

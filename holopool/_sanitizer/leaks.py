@@ -1,0 +1,30 @@
+"""Finds the operators that held more and more memory until the end of a run."""
+
+from collections.abc import Iterator
+
+from holopool import _core
+from holopool._holders import holder_name
+from holopool._sanitizer.findings import leak
+from holopool._sanitizer.keepers import keepers_in_place_of
+from holopool._snapshot import Snapshot
+from holopool._supervisor.growth import leaks_in
+from holopool._supervisor.results import Finding
+from holopool._supervisor.run import Run
+
+_BUFFERS_OF_A_TICK = 4
+
+
+def find_leaks(snapshot: Snapshot, run: Run, engine: _core.Sanitizer) -> Iterator[Finding]:
+    ticks = run.ticks()
+    for label, growth in leaks_in(snapshot, [ticks]).items():
+        example = engine.most_kept_by(label)
+        rows = [each["holders"][label] for each in snapshot["subheaps"] if label in each["holders"]]
+        held, peak = sum(row[0] for row in rows), sum(row[1] for row in rows)
+        # Frames that get larger raise the peak too, but then only a few buffers make it up.
+        few_buffers = _BUFFERS_OF_A_TICK * example.size if example else peak
+        has_larger_frames = 2 * held < peak <= few_buffers
+        if holder_name(growth.in_ticks_of) not in ticks or has_larger_frames:
+            continue
+        keepers = keepers_in_place_of(run.graph, label)
+        for holder in keepers or [label]:
+            yield leak(holder, growth.latest, growth.rises, peak, example, keepers != [])

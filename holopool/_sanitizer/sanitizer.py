@@ -1,0 +1,91 @@
+"""Connects the engine's sanitizer to the supervisor.
+
+The engine finds overruns and bad writes by itself, at the end of each tick. This module tells it
+who receives each output, logs each new finding once, and looks for leaks at the end of each run.
+"""
+
+import atexit
+import functools
+import logging
+import threading
+
+from holopool import _core
+from holopool._holders import holder_number
+from holopool._sanitizer.findings import worded
+from holopool._sanitizer.leaks import find_leaks
+from holopool._supervisor.pools import RegisteredPool
+from holopool._supervisor.results import Finding, ProcessResult
+from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.supervisor import supervisor
+
+
+class Sanitizer(Subscriber):
+    """It does nothing until a pool has `sanitize` set."""
+
+    def __init__(self) -> None:
+        self._is_in_use = False
+        self._lock = threading.RLock()
+        self._leaks: dict[tuple[str, str | None], Finding] = {}  # by operator and line
+        self._logged: set[tuple[object, ...]] = set()
+        self._silenced: set[str] = set()
+
+    @functools.cached_property
+    def engine(self) -> _core.Sanitizer:
+        self._is_in_use = True
+        atexit.register(self._check_everything)
+        return _core.Sanitizer.instance(self._log_new_findings)
+
+    def pool_configured(self, pool: RegisteredPool) -> None:
+        if pool.info.heap_config.sanitize and self.engine:
+            self._silenced.update(pool.info.settings.get("sanitize_silence") or ())
+
+    def run_began(self, run: Run) -> None:
+        if not (_core.is_sanitizing() and run.graph.is_watched):
+            return
+        for node in run.graph.nodes:
+            outputs = {port: set(map(holder_number, to)) for port, to in node.receivers.items()}
+            if len(outputs) == 1:  # an operator need not name its only output
+                outputs[""] = next(iter(outputs.values()))
+            self.engine.set_outputs(node.label, outputs)
+
+    def run_ended(self, run: Run) -> None:
+        if not (_core.is_sanitizing() and run.graph.is_watched):
+            return
+        for pool in supervisor.pools:
+            if pool.info.heap_config.sanitize and pool.is_alive():
+                for found in find_leaks(pool.heap.snapshot(False), run, self.engine):
+                    self._leaks[found.operator, found.line] = found
+        self._check_everything()
+
+    def add_results(self, result: ProcessResult) -> None:
+        if self._is_in_use:
+            result.findings = self._findings()
+
+    def process_ends(self) -> None:
+        self._check_everything()
+
+    def forked(self) -> None:
+        self._leaks.clear()
+
+    def _check_everything(self) -> None:
+        if self._is_in_use:
+            self.engine.finish()
+            self._log_new_findings()
+
+    def _findings(self) -> list[Finding]:
+        found = [*map(worded, self.engine.findings()), *list(self._leaks.values())]
+        return [it for it in found if it.severity == "error" or it.operator not in self._silenced]
+
+    def _log_new_findings(self) -> None:
+        for found in self._findings():
+            with self._lock:
+                is_new = found.key not in self._logged
+                self._logged.add(found.key)
+            if is_new:
+                level = logging.ERROR if found.severity == "error" else logging.WARNING
+                logging.getLogger("holopool").log(
+                    level, "holopool: %s %s: %s", found.kind, found.severity, found.message
+                )
+
+
+sanitizer = Sanitizer()

@@ -1,0 +1,91 @@
+"""Subscribes each feature to the supervisor, and installs the adapter for the Holoscan in use."""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import wrapt
+
+from holopool import _cudart
+from holopool._backpressure.pacing import BackPressure
+from holopool._errors import ConfigError
+from holopool._holoscan import holoscan5
+from holopool._holoscan.installed import is_holoscan_5
+from holopool._libraries import streams
+from holopool._libraries.torch.statistics import torch_meter
+from holopool._memory.library_pools import library_pools
+from holopool._sanitizer.sanitizer import sanitizer
+from holopool._supervisor import channel, patches
+from holopool._supervisor.options import Options
+from holopool._supervisor.reporter import Reporter
+from holopool._supervisor.supervisor import supervisor
+from holopool._trace.recorder import TraceRecorder
+
+
+def start() -> None:
+    _cudart.load()
+    supervisor.subscribe(BackPressure(), sanitizer)
+    streams.watch_on_import()
+    was_imported = "holoscan.core" in sys.modules
+    wrapt.register_post_import_hook(lambda it: _install_adapter(it, was_imported), "holoscan")
+    if (options := Options.inherited()) is None:
+        return
+    if channel.is_reachable(options.collector):
+        supervise_whole_app(options, options.launcher == os.getppid(), Reporter())
+    elif options.launcher and os.path.exists(f"/proc/{options.launcher}"):
+        print(
+            f"holopool: process {os.getpid()} cannot reach `holopool run`, as happens in a network "
+            "namespace of its own, so it is not served or checked. Give it a `holopool run` too",
+            file=sys.stderr,
+        )
+
+
+def supervise_whole_app(options: Options, is_the_app: bool, reporter: Reporter) -> None:
+    supervisor.take_options(options, is_the_app)
+    supervisor.subscribe(torch_meter, TraceRecorder(), reporter, library_pools)
+    atexit.register(supervisor.end_process)
+    patches.EXITS.wrap(os, "_exit", _exit_with_results)
+    patches.EXITS.wrap(sys, "excepthook", _print_config_errors_plainly)
+    wrapt.register_post_import_hook(_take_over, "holoscan")
+    if options.libraries:
+        library_pools.serve_cupy_on_import()
+
+
+def _install_adapter(holoscan: Any, fragments_may_exist: bool) -> None:
+    if is_holoscan_5(holoscan):
+        return holoscan5.install(holoscan)
+    try:
+        from holopool._holoscan.gxf import runs
+    except ImportError:  # this Holoscan is too old for the adapter, but Pool still works
+        return
+    runs.install(fragments_may_exist)
+
+
+def _take_over(holoscan: Any) -> None:
+    if is_holoscan_5(holoscan):
+        return
+    from holopool._holoscan.gxf import runs, whole_app
+    from holopool.resources import _drop_ins, _memory_manager  # noqa: F401  (needs a stock base)
+
+    whole_app.take_over(_drop_ins.REPLACEMENTS)
+    if problem := runs.why_runs_cannot_be_seen():
+        supervisor.note_coverage_gap(f"runs on this Holoscan cannot be seen, since {problem}")
+
+
+def _exit_with_results(leave: Callable[[int], None], status: int) -> None:
+    try:
+        supervisor.end_process()
+    finally:
+        leave(status)
+
+
+def _print_config_errors_plainly(
+    usual: Callable[..., None], kind: type[BaseException], error: BaseException, traceback: Any
+) -> None:
+    if isinstance(error, ConfigError):
+        print(f"holopool: {error}", file=sys.stderr)
+    # When `--config` stops a run, Holoscan raises an error that says nothing of the cause.
+    elif not (supervisor.config_error and "GxfGraphActivate" in str(error)):
+        usual(kind, error, traceback)

@@ -1,0 +1,90 @@
+"""Turns the engine's snapshot of a pool into its result, with names in place of labels."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from holopool._config.allocator_info import AllocatorInfo
+from holopool._errors import CudaError
+from holopool._snapshot import Snapshot
+from holopool._stats import Stats, stats_of
+from holopool._supervisor.barriers import barriers_of
+from holopool._supervisor.growth import Growth, Ticks, leaks_in
+from holopool._supervisor.pools import RegisteredPool
+from holopool._supervisor.results import ConfigSection, OperatorUse, PoolPeaks, PoolResult
+
+
+def measure_pool(
+    pool: RegisteredPool, ticks: Ticks, thorough: bool, with_section: bool = False
+) -> PoolResult:
+    """A thorough snapshot asks CUDA which pending blocks have become idle."""
+    try:
+        snapshot = pool.heap.snapshot(thorough)
+    except CudaError:  # the app has broken its context
+        snapshot = pool.heap.snapshot(False)
+    info, subheaps = pool.info, pool.info.heap_config.subheaps
+    stats = plain_stats(snapshot)
+    section = info.section() if with_section else None
+    has_a_budget = info.heap_config.shared is not None
+    return PoolResult(
+        number=pool.number,
+        identity=info.identity,
+        shown_as=info.identity_in(snapshot),
+        library=info.library,
+        backend=info.heap_config.backend,
+        process=os.getpid(),
+        has_the_budget=all(each.has_the_budget for each in subheaps),
+        stats=stats,
+        stats_by_memory={
+            each["kind"].name: plain_stats(snapshot, each["kind"]) for each in snapshot["subheaps"]
+        },
+        operators=list(_operator_uses(info, snapshot, ticks)),
+        barriers=barriers_of(info, snapshot),
+        peaks=_peaks(info, snapshot, stats, ticks),
+        reserved_by_device=snapshot["on_devices"],
+        config_entries=[entry.path for entry in info.entries],
+        limited_by="--budget" if has_a_budget else "--config" if info.imposed else None,
+        lost_frames=info.lost_frames,
+        section=ConfigSection(os.path.abspath(section.file.path), section.values())
+        if section
+        else None,
+    )
+
+
+def plain_stats(snapshot: Snapshot, kind: int | None = None) -> Stats:
+    """With a dict of holders, which JSON can hold."""
+    stats = stats_of(snapshot, kind)
+    return replace(stats, holders=dict(stats.holders))
+
+
+def _operator_uses(info: AllocatorInfo, snapshot: Snapshot, runs: Ticks) -> Iterator[OperatorUse]:
+    for subheap in snapshot["subheaps"]:
+        for label, figures in subheap["waits_and_rises"].items():
+            name, growth = info.name_of(label), Growth(*figures)
+            _, peak, _, allocations = subheap["holders"].get(label, (0, 0, 0, 0))
+            ticks = sum(run.get(name, 0) for run in runs)
+            yield OperatorUse(
+                operator=name,
+                source=info.name,
+                is_library=bool(info.library),
+                memory=subheap["kind"].name,
+                peak_in_use=peak,
+                allocations_per_frame=allocations / ticks if ticks else None,
+                waits=growth.waits,
+                growing=growth.is_growing(runs),
+            )
+
+
+def _peaks(info: AllocatorInfo, snapshot: Snapshot, stats: Stats, ticks: Ticks) -> PoolPeaks:
+    return PoolPeaks(
+        stats.peak_reserved,
+        stats.waits,
+        sum(subheap["cap_raises"] for subheap in snapshot["subheaps"]),
+        tuple(sorted(map(info.name_of, leaks_in(snapshot, ticks)))),
+        {name: held.peak_in_use for name, held in stats.holders.items()},
+        {
+            each["kind"].name: (each["peak_in_use"], each["peak_blocks"], each["largest_request"])
+            for each in snapshot["subheaps"]
+            if each["allocations"]
+        },
+    )

@@ -1,0 +1,60 @@
+"""What `run`, `tune` and `install` ask for.
+
+The options travel as JSON in an environment variable, so every child of the app inherits them.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+VARIABLE = "HOLOPOOL_RUN"
+_SITE_FOLDER = Path(__file__).parents[1] / "_startup/site"
+
+
+@dataclass(frozen=True)
+class Options:
+    collector: str = ""  # where to send results; see channel.py. Empty if nobody asked for any
+    launcher: int | None = None  # the process whose child is the app itself
+    unknown_readers: str | None = None
+    sanitize: bool = False
+    sanitize_silence: Sequence[str] = ()
+    libraries: bool = True
+    raise_cap_on_failure: bool = False  # set by `tune`
+    trace: str | None = None
+    trace_limit: int = 0
+    trace_keeps_latest: bool = False
+    config: str | None = None
+    budget: int | float | None = None  # as `read_budget` gives it
+    arguments: str = "app.py"  # what `python` was given, for advice that names a command
+
+    @property
+    def is_whole_app(self) -> bool:
+        """Whether the process is under `run`, `tune` or `install`, and not merely importing us."""
+        return bool(self.collector)
+
+    @property
+    def overrides(self) -> dict[str, object]:
+        """The pool settings that win over the app's own."""
+        keys = ("unknown_readers", "sanitize", "sanitize_silence")
+        return {key: value for key in keys if (value := getattr(self, key))}
+
+    @property
+    def guarantees(self) -> list[str]:
+        """The checks, limits and sizes that were asked for. They fail if we miss part of a run."""
+        asked = {
+            "--sanitize": self.sanitize,
+            "--budget": self.budget,
+            "--config": self.config,
+            "tune": self.raise_cap_on_failure,
+        }
+        return [name for name, value in asked.items() if value]
+
+    def as_environment(self) -> dict[str, str]:
+        path = os.pathsep.join(filter(None, [str(_SITE_FOLDER), os.environ.get("PYTHONPATH")]))
+        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
+
+    @classmethod
+    def inherited(cls) -> "Options | None":
+        return cls(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None

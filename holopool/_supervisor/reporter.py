@@ -1,0 +1,94 @@
+"""Sends this process's results to the collector often enough that no way of ending loses much.
+
+They go at the start and the end of each run, at exit, and at least once a second in between. A
+process that has no pool and no run sends nothing, unless it is the app itself.
+"""
+
+import os
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+from holopool import _core
+from holopool._errors import CudaError
+from holopool._supervisor import channel
+from holopool._supervisor.pools import RegisteredPool
+from holopool._supervisor.results import ProcessResult
+from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.supervisor import supervisor
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0  # seconds
+
+
+class Reporter(Subscriber):
+    def __init__(self, hosts_the_collector: bool = False) -> None:
+        """Under `install` the collector is in this process, and reads `latest` directly."""
+        self._start_afresh()
+        self._sends = not hosts_the_collector
+
+    def _start_afresh(self) -> None:
+        self.latest: ProcessResult | None = None
+        self._sender = f"{time.monotonic_ns():020}-{os.getpid()}"
+        self._other_device_memory: dict[int, int] = {}
+        self._lock, self._has_thread, self._sends = threading.RLock(), False, True
+
+    def forked(self) -> None:
+        self._start_afresh()
+
+    def pool_configured(self, pool: RegisteredPool) -> None:
+        self._keep_reporting()
+
+    def run_began(self, run: Run) -> None:
+        self._keep_reporting()
+        self._report()  # an operator may end the process in its first tick
+
+    def run_ended(self, run: Run) -> None:
+        self._report(measures_the_device=True)
+
+    def coverage_lost(self) -> None:
+        self._keep_reporting()
+
+    def process_ends(self) -> None:
+        if supervisor.is_the_app or self._has_thread:
+            self._report(is_final=True)
+
+    def _report(self, *, is_final: bool = False, measures_the_device: bool = False) -> None:
+        with self._lock:
+            if self.latest and self.latest.is_final:
+                return
+            result = supervisor.results(is_final)
+            if measures_the_device or result.is_running:
+                self._measure_other_memory(result)
+            result.other_device_memory = dict(self._other_device_memory)
+            self.latest = result
+            self._send(result)
+
+    def _send(self, result: ProcessResult) -> None:
+        if self._sends:
+            channel.send(supervisor.options.collector, self._sender, result)
+
+    def _measure_other_memory(self, result: ProcessResult) -> None:
+        """Only on devices that are in use, since to ask about another makes a context there."""
+        counted = Counter(result.unpooled_by_device)
+        for pool in result.pools:
+            counted.update(pool.reserved_by_device)
+        for device, reserved in counted.items():
+            with suppress(CudaError):
+                available, total = _core.device_memory(device)
+                most = self._other_device_memory.get(device, 0)
+                self._other_device_memory[device] = max(most, total - available - reserved)
+
+    def _keep_reporting(self) -> None:
+        def loop() -> None:
+            pause = _FIRST_PAUSE
+            while not (self.latest and self.latest.is_final):
+                time.sleep(pause)
+                self._report()
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+        if not self._has_thread:
+            self._has_thread = True
+            # The collector must know of this process, in case it is killed before its first report.
+            self._send(ProcessResult(os.getpid(), supervisor.is_the_app))
+            channel.start_hidden_thread(loop)

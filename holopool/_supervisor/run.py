@@ -1,0 +1,46 @@
+"""One run of one fragment, and the interface of the features that follow runs."""
+
+from holopool import _core
+from holopool._supervisor.graph import Graph
+from holopool._supervisor.pools import RegisteredPool
+from holopool._supervisor.results import ProcessResult
+
+
+class Run:
+    """It lasts from before the first operator starts until after the last has stopped."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        # The engine's view of the operators. The adapter reports each tick to it.
+        self.pipeline = _core.Pipeline(graph.nodes)
+
+    def ticks(self) -> dict[str, int]:
+        """By operator, how often it has computed."""
+        nodes = self.graph.nodes if self.graph.is_watched else ()
+        return {node.name: self.pipeline.ticks(index) for index, node in enumerate(nodes)}
+
+
+class Subscriber:
+    """A feature that the supervisor tells of pools and runs. It overrides the events that it needs.
+
+    Fragments run on threads of their own, so two runs may overlap.
+    """
+
+    def pool_configured(self, pool: RegisteredPool) -> None:
+        """Called for a new pool, and again whenever its settings or its identity change."""
+
+    def run_began(self, run: Run) -> None: ...
+
+    def run_ended(self, run: Run) -> None:
+        """The run's pools are stopped after this."""
+
+    def coverage_lost(self) -> None:
+        """The supervisor has noted something that we could not watch or check."""
+
+    def add_results(self, result: ProcessResult) -> None:
+        """Fill in this feature's part of the results so far. Any thread may call it."""
+
+    def process_ends(self) -> None: ...
+
+    def forked(self) -> None:
+        """Called in the child, which starts with no pools, runs or results."""

@@ -1,0 +1,187 @@
+"""The one object in a process that knows its options, its pools, its runs and its results.
+
+It exists from the import of holopool. Until `run`, `tune` or `install` gives it options, it changes
+no pool's settings and keeps nothing of a pool or run that has gone.
+"""
+
+import itertools
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+
+from holopool import _core
+from holopool._config.allocator_info import AllocatorInfo
+from holopool._config.heap_config import HeapConfig
+from holopool._errors import ConfigError
+from holopool._supervisor import patches
+from holopool._supervisor.budget import Budget, within
+from holopool._supervisor.graph import Graph
+from holopool._supervisor.measure import measure_pool
+from holopool._supervisor.options import Options
+from holopool._supervisor.pools import Configurable, RegisteredPool
+from holopool._supervisor.results import ProcessResult
+from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.tuned_sizes import TunedSizes
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self.options = Options()
+        self.is_the_app = True  # as opposed to a process that the app started
+        self._subscribers: list[Subscriber] = []
+        self._tuned_sizes: TunedSizes | None = None
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _start_afresh(self) -> None:
+        self.budget: Budget | None = None
+        self.runs: list[Run] = []  # those that are under way
+        self.config_error: ConfigError | None = None  # why `--config` stopped a run
+        self._pools: dict[int, RegisteredPool] = {}  # by the id of their info
+        self._numbers = itertools.count(1)
+        self._ticks_of_past_runs: list[dict[str, int]] = []
+        self._fragments_composed: set[str] = set()
+        self._coverage_gaps: list[str] = []
+        self._has_a_failed_run = False
+        self._pid, self._lock = os.getpid(), threading.RLock()
+
+    def _after_fork(self) -> None:
+        inherited = self._pools
+        self._start_afresh()
+        if self.options.is_whole_app:
+            self.is_the_app = False
+        else:  # with no results to keep apart, the parent's pools are the child's too
+            self._pools = inherited
+        for subscriber in self._subscribers:
+            subscriber.forked()
+
+    def take_options(self, options: Options, is_the_app: bool) -> None:
+        self._tuned_sizes = TunedSizes(options.config) if options.config else None
+        self.options, self.is_the_app = options, is_the_app
+
+    def subscribe(self, *subscribers: Subscriber) -> None:
+        """They hear of each event in the order in which they subscribed."""
+        self._subscribers += subscribers
+
+    # Pools.
+
+    def adjust(self, config: HeapConfig, keeps_limits: bool) -> HeapConfig:
+        """A pool's config, as `tune` or `--budget` changes it."""
+        if self.options.raise_cap_on_failure:
+            return replace(config.growing_from_nothing(), raise_cap_on_failure=True)
+        if self.options.budget is None:
+            return config
+        with self._lock:
+            # Made with the first pool, since a share of the device needs a CUDA context.
+            self.budget = self.budget or Budget(self.options.budget, config.device or 0)
+        return within(self.budget.cap, config, keeps_limits)
+
+    def register(self, info: AllocatorInfo, heap: _core.Heap, owner: object) -> None:
+        """Call it for a new pool, and after each change. The pool is alive as long as `owner`."""
+        with self._lock:
+            if id(info) not in self._pools:
+                is_alive = weakref.ref(owner, lambda _: self._forget(info))
+                number = next(self._numbers)
+                self._pools[id(info)] = RegisteredPool(number, info, heap.observer(), is_alive)
+            pool = self._pools[id(info)]
+            if self.budget:
+                self.budget.add(pool)
+            for subscriber in self._subscribers:
+                subscriber.pool_configured(pool)
+
+    def _forget(self, info: AllocatorInfo) -> None:
+        if not self.options.is_whole_app:
+            self._pools.pop(id(info), None)
+
+    @property
+    def pools(self) -> list[RegisteredPool]:
+        return list(self._pools.values())
+
+    @property
+    def has_pools(self) -> bool:
+        return bool(self._pools)
+
+    def guess_tuned_sizes(self, pool: Configurable) -> None:
+        if self._tuned_sizes:
+            self._tuned_sizes.guess(pool)
+
+    def settle_tuned_sizes(self, fragment: str, pools: Sequence[Configurable]) -> None:
+        """For a fragment's new pools, once their identities say which operators they were given."""
+        is_first = self.is_the_app and fragment not in self._fragments_composed
+        self._fragments_composed.add(fragment)
+        for pool in pools:
+            pool._info.identity = replace(pool._info.identity, made_later=not is_first)
+        try:
+            if self._tuned_sizes:
+                self._tuned_sizes.settle(fragment, pools, is_first)
+        except ConfigError as error:
+            self.config_error = error
+            raise
+
+    # Runs.
+
+    def begin_run(self, graph: Graph) -> Run:
+        run = Run(graph)
+        self.runs.append(run)
+        for subscriber in self._subscribers:
+            subscriber.run_began(run)
+        return run
+
+    def end_run(self, run: Run, succeeded: bool) -> None:
+        """Ending a run a second time does nothing."""
+        with self._lock:
+            if run not in self.runs:
+                return
+            run.pipeline.end()
+            self.runs.remove(run)
+            if self.options.is_whole_app:
+                self._ticks_of_past_runs.append(run.ticks())
+                self._has_a_failed_run |= not succeeded
+        for subscriber in self._subscribers:
+            subscriber.run_ended(run)
+
+    def note_coverage_gap(self, what_happened: str) -> None:
+        """Record a part of the app that we could not watch, so that it never passes for clean."""
+        with self._lock:
+            if what_happened in self._coverage_gaps:
+                return
+            self._coverage_gaps.append(what_happened)
+        if not self.options.is_whole_app:  # so no summary will say it
+            logging.getLogger("holopool").warning("holopool: %s", what_happened)
+        for subscriber in self._subscribers:
+            subscriber.coverage_lost()
+
+    # Results.
+
+    def results(self, is_final: bool = False) -> ProcessResult:
+        with self._lock:
+            ticks = [*self._ticks_of_past_runs, *(run.ticks() for run in self.runs)]
+            is_running = bool(self.runs)
+        with_sections = self.options.raise_cap_on_failure
+        result = ProcessResult(
+            self._pid,
+            self.is_the_app,
+            is_final=is_final,
+            is_running=is_running,
+            ticks=ticks,
+            pools=[measure_pool(pool, ticks, is_final, with_sections) for pool in self.pools],
+            budget=self.budget.result() if self.budget else None,
+            coverage_gaps=list(self._coverage_gaps),
+            is_watch_on=patches.is_watch_on(),
+            has_a_failed_run=self._has_a_failed_run,
+            config_error=str(self.config_error) if self.config_error else None,
+        )
+        for subscriber in self._subscribers:
+            subscriber.add_results(result)
+        return result
+
+    def end_process(self) -> None:
+        if self._pid == os.getpid():  # or else C code has forked, with no word to Python
+            for subscriber in self._subscribers:
+                subscriber.process_ends()
+
+
+supervisor = Supervisor()

@@ -1,0 +1,67 @@
+"""Records a process's trace, as a subscriber to its supervisor.
+
+The file is begun with the first pool, so an app that fails before then leaves an earlier trace as
+it was. A trace that cannot be written never stops the app: the results say what happened.
+"""
+
+import os
+from pathlib import Path
+
+from holopool._supervisor.pools import RegisteredPool
+from holopool._supervisor.results import ProcessResult
+from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.supervisor import supervisor
+from holopool._trace.writer import TraceWriter
+
+
+class TraceRecorder(Subscriber):
+    def __init__(self) -> None:
+        self.forked()
+
+    def forked(self) -> None:
+        self._path: str | None = None  # set once we have tried to begin the file
+        self._writer: TraceWriter | None = None
+        self._problem: str | None = None
+        self._leaks: dict[int, tuple[str, ...]] = {}  # as last written, by pool
+
+    def pool_configured(self, pool: RegisteredPool) -> None:
+        if writer := self._begin():
+            writer.add_pool(pool.number, pool.info, pool.heap)
+
+    def run_began(self, run: Run) -> None:
+        if run.graph.is_watched and (writer := self._begin()):
+            writer.add_graph(run.graph.fragment, run.graph.edges())
+
+    def add_results(self, result: ProcessResult) -> None:
+        result.trace = self._path
+        if self._problem:
+            result.notes.append(self._problem)
+        # A leak may well end with the process being killed, so it is written at once.
+        for pool in result.pools if (writer := self._writer) else ():
+            if writer and pool.peaks.leaks != self._leaks.get(pool.number, ()):
+                self._leaks[pool.number] = pool.peaks.leaks
+                writer.add_peaks(pool.number, pool.peaks)
+
+    def process_ends(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            for pool in supervisor.results().pools:
+                writer.add_peaks(pool.number, pool.peaks)
+            self._problem = writer.close()
+
+    def _begin(self) -> TraceWriter | None:
+        options = supervisor.options
+        if options.trace and not self._path:
+            self._path = options.trace + ("" if supervisor.is_the_app else f".{os.getpid()}")
+            try:
+                writer = TraceWriter(
+                    Path(self._path), options.trace_limit, options.trace_keeps_latest
+                )
+            except OSError as error:
+                self._problem = f"{self._path} cannot be written: {error.strerror}"
+                return None
+            writer.add_command(options.arguments, options.config)
+            if supervisor.budget:
+                writer.add_budget(supervisor.budget.cap)
+            self._writer = writer
+        return self._writer

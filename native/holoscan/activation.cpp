@@ -1,0 +1,84 @@
+// Tells Python when each run of a GXF graph begins and ends.
+//
+// An app can be composed and started in many ways, but every run goes through the same four GXF
+// calls in libholoscan_core: activate, run, wait and deactivate. We replace their entries in that
+// library's import table. A failure of any of the first three ends the run, because GXF has then
+// deactivated the graph by itself.
+#include <nanobind/stl/string.h>
+
+#include <cstring>
+
+#include "callbacks.h"
+#include "imports.h"
+#include "tables.h"
+
+namespace holopool::gxf {
+namespace {
+
+namespace nb = nanobind;
+
+using GraphCall = Result(void* context);
+struct {
+  GraphCall *activate, *run, *wait, *deactivate;
+} stock_graph;
+
+nb::handle on_run_begin, on_run_end;  // never released
+
+Result end_run(void* context, Result result) {
+  return ask_python("the end of a run", result, [&] {
+    python::call_python(on_run_end, uintptr_t(context), result == kSuccess);
+    return result;
+  });
+}
+
+Result end_run_if_failed(void* context, Result result) {
+  return result == kSuccess ? result : end_run(context, result);
+}
+
+Result activate_graph(void* context) {
+  python::waiter_raised_interrupt = false;
+  const bool may_run = ask_python("the start of a run", true, [&] {
+    return python::call_python(on_run_begin, uintptr_t(context)).is(nb::handle(Py_True));
+  });
+  return end_run_if_failed(context, may_run ? stock_graph.activate(context) : kFailure);
+}
+Result run_graph(void* context) { return end_run_if_failed(context, stock_graph.run(context)); }
+Result wait_for_graph(void* context) {
+  return end_run_if_failed(context, stock_graph.wait(context));
+}
+Result deactivate_graph(void* context) { return end_run(context, stock_graph.deactivate(context)); }
+
+void report_runs(const std::string& core_path, nb::object on_begin, nb::object on_end) {
+  const std::map<std::string, std::pair<GraphCall**, GraphCall*>> calls = {
+      {"GxfGraphActivate", {&stock_graph.activate, activate_graph}},
+      {"GxfGraphRunAsync", {&stock_graph.run, run_graph}},
+      {"GxfGraphWait", {&stock_graph.wait, wait_for_graph}},
+      {"GxfGraphDeactivate", {&stock_graph.deactivate, deactivate_graph}}};
+  const Library core(core_path);
+  std::set<std::string, std::less<>> names;
+  for (const auto& [name, functions] : calls) {
+    core.find(*functions.first, name);
+    names.insert(name);
+  }
+  const auto found = find_imports(
+      names, [](uintptr_t, const char* path) { return strstr(path, "libholoscan_core.so"); });
+  if (found.size() != 1 || found[0].entries.size() != calls.size())
+    refuse("libholoscan_core does not import GXF's calls that run a graph");
+
+  on_run_begin = on_begin.release();
+  on_run_end = on_end.release();
+  for (const auto& [name, entry] : found[0].entries)
+    replace_slot(entry, erased(calls.at(name).second), name);
+}
+
+}  // namespace
+}  // namespace holopool::gxf
+
+void holopool::python::bind_activation(nb::module_& module) {
+  module.def("report_runs", gxf::report_runs);
+  module.def("replaced_functions", [] {
+    nb::list names;
+    for (const std::string& name : gxf::replaced_functions()) names.append(name);
+    return names;
+  });
+}

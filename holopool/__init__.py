@@ -17,7 +17,7 @@ from holopool._memory.buffer import Buffer, record_stream
 from holopool._memory.pool import Pool
 from holopool._naming import claim_public_names as _claim_public_names
 from holopool._startup.install import install
-from holopool._startup.wiring import start as _start
+from holopool._startup.wiring import wire_up as _wire_up
 from holopool._stats import Compaction, HolderStats, MemoryInfo, Stats
 
 __all__ = [
@@ -39,4 +39,4 @@ __all__ = [
 ]
 
 _claim_public_names(__name__)
-_start()
+_wire_up()

@@ -37,7 +37,7 @@ class CaptureError(CudaError):
 class OutOfMemoryError(MemoryError):
     """A request did not fit. Sizes are in bytes, and describe the kind of memory asked for."""
 
-    _hopeless = False  # no wait would help
+    _can_never_fit = False  # no wait would help
     _over_budget = False  # no other allocator may serve it
 
     def __init__(

@@ -1,5 +1,6 @@
 """Writes the files that users name as outputs, so that nothing of theirs is ever lost."""
 
+import errno
 import os
 import re
 import secrets
@@ -9,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from holopool._errors import ConfigError
+
+_FOLDERS_OF_STREAMS = ("/dev", "/dev/fd", "/proc/self/fd")
 
 
 def check_output(path: Path, our_beginning: bytes | re.Pattern[bytes]) -> None:
@@ -29,7 +32,8 @@ def check_output(path: Path, our_beginning: bytes | re.Pattern[bytes]) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a file to write, which takes the place of `path` only if the block succeeds."""
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which has nothing to lose
+    # A stream has nothing to lose, and /dev/stdout may lead to a file that a shell has open.
+    if (path.exists() and not path.is_file()) or path.parent.as_posix() in _FOLDERS_OF_STREAMS:
         yield path
         return
     target = path.resolve()  # a link stays a link
@@ -38,6 +42,11 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        try:
+            draft.replace(target)
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # a container has mounted this one file
+                raise
+            shutil.copyfile(draft, target)
     finally:
         draft.unlink(missing_ok=True)

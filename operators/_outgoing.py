@@ -129,7 +129,7 @@ def _fits_a_tensor(value: Any) -> bool:
 
 
 def _as_a_tensor(value: Any) -> Any:
-    """What Holoscan will make one of."""
+    """The form of the value that Holoscan turns into a tensor, with no extra ordering."""
     if isinstance(value, Buffer):
         return _core.Unordered(value)
     if isinstance(value, AnyTensor):

@@ -77,7 +77,7 @@ class Tick:
         try:
             return heap.empty_unless_full(shape, dtype, stream=self.stream, **options)
         except OutOfMemoryError as error:
-            if error._hopeless:
+            if error._can_never_fit:
                 raise
             self._operator.dropped_frames += 1
             return None

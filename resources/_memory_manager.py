@@ -38,11 +38,11 @@ class MemoryManager(PooledResource, Pool, stock.StreamOrderedAllocator):  # type
         parent = self._no_app if fragment is None else fragment
         check_parent(MANAGER.name, parent, name)
         self._open(name, plain_values(parameters), logger)
-        self._join(parent, name)
-        self._introduce(parent)
+        self._attach_to_gxf(parent, name)
+        self._identify_in_fragment(parent)
 
-    def _join(self, parent: Any, name: str) -> None:
+    def _attach_to_gxf(self, parent: Any, name: str) -> None:
         if self._no_app is None:
-            super()._join(parent, name)
+            super()._attach_to_gxf(parent, name)
         else:
             self._stock.__init__(self, parent, name=name)

@@ -103,10 +103,10 @@ class PooledResource(Allocator):
     def _create(self, parent: Any, name: str, parameters: Mapping[str, Any]) -> None:
         check_parent(self._schema.name, parent, name)
         Allocator.__init__(self, self._schema, name, plain_values(parameters))
-        self._join(parent, name)
-        self._introduce(parent)
+        self._attach_to_gxf(parent, name)
+        self._identify_in_fragment(parent)
 
-    def _join(self, parent: Any, name: str) -> None:
+    def _attach_to_gxf(self, parent: Any, name: str) -> None:
         """Make the stock class's GXF component, and send its requests to our heap."""
         self._stock.__init__(self, parent, name=name, **self._stock_arguments)
         if problem := why_runs_cannot_be_seen():
@@ -121,10 +121,10 @@ class PooledResource(Allocator):
             raise cannot_serve(error) from None
         pools.add(self, bridge)
 
-    def _introduce(self, parent: Any) -> None:
+    def _identify_in_fragment(self, parent: Any) -> None:
         self._info.config_path = _config_path(parent)
         note_new_pool(self, fragment_of(parent))
-        self._announce()
+        self._refresh_registration()
 
     @classmethod
     def from_yaml(cls: type[_Self], fragment: Any, section: str, **overrides: Any) -> _Self:
@@ -146,7 +146,7 @@ class PooledResource(Allocator):
         """Another allocator that draws on the same memory, and is counted under `name`."""
         parent = self._parent()
         other = super().share(name)
-        other._join(parent, name)
+        other._attach_to_gxf(parent, name)
         return other
 
     def _parent(self) -> Any:
@@ -159,4 +159,4 @@ class PooledResource(Allocator):
         parameters = {arg.name: arg} if isinstance(arg, Arg) else arglist_to_kwargs(arg)
         parameters.pop("name", None)
         self._reconfigure(plain_values(parameters))
-        self._announce()
+        self._refresh_registration()

@@ -18,7 +18,7 @@ from holopool._backpressure.forecast import Situation
 from holopool._config.schemas import aligned
 from holopool._supervisor.graph import Graph, Queues
 
-_MOMENT = 50_000_000  # nanoseconds, within which a scheduler has surely polled again
+_LONGEST_POLL_INTERVAL = 50_000_000  # nanoseconds, within which a scheduler has surely polled again
 # A stage that has not run yet may need anything. During the sources' first 16 frames we assume that
 # it needs 16 frames, or where not even the size of a frame is known, more than any pool has.
 _FRAMES_FOR_AN_UNSEEN_STAGE = 16
@@ -55,16 +55,16 @@ class PoolRoom:
 
 
 @dataclass
-class _Source:
+class _PacedSource:
     below: set[int]  # its stages
     admitted_for: int | None = None  # its count of ticks when its latest frame was admitted
     admitted_at: int = 0
     waiting_since: int | None = None  # set while it is in line for a turn
     asked_at: int = 0
-    room_known: int = _NO_ROOM  # the most room that it has ever had at rest
+    most_idle_room_seen: int = _NO_ROOM  # the most room that it has ever had at rest
 
     def is_waiting(self, time: int) -> bool:
-        return self.waiting_since is not None and time - self.asked_at < _MOMENT
+        return self.waiting_since is not None and time - self.asked_at < _LONGEST_POLL_INTERVAL
 
 
 class Admission:
@@ -83,7 +83,9 @@ class Admission:
         below = self._downstream_of(self._declared)
         self._stages = [index for index in order if index in below]
         self._sources = {
-            index: _Source(self._downstream_of({index})) for index, _ in asked if index not in below
+            index: _PacedSource(self._downstream_of({index}))
+            for index, _ in asked
+            if index not in below
         }
         self.credit: dict[int, int] = {}  # frames that a source may have without asking
         self._misjudged: set[int] = set()  # stages that looked ready to tick, and did not
@@ -104,7 +106,7 @@ class Admission:
         except CycleError:
             return None
         admission = cls(graph, graph.queues, order, room, asked)
-        if not all(graph.nodes[index].wrapper for index in admission.reach):
+        if not all(graph.nodes[index].has_counted_queues for index in admission.reach):
             return None
         if isinstance(room, PoolRoom):
             room.heap.note_tick_needs()
@@ -144,7 +146,7 @@ class Admission:
 
         one_each = {each: int(each not in ended) for each in self._sources}
         if has_room_for(situation.ticks_to_complete_joins(one_each, ended)):
-            source.room_known = _ROOM_FOR_ALL
+            source.most_idle_room_seen = _ROOM_FOR_ALL
             return True
 
         own = {index, *source.below}
@@ -154,15 +156,19 @@ class Admission:
                 return False
         if source.waiting_since is None:
             source.waiting_since = time
-        runnable = situation.runnable() - (self._misjudged if stalled_for > _MOMENT else set())
+        runnable = situation.runnable() - (
+            self._misjudged if stalled_for > _LONGEST_POLL_INTERVAL else set()
+        )
         if self._another_came_first(source, runnable, time):
             return False
         if has_room_for(situation.forecast(admitted | {index: 1}, ended).ticks):
-            source.room_known = _ROOM_FOR_ALL
+            source.most_idle_room_seen = _ROOM_FOR_ALL
             return True
         about_to_send = any(
             admitted[each]
-            and (situation.counts[each].ticking or time - other.admitted_at < _MOMENT)
+            and (
+                situation.counts[each].ticking or time - other.admitted_at < _LONGEST_POLL_INTERVAL
+            )
             for each, other in self._sources.items()
         )
         if runnable or about_to_send:
@@ -171,11 +177,11 @@ class Admission:
             return True
         room = self._room_at_rest(index, situation)
         if not self._knows_no_sizes or all(situation.counts[each].ticks for each in own):
-            source.room_known = max(source.room_known, room)
+            source.most_idle_room_seen = max(source.most_idle_room_seen, room)
         # With less room than before, something such as a worker thread still has a frame.
-        return room >= source.room_known
+        return room >= source.most_idle_room_seen
 
-    def lets_go(
+    def may_admit(
         self, index: int, situation: Situation, time: int, stalled: int, patience: float
     ) -> bool:
         """Whether a source may have its next frame. Times are in nanoseconds."""
@@ -197,7 +203,7 @@ class Admission:
         if waiting and index not in waiting:
             return False
         self._misjudged |= situation.runnable()
-        self._sources[index].room_known = self._room_at_rest(index, situation)
+        self._sources[index].most_idle_room_seen = self._room_at_rest(index, situation)
         return True
 
     def _room_at_rest(self, index: int, situation: Situation) -> int:
@@ -222,7 +228,7 @@ class Admission:
     def _is_admitted(self, index: int, situation: Situation) -> bool:
         return self._sources[index].admitted_for == situation.counts[index].ticks
 
-    def _another_came_first(self, source: _Source, runnable: set[int], time: int) -> bool:
+    def _another_came_first(self, source: _PacedSource, runnable: set[int], time: int) -> bool:
         """A source that is only waiting for its own stages to tick does not hold up the others."""
         return any(
             other.is_waiting(time)

@@ -4,7 +4,7 @@ from holopool._backpressure.admission import Admission
 from holopool._backpressure.gate import SECOND, Gate
 from holopool._supervisor.budget import Budget
 
-# With ample room, a source gets this many frames at once. To ask for each would cost a light
+# With ample room, a source gets this many frames at once. To check each frame would cost a light
 # pipeline more than its own work.
 _CREDIT = 32
 # After this long with nothing moving, the frame goes ahead anyway, and either fits or fails.
@@ -40,7 +40,7 @@ class BudgetGate(Gate):
             return True
         admission.credit.clear()
         patience = max(_PATIENCE, 2 * admission.longest_period)
-        if not admission.lets_go(self._index, situation, now, self._stalled.time, patience):
+        if not admission.may_admit(self._index, situation, now, self._stalled.time, patience):
             return False
         admission.admit(self._index, situation, now)
         return True

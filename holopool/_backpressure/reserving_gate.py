@@ -25,7 +25,7 @@ class _Refused(Exception):
     size: int
     is_hopeless: bool
     is_pending: bool  # the memory is there, but still has GPU work on it
-    raise_in_words: Callable[[], None]
+    raise_error: Callable[[], None]
 
 
 class ReservingGate(Gate):
@@ -98,7 +98,7 @@ class ReservingGate(Gate):
         if not admission.paces(index):
             self._fill(own)
             return True
-        if not admission.lets_go(index, situation, now, self._stalled.time, self._patience()):
+        if not admission.may_admit(index, situation, now, self._stalled.time, self._patience()):
             return False
         try:
             self._fill(own)
@@ -135,10 +135,10 @@ class ReservingGate(Gate):
 
     def _give_up(self, refusal: _Refused) -> None:
         try:
-            refusal.raise_in_words()
+            refusal.raise_error()
         except OutOfMemoryError as error:
             self._heap.count_failure(self._kind, error.requested)
-            waited = "" if error._hopeless else f" after {self._timeout:g} s"
+            waited = "" if error._can_never_fit else f" after {self._timeout:g} s"
             error.args = (f"{self._name!r} gave up{waited}. {error}{self._who_has_reservations()}",)
             FailureExplainer(self._info).log_failure(error)
             raise error from None

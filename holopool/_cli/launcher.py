@@ -120,7 +120,11 @@ def _run(
     """Returns the app's status, and whether it ran other processes."""
     usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
+    # With SIGCHLD ignored, Linux would discard the app's exit code.
+    usual_child_handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
     def prepare() -> None:
+        signal.signal(signal.SIGCHLD, usual_child_handler)
         die_with_the_launcher()
         os.environ.update(options.as_environment() | notifications.environment)
         systemd.hand_over_to_this_child()

@@ -34,10 +34,10 @@ def main(options: argparse.Namespace) -> int:
     infos = {n: _info(trace, heap, sections.get(n)) for n, heap in trace.heaps.items()}
     if trace.budget and not options.config:
         infos = under_a_budget(trace, infos, _core.SharedCap(*trace.budget), keeps_limits=True)
-    replay, labels = Replay(trace, infos), trace.labels()
+    replay, display_names = Replay(trace, infos), trace.display_names()
     pools: list[dict[str, Any]] = [
         {"name": heap.name}
-        | trace.identity_of(heap).as_json(labels[number])
+        | trace.identity_of(heap).as_json(display_names[number])
         | _outcome(replay, number, infos[number], trace.app)
         for number, heap in trace.heaps.items()
         if not heap.library or number in trace.kinds_used

@@ -9,7 +9,7 @@ from holopool._cli.output import print_json
 from holopool._outputs import check_output, replacing
 from holopool._report.timeline import Timeline, timelines
 from holopool._trace.reader import Trace
-from holopool._trace.sizing import DEFAULT_HEADROOM, labelled, size_budget, size_pool
+from holopool._trace.sizing import DEFAULT_HEADROOM, size_budget, size_pool, with_display_names
 from holopool._trace.tuned_file import as_yaml
 
 _MOST_POOLS = 16  # keeps the page under 5 MB
@@ -30,12 +30,14 @@ def main(options: argparse.Namespace) -> int:
     check_output(output, BEGINNING)
 
     shown, left_out = timelines(trace, _MOST_POOLS)
-    labels = trace.labels()
-    pools = [(each, _figures(trace, each, labels[each.heap.number])) for each in shown]
+    display_names = trace.display_names()
+    pools = [(each, _figures(trace, each, display_names[each.heap.number])) for each in shown]
     busiest = {timeline.heap.number for timeline in shown}
     heaps = [heap for n, heap in trace.heaps.items() if n in busiest or not left_out]
     budget = size_budget([trace], DEFAULT_HEADROOM)
-    sizings = labelled([size_pool(trace, heap, DEFAULT_HEADROOM, budget) for heap in heaps])
+    sizings = with_display_names(
+        [size_pool(trace, heap, DEFAULT_HEADROOM, budget) for heap in heaps]
+    )
     page = render(trace, pools, left_out, sizings, budget)
     with replacing(output) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
@@ -56,10 +58,10 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _figures(trace: Trace, timeline: Timeline, label: str) -> dict[str, Any]:
+def _figures(trace: Trace, timeline: Timeline, display_name: str) -> dict[str, Any]:
     heap, kind = timeline.heap, timeline.kind
     pool, limit = trace.info(heap).heap_config.subheap(kind), None
-    if trace.budget and not heap.awaited and _core.SharedCap(*trace.budget).counts(kind):
+    if trace.budget and not heap.condition_sizes and _core.SharedCap(*trace.budget).counts(kind):
         limit = trace.budget[0]
     in_use, reserved = timeline.levels()
     # A block can be larger than its request, which only the engine's own figure allows for.
@@ -68,7 +70,7 @@ def _figures(trace: Trace, timeline: Timeline, label: str) -> dict[str, Any]:
     return {
         "pool": heap.name,
         "class": heap.schema.name,
-        **trace.identity_of(heap).as_json(label),
+        **trace.identity_of(heap).as_json(display_name),
         "memory": kind.name,
         "limit": limit or (pool.limit if pool else None),
         "peak_in_use": exact[0] if exact else int(in_use.sum(axis=0).max()),

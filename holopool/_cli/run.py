@@ -75,7 +75,8 @@ def main(options: argparse.Namespace) -> int:
     if options.json:
         none_found: dict[str, object] = {"findings": []} if options.sanitize else {}
         summary = summary_as_json(outcome.results, verdict.is_complete)
-        print_json({"exit_code": code, **none_found, **summary})
+        said = {"messages": verdict.messages} if verdict.messages else {}
+        print_json({"exit_code": code, **none_found, **summary, **said})
     else:
         print_summary(outcome.results, verdict.is_complete)
     verdict.print()

@@ -22,9 +22,9 @@ from holopool._trace.sizing import (
     DEFAULT_HEADROOM,
     BudgetSizing,
     Sizing,
-    labelled,
     size_budget,
     size_pool,
+    with_display_names,
 )
 from holopool._trace.tuned_file import BEGINNING, as_yaml
 
@@ -47,12 +47,12 @@ def main(options: argparse.Namespace) -> int:
     if options.output:
         check_output(options.output, BEGINNING)
     with tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True) as folder:
-        outcome = launch(
-            options, raise_cap_on_failure=True, trace=f"{folder}/run", trace_limit=_TRACE_LIMIT
-        )
+        outcome = launch(options, is_tuning=True, trace=f"{folder}/run", trace_limit=_TRACE_LIMIT)
         traced = list(_read_traces(outcome.results))
         budget = size_budget([trace for _, trace in traced], headroom)
-        sizings = labelled([it for each in traced for it in _sizings(*each, headroom, budget)])
+        sizings = with_display_names(
+            [it for each in traced for it in _sizings(*each, headroom, budget)]
+        )
 
     verdict = outcome.judge()
     if any(trace.dropped for _, trace in traced):
@@ -64,24 +64,26 @@ def main(options: argparse.Namespace) -> int:
             f"the app ended with code {outcome.code}; these sizes cover it until then"
         )
     is_sound = bool(sizings) and not verdict.code and _ran_to_its_end(outcome)
-    keeps_old_file = options.output and options.output.is_file() and not is_sound
-    if keeps_old_file:
-        verdict.messages.append(f"{options.output} is left as it was")
+    code, output = outcome.code or verdict.code, options.output
+    if output and not is_sound and output.is_file():
+        verdict.messages.append(f"{output} is left as it was")
+        output = None
+    elif code and not sizings:  # a file with no sizes would pass for a result
+        output = None
     verdict.print()
 
-    code = outcome.code or verdict.code
     text = as_yaml(sizings, budget)
     if options.json:
         pools = {
             key: [each.as_json() for each in sizings if bool(each.library) == is_library]
             for key, is_library in (("pools", False), ("libraries", True))
         }
-        rest = {"budget": budget and vars(budget), "yaml": text}
+        rest = {"budget": budget and vars(budget), "yaml": text, "messages": verdict.messages}
         print_json({"exit_code": code} | pools | rest)
     elif sizings:
-        _print(sizings, text, budget, options, None if keeps_old_file else options.output)
-    if options.output and not keeps_old_file:
-        _write(options.output, text, outcome.results)
+        _print(sizings, text, budget, options, output)
+    if output:
+        _write(output, text, outcome.results)
     return outcome.end_as_it_did() if outcome.code else code
 
 
@@ -156,7 +158,7 @@ def _print(
     print_table("Configured against needed", COLUMNS, map(row_of, sizings))
     for sizing in sizings:
         for note in sizing.notes:
-            print(plain(f"{sizing.label}: {note}"))
+            print(plain(f"{sizing.display_name}: {note}"))
     app, file = shlex.join(arguments_of(options)), shlex.quote(str(output or "tuned.yaml"))
     if any(sizing.parameters for sizing in sizings):
         print(f"\n{text}")

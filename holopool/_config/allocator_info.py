@@ -30,14 +30,15 @@ class AllocatorInfo:
     library: str | None = None  # whose memory it serves, if the app did not make it
     # The sizes that the app's conditions wait for. None is a stock condition's, which we cannot
     # read.
-    awaited: tuple[int | None, ...] = ()
+    condition_sizes: tuple[int | None, ...] = ()
     has_ended: bool = False  # whether its run is over
     given_to: set[str] = field(default_factory=set)  # C++ operators whose constructors got it
     # Why it cannot work on this machine. Under `run` that is no error until the pool is needed.
     unusable: ConfigError | None = None
-    lost_frames: str | None = None  # the first failure that no Python code could catch
+    refused_by: str | None = None  # "--budget" or "--config", if a request did not fit in that
+    lost_frames: str | None = None  # the first such failure that no Python code could catch
     # From `--config`: the settings that win over those given, and the entries that are for it.
-    imposed: Settings = field(default_factory=dict)
+    config_overrides: Settings = field(default_factory=dict)
     entries: tuple[Section, ...] = ()
     _found_section: tuple[Settings, Section | None] | None = None
 
@@ -58,6 +59,10 @@ class AllocatorInfo:
     @property
     def full_title(self) -> str:
         return self.title if self.library else str(self.identity)
+
+    def option_behind_the_cap(self, is_the_budget: bool) -> str | None:
+        """Which of our options set the cap that a request ran into. None if the app did."""
+        return "--budget" if is_the_budget else "--config" if self.config_overrides else None
 
     def identity_in(self, snapshot: Snapshot) -> Identity:
         """Its identity. If we saw it given to no operator, with the operators that drew on it."""

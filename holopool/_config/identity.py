@@ -17,11 +17,11 @@ class Identity:
     class_name: str
     name: str
     made_at: str = ""  # such as "app.py:12"
-    variable: str = ""  # or the keyword, that it is assigned to there
+    variable: str = ""  # the variable or keyword argument that it is assigned to on that line
     operators: tuple[str, ...] = ()
     fragment: str = ""
     number: int = 1  # among its fragment's pools that are otherwise alike
-    made_later: bool = False  # than the first `compose` of its fragment, in the app's own process
+    made_later: bool = False  # after its fragment's first `compose`, or in a child process
 
     @property
     def users(self) -> str:
@@ -37,10 +37,10 @@ class Identity:
     def __str__(self) -> str:
         return f"{self.class_name} {self.name!r}" + (f" ({self.origin})" if self.origin else "")
 
-    def as_json(self, label: str) -> dict[str, object]:
+    def as_json(self, display_name: str) -> dict[str, object]:
         """What the commands add to a pool's name and class."""
         place = {"made_at": self.made_at or None, "fragment": self.fragment or None}
-        return {"id": label, "operators": self.operators, **place}
+        return {"id": display_name, "operators": self.operators, **place}
 
     def as_data(self) -> dict[str, Any]:
         """As it is stored, in tuned files and traces."""
@@ -72,12 +72,12 @@ class Identity:
         return (0, same_variable, same_line, same_number) if alike else None
 
 
-def labels_of(pools: Sequence[Identity]) -> list[str]:
-    """One for each pool, and no two alike. A name that no other has is its own label."""
+def display_names_of(pools: Sequence[Identity]) -> list[str]:
+    """One for each pool, and no two alike. A name that no other has is its own display name."""
     by_name: dict[str, list[int]] = defaultdict(list)
     for place, pool in enumerate(pools):
         by_name[pool.name].append(place)
-    labels = [""] * len(pools)
+    display_names = [""] * len(pools)
     for name, places in by_name.items():
         for tell in _WAYS_TO_TELL:
             details = [tell(pools[place]) for place in places]
@@ -86,11 +86,11 @@ def labels_of(pools: Sequence[Identity]) -> list[str]:
         else:
             details = [f"{detail} #{count}".strip() for count, detail in enumerate(details, 1)]
         for place, detail in zip(places, details, strict=True):
-            labels[place] = f"{name} ({detail})".strip() if detail else name
-    return labels
+            display_names[place] = f"{name} ({detail})".strip() if detail else name
+    return display_names
 
 
-# Operators come before lines, so that a metric keeps its label when the app is edited.
+# Operators come before lines, so that a metric keeps its display name when the app is edited.
 _WAYS_TO_TELL: tuple[Callable[[Identity], str], ...] = (
     lambda pool: "",
     lambda pool: pool.users or pool.made_at,

@@ -82,7 +82,7 @@ class AllocatorSchema:
         }
 
     def overlay(self, given: Settings, winning: Settings) -> Settings:
-        """Initial sizes give way to the caps that win, and caps to the initial sizes."""
+        """Merge the two. Where an initial size then exceeds its max size, `given`'s gives way."""
         settings = given | winning
         for prefix in self.sized:
             initial, most = f"{prefix}_initial_size", f"{prefix}_max_size"

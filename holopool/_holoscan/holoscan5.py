@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from holopool import _core
 from holopool._holders import holder_number
-from holopool._libraries.made_streams import streams_made_by
+from holopool._libraries.made_streams import operator_classes, streams_made_by
 from holopool._libraries.streams import lent_for_a_call
 from holopool._supervisor import patches
 from holopool._supervisor.graph import Graph, OperatorNode, OperatorTraits
@@ -56,9 +56,10 @@ def install(holoscan: Any) -> None:
         call: Callable[..., Any], graph: Any, /, type_or_name: Any, instance_name: str, **rest: Any
     ) -> Any:
         if isinstance(type_or_name, type) and issubclass(type_or_name, holoscan.Operator):
-            _watch_class(type_or_name, instance_name)
+            _wrap_class(type_or_name, instance_name)
         return call(graph, type_or_name, instance_name, **rest)
 
+    operator_classes.append(holoscan.Operator)
     patches.HOLOSCAN_5_OPERATORS.wrap(holoscan.Graph, "op", add_operator)
     patch = patches.HOLOSCAN_5_RUNS
     patch.wrap(holoscan, "run", functools.partial(_run, returns_at_once=False))
@@ -107,7 +108,7 @@ def _graph_of(plan: dict[str, Any]) -> Graph:
     return Graph("", [node(owner) for owner in indexes])
 
 
-def _watch_class(kind: Any, name: str) -> None:
+def _wrap_class(kind: Any, name: str) -> None:
     if kind not in _names and callable(getattr(kind, "compute", None)):
         for method in ("start", "compute", "stop"):
             patches.HOLOSCAN_5_OPERATORS.replace(kind, method, _as_a_tick(kind, method))

@@ -10,6 +10,8 @@ _ATTRIBUTE = "_holopool_streams"
 _CONSTRUCTORS = ("__init__", "setup", "initialize")
 _MOST_FRAMES = 64
 
+operator_classes: list[type] = []  # the adapter adds its Holoscan's base class
+
 
 def note_made(handle: int, device: int, blocking: bool | None) -> None:
     """Call it only for a stream whose destruction we will hear of, or that is never destroyed."""
@@ -24,9 +26,7 @@ def streams_made_by(operator: Any) -> list[_core.MadeStream]:
 
 
 def _under_construction() -> Any:
-    # Holoscan 5 has the class at its top level.
-    modules = filter(None, map(sys.modules.get, ("holoscan.core", "holoscan")))
-    bases = tuple(vars(module)["Operator"] for module in modules if "Operator" in vars(module))
+    bases = tuple(operator_classes)
     frame: FrameType | None = sys._getframe(1)
     for _ in range(_MOST_FRAMES if bases else 0):
         if frame is None:

@@ -21,14 +21,14 @@ _lent_streams: list[int] = []
 
 def watch_on_import() -> None:
     """Wrap each library now if it has been imported, or else when it is."""
-    wrapt.register_post_import_hook(cupy_streams.watch, "cupy")
-    wrapt.register_post_import_hook(torch_streams.watch, "torch")
+    wrapt.register_post_import_hook(cupy_streams.wrap_functions, "cupy")
+    wrapt.register_post_import_hook(torch_streams.wrap_functions, "torch")
 
 
 def watch_what_is_loaded() -> None:
     """For what no import hook sees: C++ libraries, and a PyTorch that was loaded some other way."""
     _core.watch_captures()
-    torch_streams.watch(sys.modules.get("torch"))
+    torch_streams.wrap_functions(sys.modules.get("torch"))
 
 
 def current_streams(device: int) -> set[int]:

@@ -22,7 +22,7 @@ _MOST_CALLERS = 16
 
 
 @functools.cache
-def watch() -> None:
+def wrap_functions() -> None:
     """Only a pool of GPU memory needs this, so other programs' threads are left alone."""
     if not patches.WORKER_THREADS.is_allowed:
         return

@@ -37,7 +37,7 @@ _HOT_METHODS = ("empty", "allocate", "free", "allocate_async", "free_async")
 _NO_MEMORY = HeapConfig((SubheapConfig(Kind.system, Source.system, limit=0),), cuda=False)
 
 
-class _Settled(NamedTuple):
+class _ResolvedSettings(NamedTuple):
     given: Settings
     settings: Settings
     config: HeapConfig
@@ -56,25 +56,25 @@ class Allocator:
         logger: logging.Logger | None = None,
     ) -> None:
         logger = logger or logging.getLogger("holopool")
-        given, settings, config, unusable = self._settle(schema, name, parameters, logger)
+        given, settings, config, unusable = self._resolve_settings(schema, name, parameters, logger)
         info = AllocatorInfo(identify(self, schema, name), given, settings, config, logger)
         info.unusable = unusable
         self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
         self._register()
         if config.cuda:
             streams.watch_what_is_loaded()
-            threads.watch()
+            threads.wrap_functions()
 
-    def _settle(
+    def _resolve_settings(
         self,
         schema: AllocatorSchema,
         name: str,
         parameters: Mapping[str, object],
         logger: logging.Logger,
         so_far: AllocatorInfo | None = None,
-    ) -> _Settled:
+    ) -> _ResolvedSettings:
         """Combine the app's parameters with the supervisor's, and lay them out for this machine."""
-        earlier, imposed = (so_far.given, so_far.imposed) if so_far else ({}, {})
+        earlier, imposed = (so_far.given, so_far.config_overrides) if so_far else ({}, {})
         settings = None
         try:
             given = earlier | schema.read(parameters)
@@ -86,9 +86,11 @@ class Allocator:
             # A stock pool looks at the machine only when a run needs it, so an unedited app may
             # well make one that it never uses here, as its unit tests do.
             if settings and self._replaces_a_stock_class and supervisor.options.is_whole_app:
-                return _Settled(given, settings, _NO_MEMORY, error)
+                return _ResolvedSettings(given, settings, _NO_MEMORY, error)
             raise error from None
-        return _Settled(given, settings, supervisor.adjust(config, bool(so_far and so_far.awaited)))
+        return _ResolvedSettings(
+            given, settings, supervisor.adjust(config, bool(so_far and so_far.condition_sizes))
+        )
 
     def _use(self, info: AllocatorInfo, heap: _core.Heap) -> None:
         self._info, self._heap = info, heap
@@ -100,7 +102,7 @@ class Allocator:
 
     def _reconfigure(self, parameters: Mapping[str, object], even_in_use: bool = False) -> None:
         info = self._info
-        settled = self._settle(info.schema, info.name, parameters, info.logger, info)
+        settled = self._resolve_settings(info.schema, info.name, parameters, info.logger, info)
         try:
             self._heap.configure(settled.config)
         except ConfigError as error:
@@ -128,7 +130,7 @@ class Allocator:
                 raise
             raise section.file.fault(section.line_of(error._key), str(error)) from None
         allocator._info.known_section = section
-        allocator._announce()
+        allocator._refresh_registration()
         return allocator
 
     def share(self: _Self, name: str) -> _Self:
@@ -140,7 +142,7 @@ class Allocator:
         other._use(self._info, self._heap.share(holder_number(name)))
         return other
 
-    def _announce(self) -> None:
+    def _refresh_registration(self) -> None:
         """Call it when more has become known of the pool: its section, fragment or conditions."""
         supervisor.guess_tuned_sizes(self)
         self._register()

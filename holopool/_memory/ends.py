@@ -88,7 +88,7 @@ def frames(
         if pitch is not None:
             ends[end] = strided.with_pitch(ends[end], pitch, ends[1 - end], roles[end])
     to, source = ends
-    # One may have the other's last axes in one, as a row of bytes has its pixels.
+    # One end may merge the other's last axes, as a row of bytes merges pixels and channels.
     fewer, more = sorted(([n for n in end.shape if n != 1] or [1] for end in ends), key=len)
     last = len(fewer) - 1
     if to.dtype == source.dtype and fewer != [*more[:last], math.prod(more[last:])]:

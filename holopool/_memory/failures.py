@@ -1,4 +1,4 @@
-"""Words a failure: the reason, who holds the memory, and what to write in the user's own config."""
+"""Writes the message for a failure: the reason, who holds the memory, and what to change."""
 
 import math
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ class FailureExplainer:
     def not_served(self, kind: int) -> ConfigError:
         if self._info.unusable:
             return ConfigError(*self._info.unusable.args)
-        served = ", ".join(pool.kind.name for pool in self._info.heap_config.subheaps)
+        served = ", ".join(subheap.kind.name for subheap in self._info.heap_config.subheaps)
         if self._info.heap_config.cuda:
             why = "Use an UnboundedAllocator or a MemoryManager, which serve every kind"
         else:
@@ -39,25 +39,25 @@ class FailureExplainer:
 
     def log_cpp_failure(self, error: BaseException) -> None:
         """A C++ operator may carry on without its frame, and the app then exits with code 0."""
-        if isinstance(error, OutOfMemoryError):
+        if isinstance(error, OutOfMemoryError) and self._info.refused_by:
             self._info.lost_frames = self._info.lost_frames or str(error)
         self.log_failure(error)
 
     def log_long_wait(self, state: Shortage) -> None:
-        stats, pool = (
+        stats, subheap = (
             stats_of(state["snapshot"], state["kind"]),
             self._info.heap_config.subheap(state["kind"]),
         )
-        assert pool is not None
+        assert subheap is not None
         streams = "the streams that used it"
         if not stats.pending:
             streams = "the whole device, as cudaFree does"
         elif self._info.settings.get("unknown_readers") == "fence":
             streams += ", and with `unknown_readers: fence` every blocking stream"
-        key = "num_blocks" if pool.block_size else f"{pool.keys}_max_size"
+        key = "num_blocks" if subheap.block_size else f"{subheap.keys}_max_size"
         if self._info.heap_config.limit and key not in self._info.given:
             key = "max_memory"
-        if pool.has_the_budget:
+        if subheap.has_the_budget:
             key = "--budget"
         self._info.logger.warning(
             "%s has waited %.1f s for %s of %s memory. %s is freed, but waits for GPU work on %s. "
@@ -65,7 +65,7 @@ class FailureExplainer:
             self._info.full_title,
             state["waited"],
             format_size(state["size"]),
-            pool.kind.name,
+            subheap.kind.name,
             format_size(stats.pending) if stats.pending else "Enough",
             streams,
             f", or raise `{key}`" if stats.limit and stats.pending else "",
@@ -86,18 +86,21 @@ class FailureExplainer:
         info, shared = self._info, failure["shared"]
         if info.unusable:
             return self.not_served(failure["kind"])
-        pool = info.heap_config.subheap(failure["kind"])
-        assert pool is not None
+        subheap = info.heap_config.subheap(failure["kind"])
+        assert subheap is not None
+        if failure["cause"] != Cause.device:
+            option = info.option_behind_the_cap(bool(shared) or subheap.has_the_budget)
+            info.refused_by = info.refused_by or option
         kind, size = None if shared else failure["kind"], failure["size"]
         stats = stats_of(shared or failure["snapshot"], kind, info.name_of)
         reason, changes = (
-            ("that is over the budget", {}) if shared else self._diagnose(failure, pool, stats)
+            ("that is over the budget", {}) if shared else self._diagnose(failure, subheap, stats)
         )
         waited = f" after waiting {failure['waited']:.1f} s" if failure["waited"] >= 0.05 else ""
         lines = [
             f"{info.title} cannot give {format_size(size)} ({size:,} bytes) of "
-            f"{pool.kind.name} memory{waited}: {reason}.",
-            self._figures(failure, pool, stats),
+            f"{subheap.kind.name} memory{waited}: {reason}.",
+            self._figures(failure, subheap, stats),
         ]
         if stats.in_use:
             lines.append(f"Held by {describe_holders(stats.holders)}.")
@@ -113,7 +116,7 @@ class FailureExplainer:
         error = OutOfMemoryError(
             "\n  ".join(lines),
             pool=info.name,
-            memory=pool.kind.name,
+            memory=subheap.kind.name,
             requested=size,
             in_use=stats.in_use,
             pending=stats.pending,
@@ -123,11 +126,11 @@ class FailureExplainer:
             cause="cap" if shared else failure["cause"].name.removeprefix("total_"),
             fix="\n".join(f"{key}: {value}" for key, value in changes.items()) or None,
         )
-        error._hopeless, error._over_budget = failure["hopeless"], bool(shared)
+        error._can_never_fit, error._over_budget = failure["hopeless"], bool(shared)
         return error
 
     @staticmethod
-    def _figures(failure: Shortage, pool: SubheapConfig, stats: Stats) -> str:
+    def _figures(failure: Shortage, subheap: SubheapConfig, stats: Stats) -> str:
         cause, size, shared = failure["cause"], failure["size"], failure["shared"]
         set_aside = f"{format_size(stats.set_aside)} set aside, " if stats.set_aside else ""
         cap = f"the {'budget of all pools' if shared else 'cap'} is {format_size(stats.limit)}"
@@ -138,7 +141,7 @@ class FailureExplainer:
         if shared or cause in (Cause.cap, Cause.total_cap, Cause.block_count):
             is_of_one_kind = shared or cause != Cause.total_cap
             whole = stats if is_of_one_kind else stats_of(failure["snapshot"], None, str)
-            least = whole.in_use + whole.set_aside + max(size, pool.block_size)
+            least = whole.in_use + whole.set_aside + max(size, subheap.block_size)
             if shared and least <= (stats.limit or 0):
                 return f"{text} It needs at least that, and {format_size(size)} in one piece."
             return f"{text} It needs at least {format_size(least)}."
@@ -147,7 +150,7 @@ class FailureExplainer:
         return text
 
     def _diagnose(
-        self, failure: Shortage, pool: SubheapConfig, stats: Stats
+        self, failure: Shortage, subheap: SubheapConfig, stats: Stats
     ) -> tuple[str, dict[str, object]]:
         """The reason, and the keys and values that would fix it."""
         cause, size = failure["cause"], failure["size"]
@@ -155,9 +158,9 @@ class FailureExplainer:
         if cause == Cause.pending:
             return "the memory that is left waits for GPU work to finish", {}
         if cause == Cause.device:
-            return self._blame_device(failure, pool)
+            return self._blame_device(failure, subheap)
         if cause == Cause.block_size:
-            return f"the block size is only {pool.block_size:,} bytes", {"block_size": size}
+            return f"the block size is only {subheap.block_size:,} bytes", {"block_size": size}
         if cause == Cause.block_count:
             count = self._info.settings["num_blocks"]
             reason = f"the blocks are large enough, but the count is short: all {count} are taken"
@@ -171,23 +174,23 @@ class FailureExplainer:
             reason = "that is over the cap"
             overall = whole.in_use + whole.set_aside + size
         changes: dict[str, object] = {}
-        key, shared_cap = f"{pool.keys}_max_size", self._info.heap_config.limit
+        key, shared_cap = f"{subheap.keys}_max_size", self._info.heap_config.limit
         # Where there is a `max_memory`, a max size that was left out follows it.
         if (
-            pool.limit is not None
-            and needed > pool.limit
-            and (key in self._info.given | self._info.imposed or not shared_cap)
+            subheap.limit is not None
+            and needed > subheap.limit
+            and (key in self._info.given | self._info.config_overrides or not shared_cap)
         ):
-            changes[key] = quoted_size(self._info.settings[key] + needed * HEADROOM - pool.limit)
+            changes[key] = quoted_size(self._info.settings[key] + needed * HEADROOM - subheap.limit)
         if shared_cap and overall > shared_cap:
             changes["max_memory"] = quoted_size(overall * HEADROOM)
         return reason, changes
 
     def _blame_device(
-        self, failure: Shortage, pool: SubheapConfig
+        self, failure: Shortage, subheap: SubheapConfig
     ) -> tuple[str, dict[str, object]]:
         available, total = failure["device_available"], failure["device_total"]
-        on_device = pool.kind in (Kind.device, Kind.managed)
+        on_device = subheap.kind in (Kind.device, Kind.managed)
         place = f"device {failure['device']}" if on_device else "the system"
         reason = (
             f"{place} is out of memory, "
@@ -195,9 +198,9 @@ class FailureExplainer:
         )
         # A device can refuse less than it says is free, as when that is not in one piece.
         usable = (available if available < failure["size"] else failure["size"] / 2) / HEADROOM
-        if failure["size"] != pool.initial or usable < max(1, pool.block_size):
+        if failure["size"] != subheap.initial or usable < max(1, subheap.block_size):
             return f"{reason}. Free some memory there, or lower other pools' sizes", {}
-        return reason, lowered_to(usable, pool)
+        return reason, lowered_to(usable, subheap)
 
 
 def _budget_advice(app: str) -> str:

@@ -11,10 +11,10 @@ from holopool._supervisor.supervisor import supervisor
 HEADROOM = 1.25
 
 
-def lowered_to(size: float, pool: SubheapConfig) -> dict[str, object]:
-    if pool.block_size:
-        return {"num_blocks": max(1, int(size // pool.block_size))}
-    return {f"{pool.keys}_{'max' if pool.fixed else 'initial'}_size": quoted_size(size)}
+def lowered_to(size: float, subheap: SubheapConfig) -> dict[str, object]:
+    if subheap.block_size:
+        return {"num_blocks": max(1, int(size // subheap.block_size))}
+    return {f"{subheap.keys}_{'max' if subheap.fixed else 'initial'}_size": quoted_size(size)}
 
 
 def explain_initial_sizes(
@@ -29,29 +29,29 @@ def explain_initial_sizes(
         info = other.info
         if info is not failed and (info.has_ended or other.heap.closed or not other.is_alive()):
             continue
-        for pool in info.heap_config.subheaps:
-            if pool.initial and _place_of(info, pool) == _place_of(failed, own):
-                pools.append((info, pool))
-                room += min(pool.initial, stats_of(other.heap.snapshot(), pool.kind).reserved)
+        for subheap in info.heap_config.subheaps:
+            if subheap.initial and _place_of(info, subheap) == _place_of(failed, own):
+                pools.append((info, subheap))
+                room += min(subheap.initial, stats_of(other.heap.snapshot(), subheap.kind).reserved)
     if len(pools) < 2:
         return None
 
-    total = sum(pool.initial for _, pool in pools)
+    total = sum(subheap.initial for _, subheap in pools)
     # A device can refuse less than it says is free, as when that is not in one piece.
     scale = (room / total if room < total else 1 / 2) / HEADROOM
     lines = [
         f"{len(pools)} pools start with {format_size(total)} in all, and there is room for "
         f"{format_size(room)}. To fix it, let `holopool tune` size them, or lower each:"
     ]
-    for info, pool in pools:
-        ((key, value),) = lowered_to(pool.initial * scale, pool).items()
+    for info, subheap in pools:
+        ((key, value),) = lowered_to(subheap.initial * scale, subheap).items()
         lines.append(
-            f"  {info.full_title}, {format_size(pool.initial)}: "
+            f"  {info.full_title}, {format_size(subheap.initial)}: "
             f"write `{key}: {value}`{info.where_to_write(key)}."
         )
     return lowered_to(own.initial * scale, own), lines
 
 
-def _place_of(info: AllocatorInfo, pool: SubheapConfig) -> int | None:
+def _place_of(info: AllocatorInfo, subheap: SubheapConfig) -> int | None:
     """A device, or None for the system."""
-    return info.heap_config.device or 0 if pool.kind in (Kind.device, Kind.managed) else None
+    return info.heap_config.device or 0 if subheap.kind in (Kind.device, Kind.managed) else None

@@ -52,7 +52,7 @@ class LibraryPools(Subscriber):
     def run_ended(self, run: Run) -> None:
         """CuPy keeps its cache between runs, so its pool does too."""
         with self._lock:
-            for library in () if supervisor.runs else self._heaps.keys() - {"CuPy"}:
+            for library in () if supervisor.is_running else self._heaps.keys() - {"CuPy"}:
                 self._heaps[library].stop()
 
     def heap(self, library: str) -> _core.Heap:
@@ -74,11 +74,11 @@ class LibraryPools(Subscriber):
 def describe(library: str) -> AllocatorInfo:
     settings = UNBOUNDED.complete(supervisor.options.overrides | _OWN_SETTINGS[library])
     cuda = library == "CuPy" or (library == "C++" and count_devices()[0] > 0)
-    config = as_the_library_would(library, UNBOUNDED.heap_config(settings, cuda=cuda))
+    config = with_library_caching(library, UNBOUNDED.heap_config(settings, cuda=cuda))
     return AllocatorInfo(Identity(UNBOUNDED.name, library), {}, settings, config, library=library)
 
 
-def as_the_library_would(library: str | None, config: HeapConfig) -> HeapConfig:
+def with_library_caching(library: str | None, config: HeapConfig) -> HeapConfig:
     """CuPy and NumPy both split any slab for a request, and CuPy keeps all that it has taken."""
     subheaps = config.subheaps
     if library == "CuPy":

@@ -92,7 +92,7 @@ class Pool(Allocator):
     ) -> None:
         self._open(name, parameters, logger)
         self._info.identity = pools_with_no_app.numbered(self._info.identity)
-        self._announce()
+        self._refresh_registration()
 
     def _open(
         self, name: str, parameters: Mapping[str, object], logger: logging.Logger | None
@@ -203,7 +203,7 @@ class Pool(Allocator):
                 return await asyncio.to_thread(self._heap.empty_at_once, shape, dtype, **options)
             except OutOfMemoryError as error:
                 waited = time.monotonic() - started
-                if waited >= limit or error._hopeless:
+                if waited >= limit or error._can_never_fit:
                     if self._heap.raise_cap(Kind[error.memory], error.requested):
                         continue
                     self._heap.count_failure(Kind[error.memory], error.requested)

@@ -175,7 +175,7 @@ def _copy_between_devices(to: Span, source: Span, stream: int, device: int) -> N
     assert to.device is not None
     assert source.device is not None
     if _have_peer_access(to.device, source.device):
-        # Memory pools ignore cudaDeviceEnablePeerAccess, and need leave of their own.
+        # CUDA's memory pools ignore cudaDeviceEnablePeerAccess, so each is granted access too.
         _core.grant_access(source.address, to.device)
         _core.grant_access(to.address, source.device)
         _core.copy_peer(to.address, to.device, source.address, source.device, to.nbytes, stream)

@@ -21,7 +21,7 @@ class Box:
     y: float
     peak: int
     share: float  # of the largest operator's
-    sources: list[tuple[str, int]]  # each pool's label and bytes, the largest first
+    sources: list[tuple[str, int]]  # each pool's display name and bytes, the largest first
     leaks: bool
 
 
@@ -48,17 +48,17 @@ def drawings(trace: Trace, timelines: Sequence[Timeline]) -> list[Drawing]:
 def _memory_by_holder(trace: Trace, timelines: Sequence[Timeline]) -> dict[str, Counter[str]]:
     memory: dict[str, Counter[str]] = defaultdict(Counter)
     # A box has little room, so a default name gives way to what tells the pools apart.
-    labels = {
-        number: label.replace(trace.heaps[number].schema.default_name, "pool", 1)
-        for number, label in trace.labels().items()
+    display_names = {
+        number: display_name.replace(trace.heaps[number].schema.default_name, "pool", 1)
+        for number, display_name in trace.display_names().items()
     }
-    for number in trace.peaks.keys() & labels.keys():
+    for number in trace.peaks.keys() & display_names.keys():
         for name, peak in trace.peaks[number].holders.items():
-            memory[name][labels[number]] += peak
+            memory[name][display_names[number]] += peak
     for timeline in timelines:  # for a trace that lacks its end
-        label = labels[timeline.heap.number]
+        display_name = display_names[timeline.heap.number]
         for holder, levels in zip(timeline.holders, timeline.levels()[0], strict=False):
-            memory[trace.holders[holder]] |= Counter({label: int(levels.max())})
+            memory[trace.holders[holder]] |= Counter({display_name: int(levels.max())})
     return {name: +pools for name, pools in memory.items() if +pools}
 
 

@@ -12,7 +12,7 @@ _BEND_WIDTH = 0.15  # of a node's
 
 
 @dataclass(frozen=True)
-class Layout:
+class GraphLayout:
     """A place is a rank, and a position across it in units of a node's width."""
 
     places: dict[str, tuple[int, float]]
@@ -21,7 +21,7 @@ class Layout:
     width: float
 
 
-def lay_out(graph: Mapping[str, Sequence[str]]) -> Layout:
+def lay_out(graph: Mapping[str, Sequence[str]]) -> GraphLayout:
     edges = _forward_edges(graph)
     before: dict[str, list[str]] = {name: [] for name in graph}
     for source, target, _ in edges:
@@ -38,7 +38,7 @@ def lay_out(graph: Mapping[str, Sequence[str]]) -> Layout:
     across = _positions(rank, chains)
     left = min(across.values(), default=0) - 0.5
     place = {node: (rank[node], across[node] - left) for node in rank}
-    return Layout(
+    return GraphLayout(
         {name: place[name] for name in graph},
         [
             ([place[each] for each in chain], edge[2])

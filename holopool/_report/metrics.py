@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from holopool._config.identity import labels_of
+from holopool._config.identity import display_names_of
 from holopool._config.sizes import shown
 from holopool._errors import ConfigError
 from holopool._supervisor.results import PoolResult, Results
@@ -38,7 +38,7 @@ def pool_metrics(pools: Sequence[PoolResult]) -> list[Metric]:
     for field, text in _COUNTERS.items():
         families[field] = CounterMetricFamily(f"holopool_{field}", text, labels=labels)
     held = GaugeMetricFamily(
-        "holopool_held_bytes", "Memory in budget, by holder", labels=[*labels, "holder"]
+        "holopool_held_bytes", "Memory in use, by holder", labels=[*labels, "holder"]
     )
     about = GaugeMetricFamily(
         "holopool_pool_info",
@@ -46,8 +46,8 @@ def pool_metrics(pools: Sequence[PoolResult]) -> list[Metric]:
         labels=["pool", "class", "name", "made_at", "operators"],
     )
 
-    # Not `pool.label`, which would change when operators first draw on a pool.
-    for label, pool in zip(labels_of([each.identity for each in pools]), pools, strict=True):
+    # Not `pool.display_name`, which would change when operators first draw on a pool.
+    for label, pool in zip(display_names_of([each.identity for each in pools]), pools, strict=True):
         identity = pool.shown_as
         names = identity.class_name, identity.name, identity.made_at, ", ".join(identity.operators)
         about.add_metric([label, *names], 1)

@@ -16,7 +16,7 @@ def row_of(sizing: Sizing) -> tuple[str, ...]:
         size, count = sizing.parameters["block_size"], sizing.parameters["num_blocks"]
         advised += f" ({count} of {format_size(size)})"
     return (
-        sizing.label,
+        sizing.display_name,
         "library" if sizing.library else identity.class_name,
         identity.made_at,
         identity.users,

@@ -14,7 +14,7 @@ _COLUMNS = ("Operator", "From", "Memory", "Peak", "Allocations a frame", "Waits"
 
 def summary_as_json(results: Results, is_complete: bool) -> dict[str, object]:
     if not results.processes:
-        return {"pools": []}
+        return {"pools": []} | ({} if is_complete else {"complete": False})
     findings = results.findings
     return {
         "complete": is_complete and all(process.is_final for process in results.processes),
@@ -46,7 +46,7 @@ def _pool_as_json(pool: PoolResult) -> dict[str, object]:
     names = {"name": pool.identity.name, "class": pool.identity.class_name}
     place = {"backend": pool.backend, "library": pool.library, "process": pool.process}
     figures = asdict(pool.stats) | asdict(pool.barriers)
-    return names | pool.shown_as.as_json(pool.label) | place | figures
+    return names | pool.shown_as.as_json(pool.display_name) | place | figures
 
 
 def _print_pool(pool: PoolResult) -> None:
@@ -106,4 +106,5 @@ def _print_findings(results: Results, is_complete: bool) -> None:
     elif findings is not None and is_complete:
         is_growing = any(use.growing for use in results.operators)
         more = ". A longer run will tell whether that growth is a leak" if is_growing else ""
-        print(f"holopool: the sanitizer found nothing{more}", file=sys.stderr)
+        scope = "" if all(it.is_watch_on for it in results.processes) else " in what it checked"
+        print(f"holopool: the sanitizer found nothing{scope}{more}", file=sys.stderr)

@@ -25,7 +25,7 @@ class Timeline:
         self.heap, self.kind, self.holders = heap, kind, holders
         self._start, self._step_length = trace.start, (trace.duration - trace.start) // STEPS + 1
         self.seconds = (self._start + np.arange(STEPS + 1) * self._step_length) / 1e9
-        is_budgeted = trace.budget and not heap.awaited
+        is_budgeted = trace.budget and not heap.condition_sizes
         self._block_size = 0 if is_budgeted else heap.given.get("block_size", 0)
         self._layers = len(holders) + 1
         # The last row is the reserved bytes. `_after` is the level at the end of a step.

@@ -5,6 +5,7 @@ any part of the app went unseen, the command fails. What the user turned off is 
 failure.
 """
 
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from holopool._errors import ConfigError
 from holopool._report.tables import plain
 from holopool._supervisor import patches
 from holopool._supervisor.options import Options
-from holopool._supervisor.results import Results
+from holopool._supervisor.results import ProcessResult, Results
 from holopool._supervisor.tuned_sizes import check_that_all_matched
 
 FAULT_FOUND, BAD_INPUT = 1, 2
@@ -68,11 +69,12 @@ def _notes(results: Results, options: Options) -> Iterator[str]:
     for process in results.processes:
         yield from process.notes
     if not _is_watch_on(results):
+        unchecked = ", and the sanitizer looked only for overruns and writes after a release"
         yield (
             "HOLOPOOL_WATCH is off, so operators were not watched: CuPy's and NumPy's arrays were "
-            "not served, counted or checked"
+            f"not served or counted{unchecked if options.sanitize else ''}"
         )
-    operators = sorted({name for it in results.processes for run in it.ticks for name in run})
+    operators = sorted({name for process in results.processes for name in process.ticks})
     if options.sanitize_silence and not options.sanitize and results.findings is None:
         yield "--silence does nothing without --sanitize"
     elif operators and (unknown := sorted(set(options.sanitize_silence) - set(operators))):
@@ -82,13 +84,12 @@ def _notes(results: Results, options: Options) -> Iterator[str]:
 def _coverage_gaps(results: Results, options: Options, ending: Ending | None) -> Iterator[str]:
     for process in results.processes:
         yield from process.coverage_gaps
-        # One that was killed after its last run had already sent all that there was to know.
-        is_cut_short = not process.is_final and (process.is_running or not process.ticks)
-        if ending and is_cut_short:
-            yield f"process {process.pid} died; its figures may be a second old"
-    saw_nothing = not any(it.ticks or it.pools or it.coverage_gaps for it in results.processes)
+        if _is_cut_short(process, options, ending):
+            yield _describe_cut_short(process)
+    saw_nothing = not any(it.runs or it.pools or it.coverage_gaps for it in results.processes)
+    saw_nothing &= results.findings is None
     # That a program has no pool is a true answer from `tune`, unless its children may have had one.
-    has_its_answer = options.guarantees == ["tune"] and not (ending and ending.started_children)
+    has_its_answer = options.is_tuning and not (ending and ending.started_children)
     if saw_nothing and options.guarantees and not has_its_answer and _is_watch_on(results):
         yield (
             "no Holoscan run and no pool was seen. If the app runs its pipeline in another "
@@ -96,14 +97,34 @@ def _coverage_gaps(results: Results, options: Options, ending: Ending | None) ->
         )
 
 
+def _is_cut_short(process: ProcessResult, options: Options, ending: Ending | None) -> bool:
+    if process.is_final:
+        return False
+    if process.is_the_app:
+        return ending is not None
+    # multiprocessing kills its idle workers as a matter of course. Such a child has sent all that
+    # it did, unless it used a pool outside any run, whose last buffers are checked only at exit.
+    return process.is_running or (options.sanitize and not process.runs)
+
+
+def _describe_cut_short(process: ProcessResult) -> str:
+    if process.is_the_app:
+        return f"process {process.pid} died; its figures may be a second old"
+    state = "has not finished" if os.path.exists(f"/proc/{process.pid}") else "died"
+    return (
+        f"process {process.pid} {state}; its figures may be a second old. Let it end by itself, as "
+        "with multiprocessing's close() and join()"
+    )
+
+
 def _lost_frames(results: Results, has_succeeded: bool) -> Iterator[str]:
     """Where our sizes cost the app frames, and its exit code does not show that."""
     failed_runs = {each.pid for each in results.processes if each.has_a_failed_run}
     for pool in results.pools if has_succeeded else ():
-        if pool.limited_by and pool.lost_frames:
-            yield f"frames were lost because {pool.limited_by} is too small. {pool.lost_frames}"
-        elif pool.limited_by and pool.stats.failures and pool.process in failed_runs:
+        if pool.refused_by and pool.lost_frames:
+            yield f"frames were lost because {pool.refused_by} is too small. {pool.lost_frames}"
+        elif pool.refused_by and pool.stats.failures and pool.process in failed_runs:
             yield (
-                f"a run failed after a request did not fit in {pool.limited_by}. Raise the size, "
+                f"a run failed after a request did not fit in {pool.refused_by}. Raise the size, "
                 "or see what the app needs with `holopool tune`"
             )

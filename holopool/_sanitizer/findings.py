@@ -1,4 +1,4 @@
-"""Words what the sanitizer found: who did what to which buffer, and what to do about it."""
+"""Writes the message for a finding: who did what to which buffer, and what to do about it."""
 
 import ast
 
@@ -17,7 +17,7 @@ _WHAT_TO_DO = {
 }
 
 
-def worded(found: _core.Finding) -> Finding:
+def describe_finding(found: _core.Finding) -> Finding:
     """The engine's finding has numbers and labels. The one in the results has names and words."""
     offset, size = found.offset, found.buffer.size
     buffer = f"a buffer of {size:,} bytes"

@@ -20,7 +20,7 @@ _MOST_OBJECTS = 1_000_000
 _FEWEST_ARRAYS = 4
 
 
-def keepers_in_place_of(graph: Graph, label: int) -> list[int] | None:
+def operators_keeping_arrays_of(graph: Graph, label: int) -> list[int] | None:
     """The labels of the operators that refer to most of the arrays counted under `label`.
 
     None if that count is not of received arrays. Empty if no operator can be seen to keep them.

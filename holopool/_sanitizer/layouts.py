@@ -11,7 +11,7 @@ from holopool._memory.messages import is_a
 _LARGEST_PIXEL = 64  # bytes. A longer stride is taken to be that of a row
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
     """The fields of `Layout` in native/engine/sanitizer/unwritten.h, and the shape as text."""
 
     address: int
@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     shape: str
 
 
-def layout_of(array: Any, address: int) -> Layout | None:
+def layout_of(array: Any, address: int) -> ArrayLayout | None:
     """None for an empty array, and for one of objects, which NumPy writes to as it frees it."""
     array = np.asarray(array) if is_a(array, np.ndarray) else array  # not a subclass's own code
     if not array.nbytes or getattr(array.dtype, "hasobject", False):
@@ -37,4 +37,6 @@ def layout_of(array: Any, address: int) -> Layout | None:
     has_gaps = size > array.size * array.itemsize
     rows = [stride for stride in sorted(strides)[1:] if stride > _LARGEST_PIXEL]
     row = max(strides) if has_gaps else min(rows, default=max(strides) if len(strides) > 1 else 0)
-    return Layout(address + sum(min(0, each) for each in reaches), size, row, has_gaps, str(shape))
+    return ArrayLayout(
+        address + sum(min(0, each) for each in reaches), size, row, has_gaps, str(shape)
+    )

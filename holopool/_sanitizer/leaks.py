@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from holopool import _core
 from holopool._holders import holder_name
 from holopool._sanitizer.findings import leak
-from holopool._sanitizer.keepers import keepers_in_place_of
+from holopool._sanitizer.keepers import operators_keeping_arrays_of
 from holopool._snapshot import Snapshot
 from holopool._supervisor.growth import leaks_in
 from holopool._supervisor.results import Finding
@@ -16,7 +16,7 @@ _BUFFERS_OF_A_TICK = 4
 
 def find_leaks(snapshot: Snapshot, run: Run, engine: _core.Sanitizer) -> Iterator[Finding]:
     ticks = run.ticks()
-    for label, growth in leaks_in(snapshot, [ticks]).items():
+    for label, growth in leaks_in(snapshot, ticks).items():
         example = engine.most_kept_by(label)
         rows = [each["holders"][label] for each in snapshot["subheaps"] if label in each["holders"]]
         held, peak = sum(row[0] for row in rows), sum(row[1] for row in rows)
@@ -25,6 +25,6 @@ def find_leaks(snapshot: Snapshot, run: Run, engine: _core.Sanitizer) -> Iterato
         has_larger_frames = 2 * held < peak <= few_buffers
         if holder_name(growth.in_ticks_of) not in ticks or has_larger_frames:
             continue
-        keepers = keepers_in_place_of(run.graph, label)
+        keepers = operators_keeping_arrays_of(run.graph, label)
         for holder in keepers or [label]:
             yield leak(holder, growth.latest, growth.rises, peak, example, keepers != [])

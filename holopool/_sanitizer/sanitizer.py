@@ -4,14 +4,14 @@ The engine finds overruns and bad writes by itself, at the end of each tick. Thi
 who receives each output, logs each new finding once, and looks for leaks at the end of each run.
 """
 
-import atexit
 import functools
 import logging
 import threading
+from dataclasses import replace
 
 from holopool import _core
 from holopool._holders import holder_number
-from holopool._sanitizer.findings import worded
+from holopool._sanitizer.findings import describe_finding
 from holopool._sanitizer.leaks import find_leaks
 from holopool._supervisor.pools import RegisteredPool
 from holopool._supervisor.results import Finding, ProcessResult
@@ -28,11 +28,11 @@ class Sanitizer(Subscriber):
         self._leaks: dict[tuple[str, str | None], Finding] = {}  # by operator and line
         self._logged: set[tuple[object, ...]] = set()
         self._silenced: set[str] = set()
+        self._parents_counts: dict[tuple[object, ...], int] = {}  # of its findings, at a fork
 
     @functools.cached_property
     def engine(self) -> _core.Sanitizer:
         self._is_in_use = True
-        atexit.register(self._check_everything)
         return _core.Sanitizer.instance(self._log_new_findings)
 
     def pool_configured(self, pool: RegisteredPool) -> None:
@@ -65,7 +65,10 @@ class Sanitizer(Subscriber):
         self._check_everything()
 
     def forked(self) -> None:
-        self._leaks.clear()
+        self._leaks, self._logged, self._lock = {}, set(), threading.RLock()
+        self._parents_counts = {}
+        if self._is_in_use:
+            self._parents_counts = {found.key: found.count for found in self._findings()}
 
     def _check_everything(self) -> None:
         if self._is_in_use:
@@ -73,8 +76,13 @@ class Sanitizer(Subscriber):
             self._log_new_findings()
 
     def _findings(self) -> list[Finding]:
-        found = [*map(worded, self.engine.findings()), *list(self._leaks.values())]
-        return [it for it in found if it.severity == "error" or it.operator not in self._silenced]
+        found = [*map(describe_finding, self.engine.findings()), *list(self._leaks.values())]
+        return [
+            replace(it, count=count)
+            for it in found
+            if it.severity == "error" or it.operator not in self._silenced
+            if (count := it.count - self._parents_counts.get(it.key, 0)) > 0
+        ]
 
     def _log_new_findings(self) -> None:
         for found in self._findings():
@@ -86,6 +94,7 @@ class Sanitizer(Subscriber):
                 logging.getLogger("holopool").log(
                     level, "holopool: %s %s: %s", found.kind, found.severity, found.message
                 )
+                supervisor.note_new_verdict()
 
 
 sanitizer = Sanitizer()

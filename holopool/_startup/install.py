@@ -83,7 +83,7 @@ class _Summary(Subscriber):
         return self.collector.results(*filter(None, [self.reporter.latest]))
 
     def run_ended(self, run: Run) -> None:
-        if self._in_a_notebook and supervisor.is_the_app and not supervisor.runs:
+        if self._in_a_notebook and supervisor.is_the_app and not supervisor.is_running:
             self._print()
 
     def process_ends(self) -> None:

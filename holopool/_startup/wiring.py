@@ -24,9 +24,10 @@ from holopool._supervisor.supervisor import supervisor
 from holopool._trace.recorder import TraceRecorder
 
 
-def start() -> None:
+def wire_up() -> None:
     _cudart.load()
     supervisor.subscribe(BackPressure(), sanitizer)
+    atexit.register(supervisor.end_process)
     streams.watch_on_import()
     was_imported = "holoscan.core" in sys.modules
     wrapt.register_post_import_hook(lambda it: _install_adapter(it, was_imported), "holoscan")
@@ -45,7 +46,6 @@ def start() -> None:
 def supervise_whole_app(options: Options, is_the_app: bool, reporter: Reporter) -> None:
     supervisor.take_options(options, is_the_app)
     supervisor.subscribe(torch_meter, TraceRecorder(), reporter, library_pools)
-    atexit.register(supervisor.end_process)
     patches.EXITS.wrap(os, "_exit", _exit_with_results)
     patches.EXITS.wrap(sys, "excepthook", _print_config_errors_plainly)
     wrapt.register_post_import_hook(_take_over, "holoscan")
@@ -58,8 +58,8 @@ def _install_adapter(holoscan: Any, fragments_may_exist: bool) -> None:
         return holoscan5.install(holoscan)
     try:
         from holopool._holoscan.gxf import runs
-    except ImportError:  # this Holoscan is too old for the adapter, but Pool still works
-        return
+    except ImportError as error:  # as on a Holoscan that is too old, where Pool still works
+        return supervisor.note_coverage_gap(f"runs on this Holoscan cannot be seen ({error})")
     runs.install(fragments_may_exist)
 
 
@@ -86,6 +86,6 @@ def _print_config_errors_plainly(
 ) -> None:
     if isinstance(error, ConfigError):
         print(f"holopool: {error}", file=sys.stderr)
-    # When `--config` stops a run, Holoscan raises an error that says nothing of the cause.
-    elif not (supervisor.config_error and "GxfGraphActivate" in str(error)):
+    # When `--config` stops a run, Holoscan's error says nothing of the cause. The summary does.
+    elif not (supervisor.config_error and kind is RuntimeError):
         usual(kind, error, traceback)

@@ -52,18 +52,19 @@ def within(cap: _core.SharedCap, config: HeapConfig, keeps_limits: bool) -> Heap
     `keeps_limits` is for a pool that a condition waits on, since its limit paces the app.
     """
 
-    def under_the_cap(pool: SubheapConfig) -> SubheapConfig:
-        pool = replace(pool, initial=0, fixed=False, limits_blocks=False)
+    def under_the_cap(subheap: SubheapConfig) -> SubheapConfig:
+        subheap = replace(subheap, initial=0, fixed=False, limits_blocks=False)
         if keeps_limits:
-            return pool
-        return replace(pool, limit=cap.limit, block_size=0, has_the_budget=True)
+            return subheap
+        return replace(subheap, limit=cap.limit, block_size=0, has_the_budget=True)
 
-    pools = tuple(
-        under_the_cap(pool) if cap.counts(pool.kind) else pool for pool in config.subheaps
+    subheaps = tuple(
+        under_the_cap(subheap) if cap.counts(subheap.kind) else subheap
+        for subheap in config.subheaps
     )
-    if keeps_limits or not any(cap.counts(pool.kind) for pool in pools):
-        return replace(config, subheaps=pools, shared=cap)
-    return replace(config, subheaps=pools, shared=cap, limit=None, wait_when_exhausted=True)
+    if keeps_limits or not any(cap.counts(subheap.kind) for subheap in subheaps):
+        return replace(config, subheaps=subheaps, shared=cap)
+    return replace(config, subheaps=subheaps, shared=cap, limit=None, wait_when_exhausted=True)
 
 
 class Budget:

@@ -15,6 +15,7 @@ import os
 import secrets
 import signal
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -90,14 +91,20 @@ class Collector:
 
     def _serve(self) -> None:
         while self._still_owns_its_socket():
-            with suppress(OSError), self._listener.accept()[0] as connection:
-                connection.settimeout(_TIMEOUT)
-                with connection.makefile("rb") as lines:
-                    secret, _, sender = lines.readline(256).partition(b" ")
-                    if secrets.compare_digest(secret, self._secret.encode()):
-                        self._latest.setdefault(sender, None)
-                        if (message := lines.readline()).endswith(b"\n"):
-                            self._latest[sender] = message
+            try:
+                with self._listener.accept()[0] as connection:
+                    self._receive(connection)
+            except OSError:  # under `install`, the app may have used up every descriptor
+                time.sleep(0.05)
+
+    def _receive(self, connection: socket.socket) -> None:
+        connection.settimeout(_TIMEOUT)
+        with connection.makefile("rb") as lines:
+            secret, _, sender = lines.readline(256).partition(b" ")
+            if secrets.compare_digest(secret, self._secret.encode()):
+                self._latest.setdefault(sender, None)
+                if (message := lines.readline()).endswith(b"\n"):
+                    self._latest[sender] = message
 
     def _still_owns_its_socket(self) -> bool:
         """Under `install`, the app may have closed our descriptor and reused its number."""
@@ -108,6 +115,6 @@ class Collector:
         return False
 
     def _close_in_a_child(self) -> None:
-        """Or a child that outlived us would keep sending to a socket that nobody reads."""
+        """Otherwise a forked child would keep the socket open after we exit, with no reader."""
         if self._still_owns_its_socket():
             self._listener.close()

@@ -38,6 +38,11 @@ class OperatorNode:
     is_source: bool = False  # whether it brings frames in, and can be given a condition
     receivers: Mapping[str, set[str]] = field(default_factory=dict)  # by output, for the sanitizer
 
+    @property
+    def has_counted_queues(self) -> bool:
+        """Whether `Queues.traffic` counts its ticks and messages."""
+        return bool(self.wrapper)
+
 
 @dataclass(frozen=True)
 class InputQueue:

@@ -4,13 +4,13 @@ The engine counts a *rise* each time that a holder sets a new peak in a tick. Me
 it rose often, and was still rising near the end of the run.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from holopool._holders import holder_name
 from holopool._snapshot import Snapshot
 
-Ticks = Sequence[Mapping[str, int]]  # for each run, by operator
+Ticks = Mapping[str, int]  # by operator, in its longest run
 
 _RISES_TO_GROW, _RISES_TO_LEAK = 8, 12
 # Shares of a run. A queue that fills at the start, and peaks once more near the end, is no leak.
@@ -27,8 +27,7 @@ class Growth(NamedTuple):
     latest: int
 
     def is_growing(self, ticks: Ticks) -> bool:
-        name = holder_name(self.in_ticks_of)
-        length = max((run.get(name, 0) for run in ticks), default=0)
+        length = ticks.get(holder_name(self.in_ticks_of), 0)
         return (
             self.rises >= _RISES_TO_GROW
             and self.latest >= _LATEST_AFTER * length

@@ -25,7 +25,6 @@ def measure_pool(
     info, subheaps = pool.info, pool.info.heap_config.subheaps
     stats = plain_stats(snapshot)
     section = info.section() if with_section else None
-    has_a_budget = info.heap_config.shared is not None
     return PoolResult(
         number=pool.number,
         identity=info.identity,
@@ -42,8 +41,7 @@ def measure_pool(
         barriers=barriers_of(info, snapshot),
         peaks=_peaks(info, snapshot, stats, ticks),
         reserved_by_device=snapshot["on_devices"],
-        config_entries=[entry.path for entry in info.entries],
-        limited_by="--budget" if has_a_budget else "--config" if info.imposed else None,
+        refused_by=info.refused_by,
         lost_frames=info.lost_frames,
         section=ConfigSection(os.path.abspath(section.file.path), section.values())
         if section
@@ -57,21 +55,20 @@ def plain_stats(snapshot: Snapshot, kind: int | None = None) -> Stats:
     return replace(stats, holders=dict(stats.holders))
 
 
-def _operator_uses(info: AllocatorInfo, snapshot: Snapshot, runs: Ticks) -> Iterator[OperatorUse]:
+def _operator_uses(info: AllocatorInfo, snapshot: Snapshot, ticks: Ticks) -> Iterator[OperatorUse]:
     for subheap in snapshot["subheaps"]:
         for label, figures in subheap["waits_and_rises"].items():
             name, growth = info.name_of(label), Growth(*figures)
-            _, peak, _, allocations = subheap["holders"].get(label, (0, 0, 0, 0))
-            ticks = sum(run.get(name, 0) for run in runs)
+            _, peak, _, _ = subheap["holders"].get(label, (0, 0, 0, 0))
             yield OperatorUse(
                 operator=name,
                 source=info.name,
                 is_library=bool(info.library),
                 memory=subheap["kind"].name,
                 peak_in_use=peak,
-                allocations_per_frame=allocations / ticks if ticks else None,
+                allocations_per_frame=None,  # `Results` works it out, over all the runs
                 waits=growth.waits,
-                growing=growth.is_growing(runs),
+                growing=growth.is_growing(ticks),
             )
 
 

@@ -21,7 +21,7 @@ class Options:
     sanitize: bool = False
     sanitize_silence: Sequence[str] = ()
     libraries: bool = True
-    raise_cap_on_failure: bool = False  # set by `tune`
+    is_tuning: bool = False
     trace: str | None = None
     trace_limit: int = 0
     trace_keeps_latest: bool = False
@@ -47,7 +47,7 @@ class Options:
             "--sanitize": self.sanitize,
             "--budget": self.budget,
             "--config": self.config,
-            "tune": self.raise_cap_on_failure,
+            "tune": self.is_tuning,
         }
         return [name for name, value in asked.items() if value]
 

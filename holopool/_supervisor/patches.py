@@ -129,6 +129,12 @@ BUDGET_CONDITIONS = Patch(
     "Adds a condition to each source, which pauses it while the budget is full",
     is_optional=True,
 )
+SCHEDULER_TIMEOUT = Patch(
+    "Holoscan 3 and 4",
+    "stop_on_deadlock_timeout",
+    "in a run that has one of our conditions",
+    "Sets 200 ms on a threaded scheduler that has none, or a pause could end the run early",
+)
 TORCH_MEASUREMENT = Patch(
     "Holoscan 3 and 4",
     "Operator.__init__",
@@ -191,6 +197,12 @@ WORKER_THREADS = Patch(
     _WITH_A_GPU_POOL,
     "Sees a tick hand work to a thread, so that reuse waits for that thread's streams",
     is_optional=True,
+)
+STARTUP = Patch(
+    "Python",
+    "PYTHONPATH sitecustomize sys.meta_path",
+    _WHOLE_APP,
+    "Imports holopool just before Holoscan, in the app and its children, and then steps aside",
 )
 EXITS = Patch(
     "Python",

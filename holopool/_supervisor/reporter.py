@@ -31,7 +31,8 @@ class Reporter(Subscriber):
         self.latest: ProcessResult | None = None
         self._sender = f"{time.monotonic_ns():020}-{os.getpid()}"
         self._other_device_memory: dict[int, int] = {}
-        self._lock, self._has_thread, self._sends = threading.RLock(), False, True
+        self._lock, self._sends = threading.RLock(), True
+        self._has_thread = self._has_ended = False
 
     def forked(self) -> None:
         self._start_afresh()
@@ -46,8 +47,9 @@ class Reporter(Subscriber):
     def run_ended(self, run: Run) -> None:
         self._report(measures_the_device=True)
 
-    def coverage_lost(self) -> None:
+    def verdict_changed(self) -> None:
         self._keep_reporting()
+        self._report()
 
     def process_ends(self) -> None:
         if supervisor.is_the_app or self._has_thread:
@@ -55,9 +57,9 @@ class Reporter(Subscriber):
 
     def _report(self, *, is_final: bool = False, measures_the_device: bool = False) -> None:
         with self._lock:
-            if self.latest and self.latest.is_final:
-                return
-            result = supervisor.results(is_final)
+            # The final results stand, unless a run begins even after them.
+            self._has_ended = is_final or (self._has_ended and not supervisor.is_running)
+            result = supervisor.results(self._has_ended)
             if measures_the_device or result.is_running:
                 self._measure_other_memory(result)
             result.other_device_memory = dict(self._other_device_memory)
@@ -82,13 +84,14 @@ class Reporter(Subscriber):
     def _keep_reporting(self) -> None:
         def loop() -> None:
             pause = _FIRST_PAUSE
-            while not (self.latest and self.latest.is_final):
-                time.sleep(pause)
+            time.sleep(pause)
+            while not self._has_ended:
                 self._report()
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
         if not self._has_thread:
             self._has_thread = True
             # The collector must know of this process, in case it is killed before its first report.
             self._send(ProcessResult(os.getpid(), supervisor.is_the_app))
-            channel.start_hidden_thread(loop)
+            with suppress(RuntimeError):  # no thread can start while Python exits
+                channel.start_hidden_thread(loop)

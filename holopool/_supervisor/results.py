@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from holopool._config.identity import Identity, labels_of
+from holopool._config.identity import Identity, display_names_of
 from holopool._stats import Stats
 
 
@@ -22,7 +22,7 @@ class OperatorUse:
     """What one operator has had of one kind of memory, from one pool or library."""
 
     operator: str
-    source: str  # a library, or the label of one of the app's pools
+    source: str  # a library, or the display name of one of the app's pools
     is_library: bool
     memory: str
     peak_in_use: int
@@ -78,17 +78,16 @@ class PoolResult:
     barriers: Barriers
     peaks: PoolPeaks
     reserved_by_device: dict[int, int]
-    config_entries: list[tuple[str, ...]]  # the paths of the `--config` entries that are for it
-    limited_by: str | None  # "--budget" or "--config", if that set its sizes
+    refused_by: str | None  # "--budget" or "--config", if a request did not fit in its sizes
     lost_frames: str | None  # why a C++ operator or a condition went without memory
     section: ConfigSection | None  # only under `tune`
-    label: str = ""  # which no other pool of the app has
+    display_name: str = ""  # which no other pool of the app has
 
     @property
     def title(self) -> str:
         if self.library:
             return f"The pool for {self.library}"
-        return f"{self.identity.class_name} {self.label or self.identity.name!r}"
+        return f"{self.identity.class_name} {self.display_name or self.identity.name!r}"
 
 
 @dataclass(frozen=True)
@@ -126,12 +125,14 @@ class ProcessResult:
     is_the_app: bool = False
     is_final: bool = False  # if not, it is from a moment before the process ended
     is_running: bool = False  # whether a run was under way at that moment
-    ticks: list[dict[str, int]] = field(default_factory=list)  # for each run, by operator
+    runs: int = 0  # that have begun
+    ticks: dict[str, int] = field(default_factory=dict)  # by operator, over all the runs
     pools: list[PoolResult] = field(default_factory=list)
     budget: BudgetResult | None = None
     coverage_gaps: list[str] = field(default_factory=list)  # what we could not watch or check
     is_watch_on: bool = True
     has_a_failed_run: bool = False
+    config_entries: list[tuple[str, ...]] = field(default_factory=list)  # those that found a pool
     config_error: str | None = None
     # The rest is filled in by subscribers.
     unpooled: list[OperatorUse] = field(default_factory=list)  # memory that we only count
@@ -151,7 +152,7 @@ class ProcessResult:
 
 
 class Results:
-    """Of a whole app."""
+    """The results of all of an app's processes."""
 
     def __init__(self, processes: Sequence[ProcessResult]) -> None:
         self.processes = sorted(processes, key=lambda process: not process.is_the_app)
@@ -162,18 +163,25 @@ class Results:
             if not pool.library or pool.stats.allocations + pool.stats.failures
         ]
         used.sort(key=lambda pool: bool(pool.library))
-        labels = labels_of([pool.shown_as for pool in used])
+        display_names = display_names_of([pool.shown_as for pool in used])
         # The app's own pools, and then those of the libraries that were used.
-        self.pools = [replace(pool, label=label) for pool, label in zip(used, labels, strict=True)]
+        self.pools = [
+            replace(pool, display_name=display_name)
+            for pool, display_name in zip(used, display_names, strict=True)
+        ]
 
     @property
     def operators(self) -> list[OperatorUse]:
         """Each operator's rows are together, and the largest come first."""
-        uses = [
-            replace(use, source=pool.library or pool.label)
-            for pool in self.pools
-            for use in pool.operators
-        ]
+        ticks = {process.pid: process.ticks for process in self.processes}
+        uses = []
+        for pool in self.pools:
+            for use in pool.operators:
+                held = pool.stats_by_memory[use.memory].holders.get(use.operator)
+                frames = ticks[pool.process].get(use.operator)
+                each = (held.allocations if held else 0) / frames if frames else None
+                source = pool.library or pool.display_name
+                uses.append(replace(use, source=source, allocations_per_frame=each))
         uses += [use for process in self.processes for use in process.unpooled]
         totals: Counter[str] = Counter()
         for use in uses:

@@ -34,13 +34,14 @@ class Subscriber:
     def run_ended(self, run: Run) -> None:
         """The run's pools are stopped after this."""
 
-    def coverage_lost(self) -> None:
-        """The supervisor has noted something that we could not watch or check."""
+    def verdict_changed(self) -> None:
+        """There is a new finding or coverage gap, which must not be lost if the process dies."""
 
     def add_results(self, result: ProcessResult) -> None:
         """Fill in this feature's part of the results so far. Any thread may call it."""
 
-    def process_ends(self) -> None: ...
+    def process_ends(self) -> None:
+        """Called again after any run that comes later still, as in an exit handler of the app."""
 
     def forked(self) -> None:
         """Called in the child, which starts with no pools, runs or results."""

@@ -9,8 +9,9 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
@@ -22,9 +23,26 @@ from holopool._supervisor.graph import Graph
 from holopool._supervisor.measure import measure_pool
 from holopool._supervisor.options import Options
 from holopool._supervisor.pools import Configurable, RegisteredPool
-from holopool._supervisor.results import ProcessResult
+from holopool._supervisor.results import PoolResult, ProcessResult
 from holopool._supervisor.run import Run, Subscriber
 from holopool._supervisor.tuned_sizes import TunedSizes
+
+
+@dataclass(frozen=True)
+class _History:
+    """The runs of a process. It is replaced whole at each change, so reading it takes no lock."""
+
+    running: tuple[Run, ...] = ()
+    ended: int = 0
+    # By operator, over the runs that have ended: all of its ticks, and the most in one run.
+    total_ticks: Counter[str] = field(default_factory=Counter)
+    most_ticks: Counter[str] = field(default_factory=Counter)
+
+    def after(self, run: Run) -> "_History":
+        ticks, rest = run.ticks(), tuple(each for each in self.running if each is not run)
+        total = self.total_ticks.copy()
+        total.update(ticks)  # unlike `+`, this keeps an operator that never ticked
+        return _History(rest, self.ended + 1, total, self.most_ticks | Counter(ticks))
 
 
 class Supervisor:
@@ -38,14 +56,15 @@ class Supervisor:
 
     def _start_afresh(self) -> None:
         self.budget: Budget | None = None
-        self.runs: list[Run] = []  # those that are under way
         self.config_error: ConfigError | None = None  # why `--config` stopped a run
         self._pools: dict[int, RegisteredPool] = {}  # by the id of their info
         self._numbers = itertools.count(1)
-        self._ticks_of_past_runs: list[dict[str, int]] = []
+        self._history = _History()
+        # By pool, its result after its last run, with the activity of its heap at that time.
+        self._results_at_rest: dict[int, tuple[int, PoolResult]] = {}
         self._fragments_composed: set[str] = set()
         self._coverage_gaps: list[str] = []
-        self._has_a_failed_run = False
+        self._has_a_failed_run = self._is_exiting = False
         self._pid, self._lock = os.getpid(), threading.RLock()
 
     def _after_fork(self) -> None:
@@ -55,8 +74,7 @@ class Supervisor:
             self.is_the_app = False
         else:  # with no results to keep apart, the parent's pools are the child's too
             self._pools = inherited
-        for subscriber in self._subscribers:
-            subscriber.forked()
+        self._tell(lambda subscriber: subscriber.forked())
 
     def take_options(self, options: Options, is_the_app: bool) -> None:
         self._tuned_sizes = TunedSizes(options.config) if options.config else None
@@ -66,11 +84,19 @@ class Supervisor:
         """They hear of each event in the order in which they subscribed."""
         self._subscribers += subscribers
 
+    def _tell(self, event: Callable[[Subscriber], None]) -> None:
+        """A fault in one subscriber must not break the app, nor pass for a clean result."""
+        for subscriber in self._subscribers:
+            try:
+                event(subscriber)
+            except Exception as error:
+                self.note_coverage_gap(f"holopool's {type(subscriber).__name__} failed: {error!r}")
+
     # Pools.
 
     def adjust(self, config: HeapConfig, keeps_limits: bool) -> HeapConfig:
         """A pool's config, as `tune` or `--budget` changes it."""
-        if self.options.raise_cap_on_failure:
+        if self.options.is_tuning:
             return replace(config.growing_from_nothing(), raise_cap_on_failure=True)
         if self.options.budget is None:
             return config
@@ -87,10 +113,10 @@ class Supervisor:
                 number = next(self._numbers)
                 self._pools[id(info)] = RegisteredPool(number, info, heap.observer(), is_alive)
             pool = self._pools[id(info)]
+            self._results_at_rest.pop(pool.number, None)
             if self.budget:
                 self.budget.add(pool)
-            for subscriber in self._subscribers:
-                subscriber.pool_configured(pool)
+            self._tell(lambda subscriber: subscriber.pool_configured(pool))
 
     def _forget(self, info: AllocatorInfo) -> None:
         if not self.options.is_whole_app:
@@ -108,7 +134,7 @@ class Supervisor:
         if self._tuned_sizes:
             self._tuned_sizes.guess(pool)
 
-    def settle_tuned_sizes(self, fragment: str, pools: Sequence[Configurable]) -> None:
+    def match_tuned_sizes(self, fragment: str, pools: Sequence[Configurable]) -> None:
         """For a fragment's new pools, once their identities say which operators they were given."""
         is_first = self.is_the_app and fragment not in self._fragments_composed
         self._fragments_composed.add(fragment)
@@ -116,72 +142,86 @@ class Supervisor:
             pool._info.identity = replace(pool._info.identity, made_later=not is_first)
         try:
             if self._tuned_sizes:
-                self._tuned_sizes.settle(fragment, pools, is_first)
+                self._tuned_sizes.apply_final_match(fragment, pools, is_first)
         except ConfigError as error:
             self.config_error = error
             raise
 
     # Runs.
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._history.running)
+
     def begin_run(self, graph: Graph) -> Run:
         run = Run(graph)
-        self.runs.append(run)
-        for subscriber in self._subscribers:
-            subscriber.run_began(run)
+        with self._lock:
+            self._history = replace(self._history, running=(*self._history.running, run))
+        self._tell(lambda subscriber: subscriber.run_began(run))
         return run
 
     def end_run(self, run: Run, succeeded: bool) -> None:
         """Ending a run a second time does nothing."""
         with self._lock:
-            if run not in self.runs:
+            if run not in self._history.running:
                 return
             run.pipeline.end()
-            self.runs.remove(run)
-            if self.options.is_whole_app:
-                self._ticks_of_past_runs.append(run.ticks())
-                self._has_a_failed_run |= not succeeded
-        for subscriber in self._subscribers:
-            subscriber.run_ended(run)
+            self._history = self._history.after(run)
+            self._has_a_failed_run |= not succeeded
+        self._tell(lambda subscriber: subscriber.run_ended(run))
+        if self._is_exiting:
+            self.end_process()
 
     def note_coverage_gap(self, what_happened: str) -> None:
         """Record a part of the app that we could not watch, so that it never passes for clean."""
-        with self._lock:
-            if what_happened in self._coverage_gaps:
-                return
+        if what_happened not in self._coverage_gaps:
             self._coverage_gaps.append(what_happened)
-        if not self.options.is_whole_app:  # so no summary will say it
-            logging.getLogger("holopool").warning("holopool: %s", what_happened)
-        for subscriber in self._subscribers:
-            subscriber.coverage_lost()
+            if not self.options.is_whole_app:  # so no summary will say it
+                logging.getLogger("holopool").warning("holopool: %s", what_happened)
+            self.note_new_verdict()
+
+    def note_new_verdict(self) -> None:
+        self._tell(lambda subscriber: subscriber.verdict_changed())
 
     # Results.
 
     def results(self, is_final: bool = False) -> ProcessResult:
-        with self._lock:
-            ticks = [*self._ticks_of_past_runs, *(run.ticks() for run in self.runs)]
-            is_running = bool(self.runs)
-        with_sections = self.options.raise_cap_on_failure
+        """It takes no lock, since a signal's handler may end the process from inside `register`."""
+        history = so_far = self._history
+        for run in history.running:
+            so_far = so_far.after(run)
         result = ProcessResult(
             self._pid,
             self.is_the_app,
             is_final=is_final,
-            is_running=is_running,
-            ticks=ticks,
-            pools=[measure_pool(pool, ticks, is_final, with_sections) for pool in self.pools],
+            is_running=bool(history.running),
+            runs=so_far.ended,
+            ticks=dict(so_far.total_ticks),
+            pools=[self._measure(pool, so_far.most_ticks, is_final) for pool in self.pools],
             budget=self.budget.result() if self.budget else None,
-            coverage_gaps=list(self._coverage_gaps),
             is_watch_on=patches.is_watch_on(),
             has_a_failed_run=self._has_a_failed_run,
+            config_entries=self._tuned_sizes.entries_in_use() if self._tuned_sizes else [],
             config_error=str(self.config_error) if self.config_error else None,
         )
-        for subscriber in self._subscribers:
-            subscriber.add_results(result)
+        self._tell(lambda subscriber: subscriber.add_results(result))
+        result.coverage_gaps = list(self._coverage_gaps)
+        return result
+
+    def _measure(self, pool: RegisteredPool, ticks: Counter[str], is_final: bool) -> PoolResult:
+        """An app that runs many times has many pools that have ended, and those do not change."""
+        is_at_rest, activity = pool.info.has_ended, pool.heap.activity()
+        earlier_activity, result = self._results_at_rest.get(pool.number, (None, None))
+        if result is None or is_final or not is_at_rest or activity != earlier_activity:
+            result = measure_pool(pool, ticks, is_final, with_section=self.options.is_tuning)
+            if is_at_rest:
+                self._results_at_rest[pool.number] = activity, result
         return result
 
     def end_process(self) -> None:
         if self._pid == os.getpid():  # or else C code has forked, with no word to Python
-            for subscriber in self._subscribers:
-                subscriber.process_ends()
+            self._is_exiting = True
+            self._tell(lambda subscriber: subscriber.process_ends())
 
 
 supervisor = Supervisor()

@@ -8,7 +8,14 @@ when its fragment is about to run.
 from collections.abc import Sequence
 
 from holopool._config.allocator_info import AllocatorInfo
-from holopool._config.matching import Candidate, SizeEntry, match, read_entries, unmatched_error
+from holopool._config.matching import (
+    Candidate,
+    SectionPath,
+    SizeEntry,
+    match,
+    read_entries,
+    unmatched_error,
+)
 from holopool._config.schemas import Settings, is_size_key
 from holopool._errors import ConfigError
 from holopool._supervisor.pools import Configurable
@@ -22,12 +29,19 @@ class TunedSizes:
     def __init__(self, path: str) -> None:
         self._entries = read_entries(path)
         self._settled: set[int] = set()
+        self._seen: dict[int, AllocatorInfo] = {}  # every pool, even one that cannot be used here
+
+    def entries_in_use(self) -> list[SectionPath]:
+        return list({each.path for info in list(self._seen.values()) for each in info.entries})
 
     def guess(self, pool: Configurable) -> None:
+        self._seen[id(pool._info)] = pool._info
         if id(pool._info) not in self._settled:
             _apply(pool, match(self._entries, [_candidate(pool._info)], knows_operators=False)[0])
 
-    def settle(self, fragment: str, pools: Sequence[Configurable], is_first: bool) -> None:
+    def apply_final_match(
+        self, fragment: str, pools: Sequence[Configurable], is_first: bool
+    ) -> None:
         """`is_first`: this is the fragment's first run in the app's own process.
 
         By then, each entry that names operators of this fragment must have found its pool.
@@ -52,7 +66,7 @@ def check_that_all_matched(path: str | None, results: Results) -> None:
     if path is None:
         return
     pools = [pool for process in results.processes for pool in process.pools]
-    used = {path for pool in pools for path in pool.config_entries}
+    used = {path for process in results.processes for path in process.config_entries}
     if unmatched := [entry for entry in read_entries(path) if entry.section.path not in used]:
         raise unmatched_error(unmatched, [pool.identity for pool in pools if not pool.library])
 
@@ -66,8 +80,8 @@ def _apply(pool: Configurable, entries: Sequence[SizeEntry]) -> None:
     info = pool._info
     info.entries = tuple(entry.section for entry in entries)
     imposed = _settings_of(info) if entries else {}
-    if imposed != info.imposed:
-        info.imposed = imposed
+    if imposed != info.config_overrides:
+        info.config_overrides = imposed
         try:
             pool._apply_settings()
         except ConfigError as error:

@@ -1,4 +1,4 @@
-"""The least sizes at which a traced run goes as well, and those sizes with headroom."""
+"""Finds the smallest sizes at which a traced run neither fails nor slows, and adds headroom."""
 
 import math
 from collections.abc import Callable
@@ -25,8 +25,8 @@ class Sizes:
 
 def block_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Sizes:
     size, count = heap.given["block_size"], heap.given["num_blocks"]
-    least_size = max([need.largest_request, *filter(None, heap.awaited)])
-    least_count = max(need.blocks, len(heap.awaited))
+    least_size = max([need.largest_request, *filter(None, heap.condition_sizes)])
+    least_count = max(need.blocks, len(heap.condition_sizes))
     advised_size = round_up_size(least_size * scale) if need.sizes_vary else least_size
     advised_count = math.ceil(round(least_count * scale, 6))
     too_few = need.live_blocks > count or (
@@ -95,7 +95,7 @@ def _kind_sizes(
     def fits(size: int) -> bool:
         return fits_in(replace(pool, initial=0 if pool.direct else size, limit=size))
 
-    awaited = [aligned(size) for size in heap.awaited if size]
+    awaited = [aligned(size) for size in heap.condition_sizes if size]
     unused = max(0, max(awaited, default=0) - aligned(need.largest_request))
     least = least_that(fits, max(need.bytes + unused, sum(awaited), _core.ALIGNMENT))
     advised = _with_headroom(least, scale, fits)
@@ -124,7 +124,9 @@ def _with_headroom(least: int, scale: float, fits: Callable[[int], bool]) -> int
 
 def _was_raised_for_a_condition(trace: Trace, heap: TracedHeap) -> bool:
     """A replay cannot tell, since what a condition waits for is not among the requests."""
-    return bool(heap.awaited and heap.number in trace.peaks and trace.peaks[heap.number].cap_raises)
+    return bool(
+        heap.condition_sizes and heap.number in trace.peaks and trace.peaks[heap.number].cap_raises
+    )
 
 
 def least_budget(trace: Trace) -> int:
@@ -150,10 +152,10 @@ def least_budget(trace: Trace) -> int:
 
 def _beyond_the_requests(trace: Trace, heap: TracedHeap) -> int:
     """A pool that a condition names keeps its block size, and sets memory aside."""
-    if not heap.awaited:
+    if not heap.condition_sizes:
         return 0
     need = need_of(trace, [heap.number])
-    awaited = [aligned(size) for size in heap.awaited if size]
+    awaited = [aligned(size) for size in heap.condition_sizes if size]
     whole = need.live_bytes + sum(awaited)
     if heap.block_size:
         count = max(need.blocks, need.live_blocks + len(awaited))

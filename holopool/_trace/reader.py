@@ -11,12 +11,12 @@ import numpy as np
 
 from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
-from holopool._config.identity import Identity, labels_of
+from holopool._config.identity import Identity, display_names_of
 from holopool._config.schemas import SCHEMAS, AllocatorSchema, Settings
 from holopool._config.sizes import read_size
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
-from holopool._memory.library_pools import as_the_library_would
+from holopool._memory.library_pools import with_library_caching
 from holopool._supervisor.results import PoolPeaks
 from holopool._trace.writer import HEADER, MAGIC, RECORD_BYTES, VERSION
 
@@ -48,7 +48,7 @@ class TracedHeap:
     given: Settings
     from_code: tuple[str, ...]
     library: str | None
-    awaited: tuple[int | None, ...]
+    condition_sizes: tuple[int | None, ...]
 
     @classmethod
     def from_note(cls, note: Mapping[str, Any]) -> "TracedHeap":
@@ -78,7 +78,7 @@ class TracedHeap:
     def block_size(self) -> int:
         """The larger of its block size and what its conditions wait for. 0 if it has no blocks."""
         size: int = self.given.get("block_size", 0)
-        return size and max([size, *filter(None, self.awaited)])
+        return size and max([size, *filter(None, self.condition_sizes)])
 
 
 def _peaks_from(note: Mapping[str, Any]) -> PoolPeaks:
@@ -141,9 +141,9 @@ class Trace:
         askers = tuple(sorted(self._askers[heap.number]))
         return replace(heap.identity, operators=heap.identity.operators or askers)
 
-    def labels(self) -> dict[int, str]:
+    def display_names(self) -> dict[int, str]:
         identities = [self.identity_of(heap) for heap in self.heaps.values()]
-        return dict(zip(self.heaps, labels_of(identities), strict=True))
+        return dict(zip(self.heaps, display_names_of(identities), strict=True))
 
     def chunks(self) -> Iterator[Records]:
         """The events, in order, without the notes."""
@@ -161,7 +161,7 @@ class Trace:
             replace(heap.identity, class_name=schema.name),
             given,
             settings,
-            as_the_library_would(heap.library, config),
+            with_library_caching(heap.library, config),
             name_of=self.holders.__getitem__,
             library=heap.library,
         )

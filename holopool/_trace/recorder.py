@@ -22,6 +22,7 @@ class TraceRecorder(Subscriber):
         self._path: str | None = None  # set once we have tried to begin the file
         self._writer: TraceWriter | None = None
         self._problem: str | None = None
+        self._is_closed = False
         self._leaks: dict[int, tuple[str, ...]] = {}  # as last written, by pool
 
     def pool_configured(self, pool: RegisteredPool) -> None:
@@ -31,13 +32,18 @@ class TraceRecorder(Subscriber):
     def run_began(self, run: Run) -> None:
         if run.graph.is_watched and (writer := self._begin()):
             writer.add_graph(run.graph.fragment, run.graph.edges())
+        elif self._is_closed:
+            supervisor.note_coverage_gap(
+                "a run began as the process exited, and is not in the trace"
+            )
 
     def add_results(self, result: ProcessResult) -> None:
         result.trace = self._path
         if self._problem:
             result.notes.append(self._problem)
         # A leak may well end with the process being killed, so it is written at once.
-        for pool in result.pools if (writer := self._writer) else ():
+        writer = self._writer
+        for pool in result.pools:
             if writer and pool.peaks.leaks != self._leaks.get(pool.number, ()):
                 self._leaks[pool.number] = pool.peaks.leaks
                 writer.add_peaks(pool.number, pool.peaks)
@@ -47,7 +53,7 @@ class TraceRecorder(Subscriber):
         if writer:
             for pool in supervisor.results().pools:
                 writer.add_peaks(pool.number, pool.peaks)
-            self._problem = writer.close()
+            self._problem, self._is_closed = writer.close(), True
 
     def _begin(self) -> TraceWriter | None:
         options = supervisor.options

@@ -18,7 +18,7 @@ _PRECISION = 128  # a search ends within one part in so many
 
 
 class Replay:
-    """Of some of a trace's heaps, by number, each as `pools` describes it."""
+    """Replays the requests of the heaps in `pools`, each with the config that is given there."""
 
     def __init__(
         self, trace: Trace, pools: Mapping[int, AllocatorInfo], stops_at_failure: bool = False
@@ -59,14 +59,14 @@ def under_a_budget(
     """With `keeps_limits`, a pool that a condition waits on keeps its own limit too."""
 
     def config_of(number: int) -> HeapConfig:
-        keeps = keeps_limits and bool(trace.heaps[number].awaited)
+        keeps = keeps_limits and bool(trace.heaps[number].condition_sizes)
         return within(cap, pools[number].heap_config, keeps)
 
     return {number: replace(info, heap_config=config_of(number)) for number, info in pools.items()}
 
 
 def least_that(is_enough: Callable[[int], bool], floor: int) -> int:
-    """The floor is usually the answer, so the search steps up from there."""
+    """The smallest size that `is_enough` accepts. It is usually `floor`, so that comes first."""
     low = high = floor
     step = aligned(floor // _PRECISION + 1)
     while high < LARGEST_SIZE // 4 and not is_enough(high):

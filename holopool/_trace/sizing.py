@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from holopool._config.identity import Identity, labels_of
+from holopool._config.identity import Identity, display_names_of
 from holopool._config.schemas import BLOCK, UNBOUNDED, Settings, spelled
 from holopool._config.sizes import MB, format_size, round_up_size, spell_size
 from holopool._supervisor.results import PoolPeaks
@@ -20,7 +20,7 @@ _LAST_PART = 0.8
 class Sizing:
     identity: Identity  # as a config will find it
     shown_as: Identity  # with the operators that drew on it, if it was given to none
-    label: str
+    display_name: str
     library: str | None
     section: tuple[str, ...] | None
     configured: int | None
@@ -48,8 +48,8 @@ class Sizing:
         fields += ["headroom", "suggested", "leaks", "notes"]
         return (
             {"name": self.identity.name, "class": self.identity.class_name}
-            | self.shown_as.as_json(self.label)
-            | {"section": self.section or (self.label,), "lifted": self.was_too_small}
+            | self.shown_as.as_json(self.display_name)
+            | {"section": self.section or (self.display_name,), "lifted": self.was_too_small}
             | {field: getattr(self, field) for field in fields}
             | {"parameters": self.values()}
         )
@@ -77,12 +77,15 @@ def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None
     return BudgetSizing(least, round_up_size(least * (1 + headroom)), in_use)
 
 
-def labelled(sizings: Sequence[Sizing]) -> list[Sizing]:
+def with_display_names(sizings: Sequence[Sizing]) -> list[Sizing]:
     """The app's own first, and of the libraries those that were used."""
     kept = [each for each in sizings if not each.library or each.peak_in_use]
     kept.sort(key=lambda each: bool(each.library))
-    labels = labels_of([each.shown_as for each in kept])
-    return [replace(each, label=label) for each, label in zip(kept, labels, strict=True)]
+    display_names = display_names_of([each.shown_as for each in kept])
+    return [
+        replace(each, display_name=display_name)
+        for each, display_name in zip(kept, display_names, strict=True)
+    ]
 
 
 def size_pool(
@@ -98,7 +101,7 @@ def size_pool(
     if used and not peaks.leaks and heap.schema is not UNBOUNDED:
         find = block_sizes if heap.schema is BLOCK else capped_sizes
         sizes = find(trace, heap, need, 1 + headroom)
-        if None in heap.awaited and not sizes.was_too_small:
+        if None in heap.condition_sizes and not sizes.was_too_small:
             sizes = Sizes(configured or 0, configured or 0, False, {})
     parameters = sizes.parameters if sizes else {}
     return Sizing(
@@ -114,7 +117,7 @@ def size_pool(
         sizes.least if sizes else None if peaks.leaks or not used else need.bytes,
         sizes.advised if sizes else None if used else configured,
         bool(sizes and sizes.was_too_small),
-        bool(heap.awaited),
+        bool(heap.condition_sizes),
         peaks.leaks,
         # Another run may have more frames in flight.
         parameters and parameters | {"on_exhausted": "wait"},

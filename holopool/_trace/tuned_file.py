@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from holopool._config.identity import Identity, labels_of
+from holopool._config.identity import Identity, display_names_of
 from holopool._config.matching import SectionPath
 from holopool._config.schemas import APPLIES_TO, Settings
 from holopool._trace.sizing import BudgetSizing, Sizing
@@ -55,13 +55,15 @@ def _entries(sizings: Sequence[Sizing]) -> Iterator[tuple[SectionPath, Settings]
         covered |= {each.identity for each in alike if each.parameters == largest.parameters}
         yield path, largest.values()
     taken = {pool.section[0] for pool in pools if pool.section}
-    for pool, label in zip(pools, labels_of([each.shown_as for each in pools]), strict=True):
+    for pool, display_name in zip(
+        pools, display_names_of([each.shown_as for each in pools]), strict=True
+    ):
         if pool.parameters and pool.identity not in covered:
-            while label in taken:
-                label += f" ({pool.shown_as.users or pool.identity.made_at})"
-            taken.add(label)
+            while display_name in taken:
+                display_name += f" ({pool.shown_as.users or pool.identity.made_at})"
+            taken.add(display_name)
             sizes = replace(pool, unchanged={}).values()
-            yield (label,), {APPLIES_TO: pool.identity.as_data()} | sizes
+            yield (display_name,), {APPLIES_TO: pool.identity.as_data()} | sizes
 
 
 def _largest(sizings: Sequence[Sizing]) -> Sizing:

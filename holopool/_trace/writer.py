@@ -45,11 +45,11 @@ class TraceWriter:
             "section": section.path if section else None,
             "cuda": info.heap_config.cuda,
             "memory_pools": heap.device is not None and _core.has_memory_pools(heap.device),
-            "parameters": spelled(info.schema.overlay(info.given, info.imposed)),
+            "parameters": spelled(info.schema.overlay(info.given, info.config_overrides)),
             "from_code": info.keys_set_in_code(),
             "identity": info.identity.as_data(),
             "library": info.library,
-            "awaited": info.awaited,
+            "awaited": info.condition_sizes,
         }
         _note(f"heap {number}", note)
         heap.trace_as(number)

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 
 #include <cstring>
+#include <thread>
 
 #include "callbacks.h"
 #include "imports.h"
@@ -24,11 +25,29 @@ struct {
 
 nb::handle on_run_begin, on_run_end;  // never released
 
+// Python runs signal handlers only on its main thread, inside whatever code that thread is running.
+// A KeyboardInterrupt there would cut our work short, and never reach the app. So we call from
+// another thread, and the handler runs when the app next has control.
+template <typename Call>
+bool ask_python_undisturbed(const char* role, Call call) {
+  Unblocked unblocked;
+  unblocked.engage();
+  bool answer = true;
+  const auto ask = [&] { answer = ask_python(role, true, call); };
+  try {
+    std::thread(ask).join();
+  } catch (const std::system_error&) {  // the process can start no more threads
+    ask();
+  }
+  return answer;
+}
+
 Result end_run(void* context, Result result) {
-  return ask_python("the end of a run", result, [&] {
+  ask_python_undisturbed("the end of a run", [&] {
     python::call_python(on_run_end, uintptr_t(context), result == kSuccess);
-    return result;
+    return true;
   });
+  return result;
 }
 
 Result end_run_if_failed(void* context, Result result) {
@@ -37,7 +56,7 @@ Result end_run_if_failed(void* context, Result result) {
 
 Result activate_graph(void* context) {
   python::waiter_raised_interrupt = false;
-  const bool may_run = ask_python("the start of a run", true, [&] {
+  const bool may_run = ask_python_undisturbed("the start of a run", [&] {
     return python::call_python(on_run_begin, uintptr_t(context)).is(nb::handle(Py_True));
   });
   return end_run_if_failed(context, may_run ? stock_graph.activate(context) : kFailure);

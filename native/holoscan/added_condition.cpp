@@ -25,7 +25,8 @@ class AddedCondition {
     replace("13onExecute_abiEl", erased(on_execute));
     slots_of(term_) = table_.slots;
   }
-  // Call it at the end of the run, before GXF destroys the term.
+  // Call it at the end of the run. Until then the term points into this object, which Python must
+  // keep alive.
   void remove() { slots_of(term_) = stock_slots_; }
 
  private:
@@ -38,7 +39,7 @@ class AddedCondition {
   }
 
   static Result check(void* term, int64_t now, ConditionType* type, int64_t* target_time) {
-    const AddedCondition& self = *OwnTable<AddedCondition>::of(term).data;
+    const AddedCondition& self = *PerObjectVtable<AddedCondition>::of(term).data;
     const int64_t retry_time = ask_python("back-pressure", int64_t(-1), [&] {
       const nb::object time = python::call_python(self.retry_time_, now);
       return time.is_none() ? int64_t(-1) : nb::cast<int64_t>(time);
@@ -49,7 +50,7 @@ class AddedCondition {
   }
 
   static Result on_execute(void* term, int64_t) {
-    const AddedCondition& self = *OwnTable<AddedCondition>::of(term).data;
+    const AddedCondition& self = *PerObjectVtable<AddedCondition>::of(term).data;
     return ask_python("back-pressure", kSuccess, [&] {
       python::call_python(self.on_tick_);
       return kSuccess;
@@ -58,7 +59,7 @@ class AddedCondition {
 
   void* const term_;
   void** const stock_slots_;
-  OwnTable<AddedCondition> table_;
+  PerObjectVtable<AddedCondition> table_;
   const nb::object retry_time_, on_tick_;
 };
 

@@ -31,7 +31,7 @@ struct Bridge {
 
 template <typename Call>
 Result serve(void* component, Call call) noexcept {
-  const Bridge& bridge = *OwnTable<Bridge>::of(component).data;
+  const Bridge& bridge = *PerObjectVtable<Bridge>::of(component).data;
   try {
     return call(bridge);
   } catch (...) {
@@ -41,12 +41,25 @@ Result serve(void* component, Call call) noexcept {
   }
 }
 
+bool has_live_blocks(Heap& heap) {
+  const Heap::Locked parts = heap.locked();
+  for (size_t kind = 0; kind < kKinds; ++kind)
+    if (parts->subheaps.sum_of(Kind(kind), &Counts::in_use)) return true;
+  return false;
+}
+
 // The stock pool must take no memory. The GXF adapter starts the heap as each run begins.
 Result initialize(void*) { return kSuccess; }
 
-// The heap must let go of Holoscan's streams now, before GXF destroys them.
+// The heap must let go of Holoscan's streams now, before GXF destroys them. The last frames may
+// still be in Holoscan's queue of deleters, and would each need a fence if freed after the stop.
 Result deinitialize(void* self) {
   serve(self, [](const Bridge& bridge) {
+    if (has_live_blocks(*bridge.heap)) {
+      Unblocked unblocked;
+      unblocked.engage();
+      interpreter.finish_late_releases(kSecond / 4);
+    }
     bridge.heap->stop();
     return kSuccess;
   });
@@ -171,7 +184,7 @@ bool is_ours(void* component) {
 Bridge* take_over(uintptr_t component, const Handle& handle, bool async,
                   bool stock_always_has_room) {
   void**& slots = slots_of(reinterpret_cast<void*>(component));
-  auto table = std::make_unique<OwnTable<Bridge>>(slots);
+  auto table = std::make_unique<PerObjectVtable<Bridge>>(slots);
   const size_t count = table->count;
 
   std::set<const Override*> found;

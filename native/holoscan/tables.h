@@ -57,14 +57,14 @@ size_t count_slots(void** slots);
 
 // A virtual table for one object, from which our methods find our data about that object.
 template <typename Data>
-struct OwnTable {
-  explicit OwnTable(void** original) : count(count_slots(original)) {
+struct PerObjectVtable {
+  explicit PerObjectVtable(void** original) : count(count_slots(original)) {
     std::copy(original - kPrefixWords, original, prefix);
     std::copy(original, original + count, slots);
   }
-  static OwnTable& of(void* object) {
-    return *reinterpret_cast<OwnTable*>(reinterpret_cast<char*>(slots_of(object)) -
-                                        offsetof(OwnTable, slots));
+  static PerObjectVtable& of(void* object) {
+    return *reinterpret_cast<PerObjectVtable*>(reinterpret_cast<char*>(slots_of(object)) -
+                                               offsetof(PerObjectVtable, slots));
   }
 
   Data* data = nullptr;

@@ -59,12 +59,12 @@ class Tick {
 
 template <Method method>
 Result as_a_tick(void* wrapper) {
-  Tick tick(*OwnTable<Watched>::of(wrapper).data, method == kTick);
+  Tick tick(*PerObjectVtable<Watched>::of(wrapper).data, method == kTick);
   return tick.result = call_stock(method, wrapper);
 }
 
 void unwatch(void* wrapper) {
-  const std::unique_ptr<OwnTable<Watched>> table(&OwnTable<Watched>::of(wrapper));
+  const std::unique_ptr<PerObjectVtable<Watched>> table(&PerObjectVtable<Watched>::of(wrapper));
   slots_of(wrapper) = wrapper_class.slots;
   delete table->data;
 }
@@ -75,7 +75,7 @@ Result deinitialize_wrapper(void* wrapper) {
 }
 
 void watch(void* wrapper, Watched watched) {
-  auto* table = new OwnTable<Watched>(wrapper_class.slots);
+  auto* table = new PerObjectVtable<Watched>(wrapper_class.slots);
   table->data = new Watched(std::move(watched));
   void* const ours[] = {erased(deinitialize_wrapper), erased(as_a_tick<kStart>),
                         erased(as_a_tick<kTick>), erased(as_a_tick<kStop>)};

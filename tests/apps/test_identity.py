@@ -8,7 +8,7 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
-from holopool._config.identity import Identity, labels_of
+from holopool._config.identity import Identity, display_names_of
 from holopool.prometheus import PoolCollector
 from holopool.resources import BlockMemoryPool
 from support.allocators import KB, MB
@@ -82,7 +82,7 @@ def test_an_error_says_which_pool_it_was():
 )
 def test_labels_differ(pools, labels):
     identities = [Identity("RMMAllocator", name, at, operators=by) for name, at, by in pools]
-    assert labels_of(identities) == labels
+    assert display_names_of(identities) == labels
 
 
 @pytest.fixture

@@ -245,3 +245,9 @@ def test_systemd_hears_the_app_from_the_process_that_it_started(tmp_path):
     senders = {struct.unpack("iII", extras[0][2])[0] for _, extras in heard}
     assert senders == {int(main_process)}
     os.close(struct.unpack("i", heard[1][1][1][2])[0])
+
+
+def test_the_exit_code_is_passed_on_where_sigchld_is_ignored():
+    source = "import signal, sys; print(signal.getsignal(signal.SIGCHLD).name); sys.exit(3)"
+    ignoring = ["bash", "-c", 'trap "" CHLD; exec "$@"', "bash"]
+    assert holopool("run", "-c", source, prefix=ignoring, code=3).stdout == "SIG_IGN\n"

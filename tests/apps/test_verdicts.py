@@ -295,3 +295,92 @@ def test_looking_into_a_message_runs_none_of_its_code(options):
     run = holopool("run", "--json", *options, "-c", AWKWARD_MESSAGES)
     assert run.stderr.split()[:2] == ["3", "3"]
     assert {it["operator"] for it in json.loads(run.stdout)["operators"]} == {"camera", "sink"}
+
+
+def marked_with(before="", after=""):
+    """The source of marked.py, with code around the line that starts the app."""
+    source = MARKED.read_text().replace("without_ours =", f"{before}\nwithout_ours =")
+    return f"{source}\n{after}"
+
+
+OVERRUNS = """
+import ctypes, multiprocessing, holopool
+pool = holopool.Pool(backend="host")
+def overrun():
+    with pool.empty(1000) as buffer:
+        ctypes.memset(buffer.ptr + 1000, 1, 4)
+def in_a_fork():
+    (child := multiprocessing.get_context("fork").Process(target=overrun)).start()
+    child.join()
+"""
+
+
+@pytest.mark.parametrize(("calls", "count"), [("in_a_fork()", 1), ("overrun(); in_a_fork()", 2)])
+def test_a_forked_childs_findings_count_once_each(calls, count):
+    found = results("run", "--sanitize", "-c", OVERRUNS + calls, code=1)["findings"]
+    assert [(it["kind"], it["count"]) for it in found] == [("overrun", count)]
+
+
+def test_final_results_that_cannot_be_sent_are_not_clean():
+    no_descriptors = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))"
+    source = marked_with(after=no_descriptors)
+    report = results("run", "--sanitize", "-c", source, "plain", "fixed", code=1)
+    assert (report["complete"], len(report["messages"])) == (False, 2)
+
+
+def test_a_run_in_an_exit_handler_is_seen():
+    source = "import atexit; atexit.register(lambda: app.run())\n" + MARKED.read_text()
+    source = source.replace('"plain": app.run', '"plain": int')
+    assert results("run", "--sanitize", "-c", source, "plain", code=1)["findings"]
+
+
+def test_a_handler_that_raises_as_a_run_begins_reaches_the_app_and_the_run_is_seen():
+    interrupts = """
+import signal
+signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+graph = type(app).graph
+type(app).graph = property(lambda it: (os.kill(os.getpid(), signal.SIGALRM), graph.fget(it))[1])
+"""
+    run = holopool("run", "--sanitize", "-c", marked_with(interrupts), "plain", code=1)
+    assert "ZeroDivisionError" in run.stderr
+    assert "shared_write error" in run.stderr
+
+
+def test_under_install_a_killed_child_is_said():
+    source = "import holopool; holopool.install(sanitize=True)\n" + MARKED.read_text()
+    error = script(source.replace("__file__", repr(str(MARKED))), "in a child", "is killed").stderr
+    assert "died" in error
+    assert "found nothing" not in error
+
+
+def test_idle_workers_that_multiprocessing_ends_are_no_fault():
+    source = """if True:
+        import multiprocessing, holopool
+        def work(_):
+            holopool.Pool(backend="host").empty(1000)
+        with multiprocessing.get_context("fork").Pool(2) as workers:
+            workers.map(work, range(2))
+        work(0)
+    """
+    assert "died" not in holopool("run", "--budget", "8MB", "-c", source).stderr
+
+
+def test_a_pools_own_cap_is_not_blamed_on_the_budget():
+    waits = "MemoryAvailableCondition(app, allocator=pool, min_blocks=2)"
+    app = stages(blocks(2**16, 1), condition=waits)
+    assert holopool("run", "--budget", "1GB", *app).stdout == "0 frames\n"  # as on stock
+
+
+def test_an_entry_for_a_pool_that_this_machine_cannot_have_still_matches(tmp_path):
+    (file := tmp_path / "sizes.yaml").write_text("on_device: {num_blocks: 3}")
+    holopool("run", "--config", file, "-c", UNUSED_POOLS)
+
+
+def test_a_finished_app_is_freed_with_no_garbage_collection():
+    after = "import gc, weakref; gc.disable(); left = weakref.ref(app); del app; print(left())"
+    assert holopool("run", "-c", marked_with(after=after), "plain").stdout == "None\n"
+
+
+def test_a_failed_tune_makes_no_file(tmp_path):
+    holopool("tune", "--output", tmp_path / "sizes.yaml", "-c", "1 / 0", code=1)
+    assert os.listdir(tmp_path) == []

@@ -17,9 +17,9 @@ from holopool._memory import transfers
 from holopool._memory.allocator import Allocator
 from holopool._memory.failures import describe_holders
 from holopool._memory.identify import Numbering
+from holopool._supervisor.supervisor import supervisor
 
 _ATTRIBUTE = "_holopool_pools"
-_LONGEST_LATE_RELEASE = 0.25  # seconds
 
 # Dropping a C++ operator's tensor after its app has gone crashes inside Holoscan. So an app stays
 # here, with the heap, for as long as such tensors are live.
@@ -77,11 +77,12 @@ class FragmentPools:
             member.has_run, info.has_ended = True, member.is_replaced
             if member.is_replaced:
                 continue
-            if info.unusable and (info.identity.operators or info.awaited):
+            if info.unusable and (info.identity.operators or info.condition_sizes):
                 raise info.unusable
             member.allocator._heap.start()
 
     def stop(self, fragment: Any) -> None:
+        """The bridge has stopped each heap that GXF initialised, but a failed start leaves some."""
         for member in self._members:
             info, heap = member.allocator._info, member.allocator._heap
             info.has_ended = True
@@ -100,7 +101,10 @@ class FragmentPools:
         for member in self._members:
             info, size = member.allocator._info, member.bridge.take_refused_size()
             limit = member.allocator.stats().limit if size else None
-            if limit is not None and size > limit:
+            is_the_budget = bool(supervisor.budget and supervisor.budget.cap.limit < size)
+            option = info.option_behind_the_cap(is_the_budget)
+            if limit is not None and size > limit and option:
+                info.refused_by = option
                 info.lost_frames = info.lost_frames or (
                     f"A condition waited for {format_size(size)} from {info.full_title}, whose cap "
                     f"is {format_size(limit)}. Raise that size, or run `holopool tune` again."
@@ -109,9 +113,6 @@ class FragmentPools:
 
 def _warn_of_memory_still_held(pool: Allocator) -> None:
     transfers.release_finished()
-    if not pool.stats().in_use:
-        return
-    _core.finish_late_releases(_LONGEST_LATE_RELEASE)
     if (stats := pool.stats()).in_use:
         pool._info.logger.warning(
             "At the end of the run, memory of %s is still held by %s",

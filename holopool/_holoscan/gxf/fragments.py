@@ -24,7 +24,7 @@ from holopool._supervisor import patches
 from holoscan.core import Application, Fragment
 
 _WORDS_OF_AN_OPERATOR = 16  # holoscan::Operator has its fragment's address among its first fields
-_fragments: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by C++ address
+_fragments: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id
 
 
 def list_fragments(may_exist_already: bool) -> None:
@@ -32,34 +32,35 @@ def list_fragments(may_exist_already: bool) -> None:
         patches.FRAGMENTS.wrap(kind, "__init__", _construct)
     for each in gc.get_objects() if may_exist_already else ():
         if is_a(each, (Application, Fragment)):
-            _add(each)
+            _fragments[id(each)] = each
 
 
 def _construct(
     call: Callable[..., None], fragment: Any, /, *arguments: Any, **options: Any
 ) -> None:
     call(fragment, *arguments, **options)
-    _add(fragment)
-
-
-def _add(fragment: Any) -> None:
-    # pybind11 keeps the C++ object's address straight after Python's header.
-    address = ctypes.c_size_t.from_address(id(fragment) + object.__basicsize__).value
-    _fragments[address] = fragment
+    _fragments[id(fragment)] = fragment
 
 
 def fragment_running_in(context: Context) -> Any:
     """None if no fragment can be found, as for a graph that was built in C++."""
-    if wrappers := context.components_of_type("holoscan::gxf::GXFWrapper"):
-        operator = _operator_behind()(context.address_of(max(wrappers)))  # the newest
-        for word in (ctypes.c_size_t * _WORDS_OF_AN_OPERATOR).from_address(operator):
-            if (fragment := _fragments.get(word)) is not None:
-                return fragment
-    for reference in _fragments.valuerefs():  # a graph may have nothing but GXF's own codelets
-        has_an_executor = FragmentPools.find(fragment := reference()) is not None
-        if has_an_executor and Context.of(fragment) == context:
-            return fragment
-    return None
+    fragments = [it for each in _fragments.valuerefs() if (it := each()) is not None]
+    words = _first_words_of_an_operator(context) - {0}
+    likely = [each for each in fragments if _address_in_cpp(each) in words]
+    # A graph may have nothing but GXF's own codelets. A fragment with pools has an executor.
+    likely += [each for each in fragments if FragmentPools.find(each)]
+    return next((each for each in likely if Context.of(each) == context), None)
+
+
+def _first_words_of_an_operator(context: Context) -> set[int]:
+    wrappers = context.components_of_type("holoscan::gxf::GXFWrapper")
+    operator = wrappers and _operator_behind()(context.address_of(max(wrappers)))  # the newest
+    return set((ctypes.c_size_t * _WORDS_OF_AN_OPERATOR).from_address(operator) if operator else ())
+
+
+def _address_in_cpp(fragment: Any) -> int:
+    """pybind11 keeps it straight after Python's header. It is 0 until the constructor has run."""
+    return ctypes.c_size_t.from_address(id(fragment) + object.__basicsize__).value
 
 
 @functools.cache

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from holopool import _core
+from holopool._backpressure.gate import Gate
 from holopool._holders import holder_number
 from holopool._holoscan.gxf.components import Context
 from holopool._holoscan.gxf.identities import name_of, pools_of
 from holopool._holoscan.gxf.links import links_of
 from holopool._holoscan.gxf.queues import QUEUE_CONNECTORS, read_queues
 from holopool._holoscan.gxf.traits import traits_of
+from holopool._memory.messages import is_a
 from holopool._supervisor.graph import Graph, OperatorNode
 from holopool._supervisor.supervisor import supervisor
 
@@ -35,14 +37,14 @@ def read_outline(fragment: Any) -> Graph:
             following,
             python_object=operator if isinstance(operator, Operator) else None,
             pools=[pool._info for pool in pools_of(operator)],
-            conditions=[gate for gate in gates if gate is not None],
+            conditions=[gate for gate in gates if is_a(gate, Gate)],
             is_source=operator.name in roots and bool(following) and _is_native(operator),
         )
         nodes.append(node)
     return Graph(name_of(fragment), nodes, is_watched=False, framework_types=(Fragment, Operator))
 
 
-def with_what_the_watch_needs(outline: Graph, fragment: Any, context: Context) -> Graph:
+def with_tick_details(outline: Graph, fragment: Any, context: Context) -> Graph:
     operators = fragment.graph.get_nodes()
     receivers = _receivers_by_output(fragment) if _core.is_sanitizing() else {}
     nodes = []

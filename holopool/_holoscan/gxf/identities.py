@@ -46,10 +46,10 @@ def note_new_pool(pool: Any, fragment: Any) -> None:
 
 def note_awaited(pool: Allocator, sizes: Iterable[int | None]) -> None:
     """A condition paces its operator by the pool's limit, so a budget must not take that away."""
-    pool._info.awaited += tuple(sizes)
+    pool._info.condition_sizes += tuple(sizes)
     if supervisor.budget:
         pool._apply_settings()
-    pool._announce()
+    pool._refresh_registration()
 
 
 def complete_identities(fragment: Any, pools: Sequence[Allocator]) -> None:
@@ -61,7 +61,7 @@ def complete_identities(fragment: Any, pools: Sequence[Allocator]) -> None:
             users[id(pool._info)].add(name)
         for condition in operator.conditions.values():  # one in Python may ask a pool itself
             for pool in _pools_among(getattr(condition, "__dict__", {}).values()):
-                note_awaited(pool, [] if pool._info.awaited else [None])
+                note_awaited(pool, [] if pool._info.condition_sizes else [None])
     numbers: Counter[Identity] = Counter()
     for info in (pool._info for pool in pools):
         names = users[id(info)] | (info.given_to & operators.keys())
@@ -73,7 +73,7 @@ def complete_identities(fragment: Any, pools: Sequence[Allocator]) -> None:
 
 
 def pools_of(operator: Any) -> list[Allocator]:
-    """Those that Python can find on it."""
+    """The pools among an operator's resources and attributes."""
     return _pools_among([*operator.resources.values(), *getattr(operator, "__dict__", {}).values()])
 
 

@@ -18,7 +18,7 @@ from holopool._libraries.streams import note_export
 from holopool._memory.messages import array_address, is_a, values_in
 from holopool._memory.received_arrays import note_received_array
 from holopool._memory.tensors import WithoutSync
-from holopool._sanitizer.layouts import Layout, layout_of
+from holopool._sanitizer.layouts import ArrayLayout, layout_of
 from holopool._sanitizer.sanitizer import sanitizer
 from holopool._supervisor import patches
 
@@ -30,7 +30,7 @@ _HOLD, _INTERFACE = "_holopool_hold", "__cuda_array_interface__"
 # How many values of each container in a message are looked at.
 _MOST_COUNTED, _MOST_SANITIZED = 64, 4096
 # An entity cannot list its tensors, so they are noted as they are added.
-_added: WeakKeyDictionary[Any, list[Layout]] = WeakKeyDictionary()
+_added: WeakKeyDictionary[Any, list[ArrayLayout]] = WeakKeyDictionary()
 
 # To wait for Holoscan's queue of deleters, the engine sends a tensor of this one byte through it.
 _MARKER = np.zeros(1, "uint8")
@@ -127,7 +127,7 @@ def _add(
     return call(entity, tensor, *arguments, **options)
 
 
-def _layouts_in(message: Any) -> Iterator[Layout]:
+def _layouts_in(message: Any) -> Iterator[ArrayLayout]:
     for value in values_in(message, _MOST_SANITIZED) if _core.is_sanitizing() else ():
         array = value.source if is_a(value, (WithoutSync, _core.Unordered)) else value
         address = array.data if is_a(array, AnyTensor) else array_address(array)

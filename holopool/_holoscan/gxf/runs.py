@@ -18,17 +18,17 @@ from holopool._holoscan.gxf import messages, whole_app
 from holopool._holoscan.gxf.components import Context
 from holopool._holoscan.gxf.fragment_pools import FragmentPools
 from holopool._holoscan.gxf.fragments import fragment_running_in, list_fragments
-from holopool._holoscan.gxf.graph import read_outline, with_what_the_watch_needs
+from holopool._holoscan.gxf.graph import read_outline, with_tick_details
 from holopool._holoscan.gxf.identities import complete_identities, name_of
 from holopool._holoscan.gxf.scheduler import tolerate_pauses
-from holopool._libraries import streams
-from holopool._libraries.made_streams import streams_made_by
+from holopool._libraries import made_streams, streams
 from holopool._supervisor import patches
 from holopool._supervisor.graph import Condition, Graph
 from holopool._supervisor.run import Run
 from holopool._supervisor.supervisor import supervisor
 
 import holoscan
+from holoscan.core import Operator
 
 _LIBRARIES = ("libholoscan_core.so", "libgxf_std.so", "libgxf_cuda.so")
 _patching = threading.Lock()  # fragments start on threads of their own
@@ -69,6 +69,7 @@ def why_ticks_cannot_be_watched() -> str | None:
 
 def install(fragments_may_exist: bool) -> None:
     list_fragments(fragments_may_exist)
+    made_streams.operator_classes.append(Operator)
     why_runs_cannot_be_seen()
 
 
@@ -77,7 +78,7 @@ def _begin(address: int) -> bool:
     # With no pool and no GPU, nothing needs to know of this run. A Pool of GPU memory may yet be
     # made as an operator starts, and must know its blocks' readers.
     is_wanted = supervisor.options.is_whole_app or supervisor.has_pools or _core.driver_version()
-    if address in _activations or not is_wanted:
+    if not is_wanted:
         return True
     context = Context(address)
     try:
@@ -100,7 +101,7 @@ def _start_pools(fragment: Any) -> bool:
     try:
         if supervisor.options.is_whole_app:
             complete_identities(fragment, new)
-            supervisor.settle_tuned_sizes(name_of(fragment), new)
+            supervisor.match_tuned_sizes(name_of(fragment), new)
         for pool in new:
             pool._register()
         if pools:
@@ -108,19 +109,21 @@ def _start_pools(fragment: Any) -> bool:
     except (ConfigError, CudaError, OutOfMemoryError) as error:
         if error is not supervisor.config_error:  # which the summary gives
             logging.getLogger("holopool").error("%s", error)
+            if supervisor.options.guarantees:
+                supervisor.note_coverage_gap("a run did not begin, since a pool could not start")
         return False
     return True
 
 
 def _begin_run(activation: _Activation, context: Context) -> None:
-    fragment = activation.fragment
+    fragment, added = activation.fragment, activation.added_conditions
     streams.watch_what_is_loaded()  # the operators' libraries have been loaded by now
     graph = _read_graph(fragment, context)
 
     def add_condition(index: int, condition: Condition) -> None:
         operator = fragment.graph.get_nodes()[index]
         term = context.add_beside(operator.id, "nvidia::gxf::BooleanSchedulingTerm", "holopool")
-        activation.added_conditions.append(_core.AddedCondition(term, condition))
+        added.append(_core.AddedCondition(term, condition))
 
     graph = replace(graph, add_condition=add_condition if graph.is_watched else None)
     run = activation.run = supervisor.begin_run(graph)
@@ -128,9 +131,9 @@ def _begin_run(activation: _Activation, context: Context) -> None:
         wrappers = [node.wrapper for node in graph.nodes]
         _core.watch_ticks(run.pipeline, wrappers, graph.queues.traffic if graph.queues else None)
         for index, node in enumerate(graph.nodes):
-            for stream in streams_made_by(node.python_object):
+            for stream in made_streams.streams_made_by(node.python_object):
                 run.pipeline.tie(index, stream)
-    if activation.added_conditions or any(node.conditions for node in graph.nodes):
+    if added or any(node.conditions for node in graph.nodes):
         tolerate_pauses(fragment, context)
 
 
@@ -147,7 +150,7 @@ def _read_graph(fragment: Any, context: Context) -> Graph:
         if _core.is_sanitizing():
             messages.show_to_the_sanitizer()
     try:
-        return with_what_the_watch_needs(outline, fragment, context)
+        return with_tick_details(outline, fragment, context)
     except (AttributeError, ConfigError, RuntimeError, TypeError) as error:
         _note_unwatched(f"the graph cannot be read ({error})")
         return outline

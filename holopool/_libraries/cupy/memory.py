@@ -28,7 +28,7 @@ def _take(allocator: _core.CupyAllocator, heap: _core.Heap, size: int) -> Any:
     try:
         return allocator.take(heap, size, waits_first)
     except OutOfMemoryError as error:
-        if error.cause != "pending" and not error._hopeless:
+        if error.cause != "pending" and not error._can_never_fit:
             gc.collect()
     try:
         return allocator.take(heap, size, True)

@@ -37,7 +37,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def watch(cupy: Any) -> None:
+def wrap_functions(cupy: Any) -> None:
     owning_class, wrap = cupy.cuda.Stream, patches.CUPY_STREAMS.wrap
 
     def owns_its_handle(stream: Any) -> bool:

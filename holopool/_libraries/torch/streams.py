@@ -15,7 +15,7 @@ _Call = Callable[..., Any]
 _watched_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-def watch(torch: Any) -> None:
+def wrap_functions(torch: Any) -> None:
     cuda = getattr(torch, "cuda", None)
     stream_class = getattr(cuda, "Stream", None)
     if not isinstance(stream_class, type) or stream_class in _watched_classes:

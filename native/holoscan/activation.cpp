@@ -24,6 +24,7 @@ struct {
 } stock_graph;
 
 nb::handle on_run_begin, on_run_end;  // never released
+std::atomic<bool> runs_in_an_exit_handler{false};
 
 // Python runs signal handlers only on its main thread, inside whatever code that thread is running.
 // A KeyboardInterrupt there would cut our work short, and never reach the app. So we call from
@@ -42,11 +43,24 @@ bool ask_python_undisturbed(const char* role, Call call) {
   return answer;
 }
 
+// An operator that was waiting for memory has already raised KeyboardInterrupt for this Ctrl-C.
+// Python's own handler is still due on the main thread, and would raise a second one.
+void drop_repeated_interrupt() {
+  ask_python("a signal's handler", true, [] {
+    if (python::or_park(PyErr_CheckSignals) == 0) return true;
+    if (PyErr_ExceptionMatches(PyExc_Exception)) throw nb::python_error();
+    PyErr_Clear();
+    return true;
+  });
+}
+
 Result end_run(void* context, Result result) {
   ask_python_undisturbed("the end of a run", [&] {
     python::call_python(on_run_end, uintptr_t(context), result == kSuccess);
     return true;
   });
+  if (python::waiter_raised_interrupt) drop_repeated_interrupt();
+  if (runs_in_an_exit_handler.exchange(false)) python::exiting = true;
   return result;
 }
 
@@ -56,6 +70,8 @@ Result end_run_if_failed(void* context, Result result) {
 
 Result activate_graph(void* context) {
   python::waiter_raised_interrupt = false;
+  // The app's exit handlers may run after ours, and Python is whole until they have all returned.
+  if (Py_IsInitialized() && python::exiting.exchange(false)) runs_in_an_exit_handler = true;
   const bool may_run = ask_python_undisturbed("the start of a run", [&] {
     return python::call_python(on_run_begin, uintptr_t(context)).is(nb::handle(Py_True));
   });

@@ -9,7 +9,7 @@
 namespace holopool::python {
 
 Package package;
-std::atomic<bool> references_to_drop{false}, waiter_raised_interrupt{false};
+std::atomic<bool> references_to_drop{false}, waiter_raised_interrupt{false}, exiting{false};
 thread_local bool in_library_hook = false, in_torch_hook = false;
 
 namespace {
@@ -20,8 +20,6 @@ struct Dropped {
   std::vector<PyObject*> objects;
   std::deque<std::function<void()>> calls;
 }& dropped = *new Dropped;
-
-std::atomic<bool> exiting{false};
 
 void* let_go() { return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr; }
 
@@ -56,8 +54,6 @@ nb::object current_exception(nb::handle explainer) {
 }
 
 }  // namespace
-
-bool may_call_python() { return !exiting.load(std::memory_order_relaxed); }
 
 void run_later(std::function<void()> call) {
   if (!may_call_python()) return;

@@ -69,8 +69,9 @@ extern thread_local bool in_torch_hook;
 extern std::atomic<uint64_t> holds_ended_late;
 extern thread_local bool is_releasing_thread;
 
-// False once the interpreter is shutting down, when taking the GIL would end this thread.
-bool may_call_python();
+// Set by our exit handler. Soon after that, taking the GIL would end the thread.
+extern std::atomic<bool> exiting;
+inline bool may_call_python() { return !exiting.load(std::memory_order_relaxed); }
 
 nb::dict describe(const Snapshot& snapshot);
 nb::dict describe(const Exhausted& error);

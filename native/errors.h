@@ -28,8 +28,12 @@ struct Error : std::runtime_error {
 
 // Checked in debug builds, which the stress test is one of.
 #ifdef HOLOPOOL_DEBUG
+[[noreturn]] inline void invariant_broken(const char* file, int line, const char* condition) {
+  fprintf(stderr, "%s:%d: broken: %s\n", file, line, condition);
+  abort();
+}
 #define INVARIANT(holds) \
-  ((holds) ? void() : (fprintf(stderr, "%s:%d: broken: %s\n", __FILE__, __LINE__, #holds), abort()))
+  ((holds) ? void() : ::holopool::invariant_broken(__FILE__, __LINE__, #holds))
 #else
 #define INVARIANT(holds) void()
 #endif

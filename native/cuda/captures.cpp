@@ -57,7 +57,8 @@ void report_capture(void* stream) {
   {
     const std::lock_guard guard(reported.mutex);
     reported.entries.push_back({stream, std::this_thread::get_id(), false});
-    ++reported_count, ++beginning_count;
+    ++reported_count;
+    ++beginning_count;
   }
   while (calls_that_need_no_capture && !lost_to_fork())  // step: capture waits
     std::this_thread::yield();

@@ -76,7 +76,10 @@ class HeapLock {
   template <typename Call>
   void unlocked(Call call) {
     struct Relock {
-      ~Relock() { lock.mutex_.lock(), lock.catch_up(); }
+      ~Relock() {
+        lock.mutex_.lock();
+        lock.catch_up();
+      }
       HeapLock& lock;
     };
     will_block();

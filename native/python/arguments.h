@@ -15,7 +15,8 @@ class Memo {
       const Entry fresh{key, call_python(convert, key).release()};
       const Entry old = std::exchange(entry, fresh);
       key.inc_ref();
-      old.key.dec_ref(), old.value.dec_ref();
+      old.key.dec_ref();
+      old.value.dec_ref();
     }
     return entry.value;
   }

@@ -93,7 +93,11 @@ void bind_buffer(nb::module_& module) {
       .def("may_have_unknown_readers", &Export::may_have_unknown_readers);
 
   nb::class_<Buffer>(module, "Buffer", nb::is_weak_referenceable())
-      .def_prop_ro("ptr", [](const Buffer& self) { return self.require_usable(), self.address; })
+      .def_prop_ro("ptr",
+                   [](const Buffer& self) {
+                     self.require_usable();
+                     return self.address;
+                   })
       .def_ro("nbytes", &Buffer::size)
       .def_ro("shape", &Buffer::shape)
       .def_ro("label", &Buffer::label)

@@ -15,7 +15,10 @@ class Export {
   Export(const Export&) = delete;
   void may_have_unknown_readers() {
     const Heap::Locked lock = heap_->locked();
-    if (block_) block_->unknown_readers = true, note_reader(*block_);
+    if (block_) {
+      block_->unknown_readers = true;
+      note_reader(*block_);
+    }
   }
   ~Export() {
     if (block_) heap_->drop_export(*block_);

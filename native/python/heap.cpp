@@ -207,7 +207,8 @@ size_t activity(Parts& parts) {
 nb::object refusal_of_reservation(const Handle& self, size_t number) {
   return explained(self, [&](Heap& heap) -> nb::object {
     try {
-      return heap.fill_reservation(number), nb::none();
+      heap.fill_reservation(number);
+      return nb::none();
     } catch (const Exhausted& error) {
       const auto worded = [self, error] { explained(self, [&](Heap&) { throw error; }); };
       return nb::make_tuple(error.size, error.hopeless, error.cause == Exhausted::Cause::pending,

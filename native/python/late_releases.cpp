@@ -30,7 +30,8 @@ nb::handle as_tensor, as_array, make_namespace, marker_interface;
 
 void note_arrival(void*) noexcept {
   const std::lock_guard guard(markers->mutex);
-  ++markers->arrived, markers->moved_at = Clock::now();
+  ++markers->arrived;
+  markers->moved_at = Clock::now();
   markers->moved.notify_all();
 }
 
@@ -83,11 +84,16 @@ void finish_late_releases(int64_t nanoseconds) {
 
 void bind_late_releases(nb::module_& module) {
   interpreter.finish_late_releases = finish_late_releases;
-  pthread_atfork(nullptr, nullptr, [] { markers = new Markers, as_tensor = {}; });
+  pthread_atfork(nullptr, nullptr, [] {
+    markers = new Markers;
+    as_tensor = {};
+  });
   module.def("set_tensor_maker",
              [](nb::object maker, nb::object array, nb::object carrier, nb::dict interface) {
-               make_namespace = carrier.release(), marker_interface = interface.release();
-               as_array = array.release(), as_tensor = maker.release();
+               make_namespace = carrier.release();
+               marker_interface = interface.release();
+               as_array = array.release();
+               as_tensor = maker.release();
              });
   module.def("finish_late_releases", [](double seconds) {
     Unblocked unblocked;

@@ -15,7 +15,10 @@ using namespace nb::literals;
 template <typename Call>
 std::shared_ptr<Heap> with_block(uintptr_t address, Call call) {
   for (const auto& heap : Heap::all())
-    if (LiveBlock block(*heap, address); block) return call(block), heap;
+    if (LiveBlock block(*heap, address); block) {
+      call(block);
+      return heap;
+    }
   return nullptr;
 }
 

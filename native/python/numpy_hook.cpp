@@ -72,7 +72,9 @@ bool give_back_pages(uintptr_t address, size_t size) {
   const size_t head = round_up(address, page_size()) - address;
   const size_t pages = (size - head) / page_size() * page_size();
   if (madvise(begin + head, pages, MADV_DONTNEED)) return false;
-  return std::memset(begin, 0, head), std::memset(begin + head + pages, 0, size - head - pages);
+  std::memset(begin, 0, head);
+  std::memset(begin + head + pages, 0, size - head - pages);
+  return true;
 }
 
 void clear_bytes(const Allocation& allocation, size_t size) {
@@ -134,15 +136,21 @@ void* resize_array(void* context, void* old, size_t size) noexcept {
   if (!memory || !old) return memory;
   // The size of another allocator's block is not known, so it is first brought to the new one.
   void* const source = old_size ? old : route.next.realloc(route.next.ctx, old, size);
-  if (!source) return free_array(context, memory, size), nullptr;
+  if (!source) {
+    free_array(context, memory, size);
+    return nullptr;
+  }
   std::memcpy(memory, source, old_size ? std::min(size, old_size) : size);
-  return free_array(context, source, size), memory;
+  free_array(context, source, size);
+  return memory;
 }
 
 Route* make_route(const Handle& handle, const PyDataMemAllocator& next) {
   auto* route = new Route;
   route->table = {"holopool", 1, {route, allocate_array, allocate_zeros, resize_array, free_array}};
-  route->next = next, route->owner = handle.owner, route->holder = handle.holder;
+  route->next = next;
+  route->owner = handle.owner;
+  route->holder = handle.holder;
   route->explainer = shared_with_engine(handle.explainer);
   return route;
 }
@@ -172,11 +180,13 @@ void set_handler(nb::handle handler) {
 nb::object begin_numpy_route(const Handle& handle, size_t smallest) {
   const nb::object next = live_handler();
   Route* route = make_route(handle, table_of(next).allocator);
-  route->smallest = std::max(smallest, kSmallest), route->next_handler = shared_with_engine(next);
+  route->smallest = std::max(smallest, kSmallest);
+  route->next_handler = shared_with_engine(next);
   const nb::capsule handler(&route->table, "mem_handler", [](void* table) noexcept {
     delete &route_of(static_cast<PyDataMem_Handler*>(table)->allocator.ctx);
   });
-  return set_handler(handler), handler;
+  set_handler(handler);
+  return handler;
 }
 
 void end_numpy_route(nb::handle handler) {
@@ -193,7 +203,10 @@ class OperatorScope {
 
   void run(nb::handle process, nb::handle tick) {
     struct Named {
-      ~Named() { running_operator = outer, drop_references(); }
+      ~Named() {
+        running_operator = outer;
+        drop_references();
+      }
       const uint32_t outer;
     } const named{std::exchange(running_operator, holder_)};
     if (heap_.is_none()) return void(call_python(process, tick));

@@ -18,7 +18,9 @@ nb::handle announce;  // never released
 
 std::string_view text_of(nb::handle text) {
   const char* bytes = text && PyUnicode_Check(text.ptr()) ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
-  return bytes ? bytes : (PyErr_Clear(), "");
+  if (bytes) return bytes;
+  PyErr_Clear();
+  return "";
 }
 
 bool is_a_library(std::string_view module) {

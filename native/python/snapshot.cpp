@@ -35,10 +35,23 @@ nb::dict describe(const Snapshot& snapshot) {
     fields["blocks"] = subheap.held_blocks.now;
     fields["peak_blocks"] = subheap.held_blocks.peak;
 #define COPY(name) fields[#name] = subheap.name
-    COPY(limit), COPY(requested), COPY(pending), COPY(set_aside), COPY(driver_reserved);
-    COPY(allocations), COPY(frees), COPY(failures), COPY(waits), COPY(system_calls);
-    COPY(cache_hits), COPY(largest_request), COPY(largest_free), COPY(largest_idle);
-    COPY(allocations_at_peak), COPY(device_waits), COPY(cap_raises);
+    COPY(limit);
+    COPY(requested);
+    COPY(pending);
+    COPY(set_aside);
+    COPY(driver_reserved);
+    COPY(allocations);
+    COPY(frees);
+    COPY(failures);
+    COPY(waits);
+    COPY(system_calls);
+    COPY(cache_hits);
+    COPY(largest_request);
+    COPY(largest_free);
+    COPY(largest_idle);
+    COPY(allocations_at_peak);
+    COPY(device_waits);
+    COPY(cap_raises);
 #undef COPY
     subheaps.append(fields);
   }

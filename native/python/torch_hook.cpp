@@ -14,7 +14,8 @@ void bind_torch_hook(nb::module_& module) {
   module.def(
       "swap_torch_allocator",
       [](const Handle* handle) {
-        return drop_references(), std::exchange(torch_allocator, handle);
+        drop_references();
+        return std::exchange(torch_allocator, handle);
       },
       nb::arg().none(), nb::rv_policy::none);
 }

@@ -110,9 +110,10 @@ class Worker {
     try {
       if (roll < 5) return upkeep();
       if (roll < 8) return replace_a_queue();
-      if (roll < 12)
-        return first_heap().fill_reservation(reservation_),
-               first_heap().locked()->reservations.arm(number_);
+      if (roll < 12) {
+        first_heap().fill_reservation(reservation_);
+        return first_heap().locked()->reservations.arm(number_);
+      }
       if (roll < 40) return make_temporaries();
       if (held_.empty() || (roll < 400 && held_.size() < kMostHeld)) return allocate();
     } catch (const Exhausted&) {
@@ -265,7 +266,8 @@ void settle(const Subject& subject, Tally& tally) {
   for (const SubheapSnapshot& subheap : snapshot.subheaps) {
     require(subheap.allocations == subheap.frees, "allocations and frees differ");
     require(subheap.reserved.peak <= subheap.limit, "a cap was passed");
-    tally.allocations += subheap.allocations, tally.waits += subheap.waits;
+    tally.allocations += subheap.allocations;
+    tally.waits += subheap.waits;
   }
 }
 

@@ -31,8 +31,9 @@ struct Mailbox {
   Message take() {
     const std::lock_guard guard(mutex);
     if (messages.empty()) return nullptr;
-    const Message message = std::move(messages.front());
-    return messages.pop_front(), message;
+    Message message = std::move(messages.front());
+    messages.pop_front();
+    return message;
   }
   std::mutex mutex;
   std::deque<Message> messages;
@@ -111,9 +112,13 @@ std::shared_ptr<Heap> make_heap(Dice& dice, bool all_known) {
   config.cuda = true;
   config.unknown_readers = all_known ? UnknownReaders::fence : UnknownReaders::pipeline;
   SubheapConfig& subheap = config.subheaps.emplace_back();
-  subheap.kind = Kind::device, subheap.source.type = SourceType::device_malloc;
+  subheap.kind = Kind::device;
+  subheap.source.type = SourceType::device_malloc;
   subheap.limit = kSize << (1 + dice.below(6));
-  if ((subheap.fixed = dice.one_in(2))) subheap.initial = subheap.limit, subheap.block_size = kSize;
+  if ((subheap.fixed = dice.one_in(2))) {
+    subheap.initial = subheap.limit;
+    subheap.block_size = kSize;
+  }
   return Heap::create(config);
 }
 
@@ -127,7 +132,8 @@ size_t run_pipeline(Dice& dice) {
     Stage& stage = stages[index];
     stage.dice.engine.seed(dice.engine());
     stage.captures = captures;
-    traits[index].label = index + 1, traits[index].known = all_known;
+    traits[index].label = index + 1;
+    traits[index].known = all_known;
     traits[index].first_write = FirstWrite::own_stream;
     for (size_t senders = index ? 1 + dice.below(2) : 0; senders--;)
       traits[dice.below(index)].next.push_back(index);
@@ -150,7 +156,8 @@ size_t run_pipeline(Dice& dice) {
         std::exchange(ticking, nullptr)->end_tick(true);
         for (size_t next : traits[index].next)
           if (output) stages[next].inbox.put(output);
-        ++ticks, frames += !index;
+        ++ticks;
+        frames += !index;
       }
     });
   for (; frames < kFrames; std::this_thread::yield()) deleter.take();
@@ -162,7 +169,8 @@ size_t run_pipeline(Dice& dice) {
     stage.stream->die();
     CUDA_CHECK(StreamDestroy, stage.handle);
   }
-  stages.clear(), deleter.messages.clear();
+  stages.clear();
+  deleter.messages.clear();
   while (heap->locked()->subheaps.totals.in_use.now) std::this_thread::yield();  // graphs go late
   validate(*heap);
   // While a capture begins, the legacy stream can take no event, and a fence stands in for one.

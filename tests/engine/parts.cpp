@@ -9,7 +9,12 @@ namespace parts {
 using namespace holopool;
 
 int failures = 0;
-#define CHECK(holds) ((holds) ? 0 : (printf("line %d: %s\n", __LINE__, #holds), ++failures))
+void check(bool holds, int line, const char* condition) {
+  if (holds) return;
+  printf("line %d: %s\n", line, condition);
+  ++failures;
+}
+#define CHECK(holds) check(bool(holds), __LINE__, #holds)
 
 void reservations_serve_their_owner_first() {
   Reservations all;
@@ -29,7 +34,10 @@ void a_borrowed_reservation_is_made_good() {
   all.fill(all.add({Kind::system, 1000, 1, Claimant::unnamed}), first);
   all.fill(all.add({Kind::system, 1000, 2, Claimant::unnamed}), second);
   CHECK(!all.claim(nullptr, 1000, 0, true).block);  // neither is due
-  std::thread([&] { all.arm(1), all.arm(2); }).join();
+  std::thread([&] {
+    all.arm(1);
+    all.arm(2);
+  }).join();
   CHECK(all.claim(nullptr, 1000, 0, true).owner == 1);
   all.disarm(2);
   CHECK(all.at(0).block == &second && !all.at(1).block && all.cancel_all().size() == 1);
@@ -55,10 +63,12 @@ void a_block_counts_under_all_who_still_have_it() {
   block.size = 256;
   const auto bytes = [&](uint32_t label) { return holders.of(label).in_use.now; };
   holders.allocated(block);
-  holders.add_hold(block, {1, 10, nullptr}), holders.add_hold(block, {2, 20, nullptr});
+  holders.add_hold(block, {1, 10, nullptr});
+  holders.add_hold(block, {2, 20, nullptr});
   holders.add_hold(block, {2, 21, nullptr});
   CHECK(bytes(0) == 0 && bytes(1) == 256 && bytes(2) == 256 && block.holder == 1);
-  holders.end_hold(block, 10), holders.end_hold(block, 21);
+  holders.end_hold(block, 10);
+  holders.end_hold(block, 21);
   CHECK(bytes(1) == 0 && bytes(2) == 256 && block.holder == 2);
   holders.end_hold(block, 20);
   CHECK(bytes(0) == 256 && bytes(2) == 0 && holders.of(0).allocations == 1);
@@ -91,7 +101,8 @@ void the_tracer_writes_only_changes_and_only_once_it_has_a_number() {
   subheaps.for_kind({}).counts.reserved.now = 512;
   tracer.reserved(subheaps);
   tracer.number = 7;
-  tracer.reserved(subheaps), tracer.reserved(subheaps);
+  tracer.reserved(subheaps);
+  tracer.reserved(subheaps);
   trace::finish();
   trace::Record records[9];
   rewind(file);

@@ -24,8 +24,10 @@ Block& Arena::add(uintptr_t address, size_t size, bool shared, int64_t now) {
 Block* Arena::best_fit(size_t size, size_t largest_slab) const {
   const Key smallest{size, 0, nullptr};
   auto fitted = free_[false].lower_bound(smallest);
-  for (int looked = 0; looked < 16 && fitted != free_[false].end(); ++looked, ++fitted)
+  for (int looked = 0; looked < 16 && fitted != free_[false].end(); ++looked) {
     if (fitted->block->slab->size <= largest_slab) return fitted->block;
+    ++fitted;
+  }
   const auto shared = free_[true].lower_bound(smallest);
   return shared == free_[true].end() ? nullptr : shared->block;
 }

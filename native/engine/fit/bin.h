@@ -21,7 +21,8 @@ struct Bin {
   void add_pending(Block& block) {
     block.in_bin = {newest, nullptr};
     (newest ? newest->in_bin.newer : oldest) = &block;
-    newest = &block, ++pending;
+    newest = &block;
+    ++pending;
     if (!block.lane) return;
     block.in_lane = {lanes.find(block.lane), nullptr};
     if (block.in_lane.older) block.in_lane.older->in_lane.newer = &block;

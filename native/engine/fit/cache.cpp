@@ -28,7 +28,8 @@ void Cache::join_bin(Block& block) {
 
 void Cache::enrol(Block& block) {
   join_bin(block);
-  counts_.held.add(block.size), counts_.held_blocks.add(1);
+  counts_.held.add(block.size);
+  counts_.held_blocks.add(1);
 }
 
 void Cache::resize(Block& block, size_t old_size) {
@@ -82,11 +83,13 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
     const size_t earlier = count;
     for (Block* block = bin->oldest; block; block = block->in_bin.newer) {
       if (++seen == kFewPending && bin->pending > 2 * kFewPending) {  // on to the newest few
-        skipped = bin->pending - 2 * kFewPending, block = bin->newest;
+        skipped = bin->pending - 2 * kFewPending;
+        block = bin->newest;
         for (size_t back = 0; back < kFewPending; ++back) block = block->in_bin.older;
       }
       if (block->origin != need.origin || !ordering_.overdue(*block)) continue;
-      ++count, bytes += block->size;
+      ++count;
+      bytes += block->size;
       if (!Ordering::has_events(*block, need.stream)) continue;
       on_own_stream += block->lane == need.origin;
       const bool better = !usable || block->size < usable->size;
@@ -106,7 +109,10 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
 void Cache::put(Block& block) {
   INVARIANT(block.uses.empty() && block.bin->size == block.size);
   Bin& bin = *block.bin;
-  if (!bin.stocked) stocked_.push_back(&bin), bin.stocked = true;
+  if (!bin.stocked) {
+    stocked_.push_back(&bin);
+    bin.stocked = true;
+  }
   if (ordering_.known_finished(block)) return make_ready(block);
   block.state = State::pending;
   block.lane = ordering_.lane_of(block);
@@ -125,7 +131,8 @@ bool Cache::collect(Block& block) {
   if (!ordering_.finished(block)) return false;
   block.bin->remove_pending(block);
   counts_.pending -= block.size;
-  return make_ready(block), true;
+  make_ready(block);
+  return true;
 }
 
 void Cache::collect(Bin& bin, bool one_is_enough, Effort effort) {
@@ -171,7 +178,10 @@ std::vector<Block*> Cache::remove_idle(int64_t cutoff, Effort effort) {
     const size_t most = effort == Effort::all ? ready.size() : kMostAtOnce - removed.size();
     const auto end = ready.begin() + std::min(most, ready.size());
     const auto is_removed = [&](Block* block) {
-      return block->since <= cutoff && (removed.push_back(block), --bin->members, true);
+      if (block->since > cutoff) return false;
+      removed.push_back(block);
+      --bin->members;
+      return true;
     };
     ready.erase(std::remove_if(ready.begin(), end, is_removed), end);
     bin->stocked = !ready.empty() || bin->oldest;

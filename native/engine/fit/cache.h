@@ -43,7 +43,8 @@ class Cache {
     bin->ready.pop_back();
     INVARIANT(block.state == State::ready && ordering_.known_finished(block));
     ++counts_.cache_hits;
-    counts_.held.add(block.size), counts_.held_blocks.add(1);
+    counts_.held.add(block.size);
+    counts_.held_blocks.add(1);
     return &block;
   }
   // Blocks of any size that this need can take with no wait, by `take_pending`.
@@ -83,7 +84,10 @@ class Cache {
 
   // Gives up ready blocks: those idle since `cutoff`, or the one that was just put.
   std::vector<Block*> remove_idle(int64_t cutoff, Effort effort);
-  void remove_newest(Block& block) { block.bin->ready.pop_back(), --block.bin->members; }
+  void remove_newest(Block& block) {
+    block.bin->ready.pop_back();
+    --block.bin->members;
+  }
 
   bool has(size_t size) const;
   size_t count_of(size_t size) const;  // live ones too

@@ -12,7 +12,8 @@ namespace holopool {
 void Releaser::add(uintptr_t address, size_t size) {
   std::lock_guard guard(queue_mutex_);
   queue_.push_back({address, size});
-  under_way_ += size, *all_under_way_ += size;
+  under_way_ += size;
+  *all_under_way_ += size;
 }
 
 void Releaser::release_queued(bool retry) {
@@ -37,7 +38,8 @@ void Releaser::release_queued(bool retry) {
       failures_.push_back(range);
       failed_ += range.size;
     }
-    *all_under_way_ -= range.size, under_way_ -= range.size;
+    *all_under_way_ -= range.size;
+    under_way_ -= range.size;
   }
   if (failure) throw *failure;
 }

@@ -43,19 +43,26 @@ bool SharedCap::make_room(Subheap& subheap, const Need& need, Take take, HeapLoc
     if (other == &subheap || (take == Take::surplus && !surplus_of(*other))) continue;
     other->coalesce();
     size_t allowed = take == Take::surplus ? surplus_of(*other) : kUnlimited;
-    if (const size_t spare = std::min(allowed, other->budget.spare()))
-      offers.push_back({other, nullptr, spare}), allowed -= spare;
+    if (const size_t spare = std::min(allowed, other->budget.spare())) {
+      offers.push_back({other, nullptr, spare});
+      allowed -= spare;
+    }
     for (Block* free : other->budget.arena.free_blocks()) {
       size_t bytes = other->budget.releasable(free->address, free->size, *free->slab);
       if (bytes > allowed) bytes = shrinks(other->config.source.type) ? allowed : 0;
-      if (bytes) offers.push_back({other, free, bytes}), allowed -= bytes;
+      if (bytes) {
+        offers.push_back({other, free, bytes});
+        allowed -= bytes;
+      }
     }
   }
 
   has_moved_memory |= !offers.empty();
   for (const auto& [from, free, bytes] : offers) {
-    if (free && bytes == free->size && !need.direct && can_pass(*from, *free, subheap, size))
-      return from->budget.pass_slab(*free, subheap.budget), true;
+    if (free && bytes == free->size && !need.direct && can_pass(*from, *free, subheap, size)) {
+      from->budget.pass_slab(*free, subheap.budget);
+      return true;
+    }
     reachable += bytes;
   }
   if (take == Take::anything)  // it can then evict its own as well

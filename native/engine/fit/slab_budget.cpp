@@ -94,7 +94,9 @@ void SlabBudget::pass_slab(Block& free, SlabBudget& to) {
   const uintptr_t address = free.address;
   const size_t size = free.size;
   const int64_t since = free.since;
-  arena.remove(free, address, size), unreserve(size), to.reserve(size);
+  arena.remove(free, address, size);
+  unreserve(size);
+  to.reserve(size);
   to.arena.add(address, size, shrinks(config_.source.type), since).slab->used_until = UINTPTR_MAX;
 }
 

@@ -34,13 +34,18 @@ Block* Subheap::find_or_grow(const Need& need, HeapLock& lock, Shortage& shortag
   cache.collect_one(size);
   if (Block* block = take_cached(need)) return block;
   const Cache::Backlog backlog = cache.backlog_of(need, size, size + tolerable_waste(size));
-  if (backlog.needs_host_wait) return shortage = Shortage::backlog, nullptr;
+  if (backlog.needs_host_wait) {
+    shortage = Shortage::backlog;
+    return nullptr;
+  }
   if (Block* block = cache.take_after_wait(backlog.usable, need)) return block;
 
   const bool has_room = !config.fixed && budget.room() >= need.size;
   if (need.hesitates == Need::Hesitates::to_take_more && cache.count_of(size) &&
-      (has_room || budget.arena.largest_free() >= need.size))
-    return shortage = Shortage::hesitant, nullptr;
+      (has_room || budget.arena.largest_free() >= need.size)) {
+    shortage = Shortage::hesitant;
+    return nullptr;
+  }
   // Memory that has been touched comes before the rest of a large slab.
   if (!config.splits_any_slab)
     if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
@@ -53,14 +58,20 @@ Block* Subheap::find_or_grow(const Need& need, HeapLock& lock, Shortage& shortag
     if (Block* block = carve_best(need.size, largest_slab_for(size))) return block;
   }
   const bool hesitates = need.hesitates != Need::Hesitates::never;
-  if (has_room && hesitates) return shortage = Shortage::hesitant, nullptr;
+  if (has_room && hesitates) {
+    shortage = Shortage::hesitant;
+    return nullptr;
+  }
   if (need.stream && is_crowded())
     if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;
   if (Block* block = cache.take_by_ending_the_batch(size, need)) return block;
   if (Block* block = grow(need, budget.room(), lock, shortage)) return block;
   if (need.stream && !cache.oldest_pending(size, need)) ordering.end_ticks_early();
   if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;
-  if (hesitates && !config.fixed) return shortage = Shortage::hesitant, nullptr;
+  if (hesitates && !config.fixed) {
+    shortage = Shortage::hesitant;
+    return nullptr;
+  }
   return take_by_evicting(need, lock, shortage);
 }
 
@@ -74,7 +85,10 @@ Block* Subheap::take_similar(const Need& need) {
   cache.for_each_on_stream(need, [&](Block& block) {
     if (block.size > largest || !admits(size - std::min(size, block.size))) return;
     const size_t reach = block.size + budget.arena.free_after(block);
-    if (reach >= need.size && reach < best_reach) best = &block, best_reach = reach;
+    if (reach >= need.size && reach < best_reach) {
+      best = &block;
+      best_reach = reach;
+    }
   });
   if (!best) return nullptr;
   cache.take_pending(*best);
@@ -186,11 +200,15 @@ Block* Subheap::grow(const Need& need, size_t room, HeapLock& lock, Shortage& sh
   if (!config.limits_blocks) {
     room = budget.room_at_once();
   } else if (releasing / kMostCapsReleasing > config.limit) {
-    return shortage = Shortage::releasing, nullptr;
+    shortage = Shortage::releasing;
+    return nullptr;
   } else if (releasing > config.limit && !is_small) {
     step = room;  // the device is not taking slabs back, so this one must serve any size
   }
-  if (room < std::min(size, budget.room())) return shortage = Shortage::releasing, nullptr;
+  if (room < std::min(size, budget.room())) {
+    shortage = Shortage::releasing;
+    return nullptr;
+  }
   Block* free = budget.add_slab(std::min(step, room), is_small, lock);
   if (!free && step > size) free = budget.add_slab(std::min(size, room), is_small, lock);
   if (free) return &adopt(*free, need.size);
@@ -203,7 +221,10 @@ Block* Subheap::grow(const Need& need, size_t room, HeapLock& lock, Shortage& sh
 void Subheap::shed_outgrown_slabs(size_t size, HeapLock& lock) {
   const size_t needed = std::max(counts.held.peak, counts.held.now + size);
   // Parts of slabs can be traded for ever, so each few trades at one need double what is allowed.
-  if (needed > traded_at_ + traded_at_ / 8) traded_at_ = needed, trades_ = 0;
+  if (needed > traded_at_ + traded_at_ / 8) {
+    traded_at_ = needed;
+    trades_ = 0;
+  }
   const size_t share = config.splits_any_slab ? size_t{32} >> std::min<size_t>(trades_ / 4, 5) : 8;
   const size_t allowed = std::max(config.initial, needed + needed / share);
   const auto bloated = [&] { return budget.in_slabs() + size > allowed; };
@@ -314,9 +335,10 @@ bool Subheap::has_room_for(std::vector<size_t> sizes) {
   std::vector<size_t> rest;
   for (size_t size : sizes) {
     const auto piece = std::lower_bound(pieces.begin(), pieces.end(), size);
-    if (piece != pieces.end() && *piece <= size + size / 4)
-      pieces.erase(piece), total -= size;
-    else
+    if (piece != pieces.end() && *piece <= size + size / 4) {
+      pieces.erase(piece);
+      total -= size;
+    } else
       rest.push_back(round_up(size, config.alignment));
   }
   if (rest.empty()) return true;

@@ -19,7 +19,8 @@ void SubheapSet::leave_shared_cap() {
 
 void SubheapSet::rebuild() {
   leave_shared_cap();
-  all_.clear(), devices_.clear();
+  all_.clear();
+  devices_.clear();
   totals = {{}, {}, config_.limit};
   if (config_.shared) totals.releasing = config_.shared->totals.releasing;
   on_device(device(), 0);
@@ -152,9 +153,10 @@ Exhausted SubheapSet::exhausted(Subheap& subheap, size_t size, Shortage shortage
   error.waited = waited;
   if (shortage == Shortage::backlog)
     error.cause = Cause::pending;
-  else if (shortage == Shortage::source)
-    error.cause = Cause::device, error.memory = subheap.budget.source->memory_info();
-  else if (subheap.config.block_size)
+  else if (shortage == Shortage::source) {
+    error.cause = Cause::device;
+    error.memory = subheap.budget.source->memory_info();
+  } else if (subheap.config.block_size)
     error.cause = size > subheap.config.block_size ? Cause::block_size : Cause::block_count;
   else if (taken + size > subheap.config.limit)
     error.cause = Cause::cap;
@@ -193,7 +195,8 @@ bool SubheapSet::raise_cap(Subheap& subheap, size_t size) {
   ++subheap.counts.cap_raises;
   if (config.block_size && size > config.block_size) {
     const size_t count = config.limit / step, larger = round_up(size, kAlignment);
-    config.block_size = size, config.limit = std::min(count, kUnlimited / larger) * larger;
+    config.block_size = size;
+    config.limit = std::min(count, kUnlimited / larger) * larger;
     config.limit = std::max(config.limit, subheap.counts.reserved.now);
     return true;
   }
@@ -260,10 +263,14 @@ size_t SubheapSet::sum_of(Kind kind, Gauge Counts::* gauge) const {
 
 void SubheapSet::reset_peaks() {
   const auto lower = [](Gauge& gauge) { gauge.peak = gauge.now; };
-  lower(totals.in_use), lower(totals.reserved);
+  lower(totals.in_use);
+  lower(totals.reserved);
   for (Subheap* subheap : all_) {
     Counts& counts = subheap->counts;
-    lower(counts.in_use), lower(counts.reserved), lower(counts.held), lower(counts.held_blocks);
+    lower(counts.in_use);
+    lower(counts.reserved);
+    lower(counts.held);
+    lower(counts.held_blocks);
     for (HolderCounts& holder : counts.holders.by_label) lower(holder.in_use);
   }
 }

@@ -258,8 +258,10 @@ Block& Heap::take_or_wait(Subheap& subheap, Need& need, WaitPolicy policy, HeapL
       trace_the_wait();
       throw state();
     }
-    if (!std::exchange(waited, true))
-      ++subheap.counts.waits, ++subheap.counts.holders.of(running_operator).waits;
+    if (!std::exchange(waited, true)) {
+      ++subheap.counts.waits;
+      ++subheap.counts.holders.of(running_operator).waits;
+    }
 
     if (capturing) {
       wait.pause_for_capture(
@@ -284,15 +286,19 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
   if (is_dormant_.load(std::memory_order_relaxed)) wake();
   block.state = State::live;
   block.lease = request.lease;
-  block.owners = !request.is_exported, block.exports = request.is_exported;
+  block.owners = !request.is_exported;
+  block.exports = request.is_exported;
   block.wait_for_device = false;
   block.subdivided = request.subdivided;
   block.unknown_readers = !request.stream.given || request.is_exported;
   block.requested = request.size;
-  block.requester = block.holder = holder, block.of_a_share = request.share;
-  block.serial = ++serial_, block.run = run_;
+  block.requester = block.holder = holder;
+  block.of_a_share = request.share;
+  block.serial = ++serial_;
+  block.run = run_;
   block.since = time;
-  block.own_stream = request.library_stream, block.captured_on = nullptr;
+  block.own_stream = request.library_stream;
+  block.captured_on = nullptr;
   parts_.cpp_blocks += block.for_cpp = request.for_cpp;
 
   block.may_release_late = !ticking || ticking->readers_release_late;
@@ -307,7 +313,8 @@ void Heap::hand_out(Block& block, const Request& request, uint32_t holder, int64
 
   Counts& counts = block.subheap->counts;
   ++counts.allocations;
-  counts.in_use.add(block.size), parts_.subheaps.totals.in_use.add(block.size);
+  counts.in_use.add(block.size);
+  parts_.subheaps.totals.in_use.add(block.size);
   if (SharedCap* shared = block.subheap->budget.shared) shared->totals.in_use.add(block.size);
   counts.requested += request.size;
   counts.largest_request = std::max(counts.largest_request, request.size);
@@ -334,7 +341,8 @@ HOT_PATH bool Heap::free_in_full(uintptr_t address, const StreamArgument& stream
   if (!stream.given && block->subheap->config.kind == Kind::system && defer_first_free(*block))
     return true;
   lock.catch_up();
-  return end_lease(*block, stream, wait_for_device, lock), true;
+  end_lease(*block, stream, wait_for_device, lock);
+  return true;
 }
 
 void Heap::refuse_free(uintptr_t address) {
@@ -394,7 +402,8 @@ void Heap::count_as_freed(Block& block) noexcept {
   Counts& counts = subheap.counts;
   INVARIANT(counts.in_use.now >= block.size && counts.requested >= block.requested);
   ++counts.frees;
-  counts.in_use.now -= block.size, parts_.subheaps.totals.in_use.now -= block.size;
+  counts.in_use.now -= block.size;
+  parts_.subheaps.totals.in_use.now -= block.size;
   if (SharedCap* shared = subheap.budget.shared) shared->totals.in_use.now -= block.size;
   counts.requested -= block.requested;
   counts.holders.freed(block);

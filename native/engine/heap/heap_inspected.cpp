@@ -20,13 +20,15 @@ void Heap::place(Allocation& allocation, size_t size, HeapLock& lock) {
   });
   --block.exports;
   if (at.address) {
-    allocation.address = block.placed = at.address, allocation.untouched = false;
+    allocation.address = block.placed = at.address;
+    allocation.untouched = false;
     for (uintptr_t each : {at.address, at.device_address})
       parts_.subheaps.placed[each] = {&block, at};
     if (!block.owners && !block.exports) retire(block, lock);
     return;
   }
-  block.owners = block.exports = 0, retire(block, lock);
+  block.owners = block.exports = 0;
+  retire(block, lock);
   if (failure) std::rethrow_exception(failure);
   ++subheap.counts.failures;
   Exhausted error = parts_.subheaps.exhausted(subheap, size, Shortage::source, 0);
@@ -37,7 +39,8 @@ void Heap::place(Allocation& allocation, size_t size, HeapLock& lock) {
 void Heap::unplace(Block& block, HeapLock& lock) noexcept {
   auto& placed = parts_.subheaps.placed;
   const Placement at = placed.at(std::exchange(block.placed, 0)).at;
-  placed.erase(at.address), placed.erase(at.device_address);
+  placed.erase(at.address);
+  placed.erase(at.device_address);
   lock.unlocked([&, inspector = parts_.config.inspector, kind = block.subheap->config.kind] {
     inspector->release(at.address, kind);
   });

@@ -56,7 +56,8 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
 
 std::unique_ptr<Heap> Heap::create_hidden(const HeapConfig& config) {
   std::unique_ptr<Heap> heap(new Heap(nullptr));
-  return heap->configure(config), std::move(heap);
+  heap->configure(config);
+  return heap;
 }
 
 Heap::~Heap() {
@@ -80,7 +81,12 @@ std::vector<std::shared_ptr<Heap>> Heap::all() {
     const bool stays = heap && !heap->is_dormant_;
     if (heap && !stays) registry.dormant.push_back(heap);
     if (heap) heaps.push_back(std::move(heap));
-    stays ? void(++at) : void((std::swap(listed[at], listed.back()), listed.pop_back()));
+    if (stays) {
+      ++at;
+    } else {
+      std::swap(listed[at], listed.back());
+      listed.pop_back();
+    }
   }
   return heaps;
 }
@@ -91,9 +97,12 @@ void Heap::configure(const HeapConfig& config) {
   for (Subheap* subheap : parts_.subheaps) in_use = in_use || subheap->counts.allocations;
   if (in_use)
     throw Error(Fault::config, "the allocator is already in use; set its parameters before that");
-  for (Subheap* subheap : parts_.subheaps)
-    subheap->trim(0, 0, INT64_MAX, lock), subheap->budget.releaser->finish();
-  parts_.config = config, parts_.config.shared = shared_;
+  for (Subheap* subheap : parts_.subheaps) {
+    subheap->trim(0, 0, INT64_MAX, lock);
+    subheap->budget.releaser->finish();
+  }
+  parts_.config = config;
+  parts_.config.shared = shared_;
   parts_.subheaps.rebuild();
   if (config.cuda && config.unknown_readers != UnknownReaders::trust)
     TiedStream::want_events(config.unknown_readers == UnknownReaders::pipeline);
@@ -104,14 +113,16 @@ void Heap::configure(const HeapConfig& config) {
 void Heap::limit_as(const HeapConfig& config) {
   HeapLock lock(mutex_);
   Totals& totals = parts_.subheaps.totals;
-  parts_.config.subheaps = config.subheaps, parts_.config.limit = config.limit;
+  parts_.config.subheaps = config.subheaps;
+  parts_.config.limit = config.limit;
   parts_.config.wait_when_exhausted = config.wait_when_exhausted;
   totals.limit = std::max(config.limit, totals.reserved.now);
   for (Subheap* subheap : parts_.subheaps)
     for (const SubheapConfig& wanted : config.subheaps)
       if (wanted.kind == subheap->config.kind) {
         subheap->config.limit = std::max(wanted.limit, subheap->counts.reserved.now);
-        subheap->config.block_size = wanted.block_size, subheap->config.fixed = false;
+        subheap->config.block_size = wanted.block_size;
+        subheap->config.fixed = false;
         subheap->config.initial = std::min(subheap->config.initial, subheap->config.limit);
       }
 }
@@ -121,7 +132,10 @@ void Heap::start() {
   if (!closed()) prepare(parts_.subheaps.for_kind({}), parts_.tracer.now(), lock);
 }
 
-void Heap::wake() { is_dormant_ = false, registry.has_woken = true; }
+void Heap::wake() {
+  is_dormant_ = false;
+  registry.has_woken = true;
+}
 
 // Starts the heap, or gives back what has been idle for `release_delay`.
 void Heap::sweep(int64_t time, HeapLock& lock) {
@@ -183,9 +197,11 @@ bool Heap::trim_locked(bool to_nothing, int64_t cutoff, HeapLock& lock, Effort e
   for (Subheap* subheap : parts_.subheaps) {
     const SubheapConfig& config = subheap->config;
     // Fixed memory goes all at once, when its run is over and its last block is back.
-    if (config.fixed && !finished &&
-        (running || (subheap->cache.collect(), subheap->counts.held.now)))
-      continue;
+    if (config.fixed && !finished) {
+      if (running) continue;
+      subheap->cache.collect();
+      if (subheap->counts.held.now) continue;
+    }
     const bool keeps_nothing = to_nothing || !running;
     did_anything |= subheap->trim(keeps_nothing ? 0 : config.release_threshold,
                                   running ? config.initial : 0, cutoff, lock, effort);

@@ -20,10 +20,14 @@ Block* Heap::take_recent(const Request& request) {
       continue;
     INVARIANT(block.lease != Lease::buffer);  // whose export would have to be noted
     if (read_clock(CLOCK_MONOTONIC_COARSE) >= next_sweep_) return nullptr;
-    block.owners = 1, block.serial = ++serial_, block.run = run_;
+    block.owners = 1;
+    block.serial = ++serial_;
+    block.run = run_;
     if (maker) block.born = maker->tick_began();
     Counts& counts = block.subheap->counts;
-    ++counts.frees, ++counts.allocations, ++counts.cache_hits;
+    ++counts.frees;
+    ++counts.allocations;
+    ++counts.cache_hits;
     ++counts.holders.by_label[requester].allocations;
     return &block;
   }
@@ -35,7 +39,9 @@ bool Heap::defer_free(uintptr_t address, Lease lease) {
     Block& block = *recent_[at];
     if (block.address != address) continue;
     if (!block.owners || block.lease != lease) return false;
-    return block.owners = 0, block.since = read_clock(CLOCK_MONOTONIC_COARSE), true;
+    block.owners = 0;
+    block.since = read_clock(CLOCK_MONOTONIC_COARSE);
+    return true;
   }
   return false;
 }
@@ -49,7 +55,8 @@ HOT_PATH bool Heap::defer_first_free(Block& block) {
                           !parts_.pressure.is_quiet(parts_.subheaps);
   const bool is_awaited = shared_ || parts_.sleepers.count || !parts_.reservations.empty();
   if (!is_plain || is_watched || is_awaited || phase() != Phase::running) return false;
-  block.owners = 0, block.since = read_clock(CLOCK_MONOTONIC_COARSE);
+  block.owners = 0;
+  block.since = read_clock(CLOCK_MONOTONIC_COARSE);
   recent_[recent_count_++] = &block;
   mutex_.deferred.store(this, std::memory_order_relaxed);
   return true;

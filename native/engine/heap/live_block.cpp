@@ -180,9 +180,9 @@ void LiveBlock::wait_on_host(HostWait what) {
       continue;
     }
     what = HostWait::queued;
-    if (subheap.ordering.known_finished(*block_) ||
-        (subheap.ordering.poll(), subheap.ordering.finished(*block_)))
-      break;
+    if (subheap.ordering.known_finished(*block_)) break;
+    subheap.ordering.poll();
+    if (subheap.ordering.finished(*block_)) break;
     wait.pause();
   }
   if (!needs_idle_device) return;
@@ -194,7 +194,10 @@ void LiveBlock::wait_on_host(HostWait what) {
 
 // The consumer will synchronise with the stream, which a capturing one does not allow.
 std::optional<void*> LiveBlock::stream_to_wait_for() {
-  if (block_->uses.empty()) return wait_on_host(HostWait::queued), std::nullopt;
+  if (block_->uses.empty()) {
+    wait_on_host(HostWait::queued);
+    return std::nullopt;
+  }
   void* const first = block_->uses.front().stream.handle;
   if (!make_follow(first, {})) return first;
   if (block_ && cuda::only_other_threads_capture()) wait_on_host(HostWait::all_named);

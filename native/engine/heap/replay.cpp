@@ -33,7 +33,10 @@ bool Replay::feed(const trace::Record* records, size_t count, bool stops_at_fail
         else
           addresses[record->serial] = address;
       } catch (const Exhausted& error) {
-        if (!failures++) first_failure = error, first_failure_time = record->time;
+        if (!failures++) {
+          first_failure = error;
+          first_failure_time = record->time;
+        }
         if (stops_at_failure) return false;
       }
     }

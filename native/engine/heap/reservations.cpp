@@ -9,16 +9,18 @@ namespace holopool {
 
 void Reservations::fill(size_t number, Block& block) {
   INVARIANT(!all_[number].block);
-  all_[number].block = &block, all_[number].lent = false;
+  all_[number].block = &block;
+  all_[number].lent = false;
   ++filled_;
 }
 
 void Reservations::arm(uint32_t owner) {
   const std::thread::id thread = std::this_thread::get_id();
   for (Reservation& each : all_) {
-    if (each.owner == owner)
-      each.due = true, each.armed_on = thread;
-    else if (each.armed_on == thread)
+    if (each.owner == owner) {
+      each.due = true;
+      each.armed_on = thread;
+    } else if (each.armed_on == thread)
       each.armed_on = {};
   }
 }
@@ -27,10 +29,13 @@ void Reservations::arm(uint32_t owner) {
 void Reservations::disarm(uint32_t owner) {
   for (Reservation& own : all_) {
     if (own.owner != owner) continue;
-    own.due = false, own.armed_on = {};
+    own.due = false;
+    own.armed_on = {};
     for (Reservation& other : all_)
-      if (own.block && other.lent && other.kind == own.kind && other.size <= own.size)
-        other.block = std::exchange(own.block, nullptr), other.lent = false;
+      if (own.block && other.lent && other.kind == own.kind && other.size <= own.size) {
+        other.block = std::exchange(own.block, nullptr);
+        other.lent = false;
+      }
   }
 }
 

@@ -28,7 +28,8 @@ struct Reservation {
 class Reservations {
  public:
   size_t add(const Reservation& reservation) {
-    return all_.push_back(reservation), all_.size() - 1;
+    all_.push_back(reservation);
+    return all_.size() - 1;
   }
   const Reservation& at(size_t number) const { return all_.at(number); }
   bool empty() const { return all_.empty(); }

@@ -14,7 +14,10 @@ namespace holopool {
 
 struct Sleepers {
   void wake() {
-    if (count) ++calls, calls.wake(INT_MAX);
+    if (count) {
+      ++calls;
+      calls.wake(INT_MAX);
+    }
   }
   size_t count = 0;
   Futex calls;

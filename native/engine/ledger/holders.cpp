@@ -18,7 +18,9 @@ void Holders::note_rise(HolderCounts& counts) {
   Rises& rises = counts.rises;
   if (!ticking || rises.latest.back() == ticking->ticks()) return;
   std::rotate(rises.latest.begin(), rises.latest.begin() + 1, rises.latest.end());
-  rises.latest.back() = ticking->ticks(), rises.by = ticking->traits.label, ++rises.count;
+  rises.latest.back() = ticking->ticks();
+  rises.by = ticking->traits.label;
+  ++rises.count;
 }
 
 void Holders::count(Block& block) {
@@ -39,28 +41,40 @@ void Holders::uncount(const Block& block) {
 }
 
 void Holders::add_hold(Block& block, const Hold& hold) {
-  uncount(block), block.holds.push_back(hold), count(block);
+  uncount(block);
+  block.holds.push_back(hold);
+  count(block);
 }
 
 void Holders::end_hold(Block& block, uint64_t number) {
   const auto hold = std::find_if(block.holds.begin(), block.holds.end(),
                                  [&](const Hold& each) { return each.number == number; });
-  if (hold != block.holds.end()) uncount(block), block.holds.erase(hold), count(block);
+  if (hold != block.holds.end()) {
+    uncount(block);
+    block.holds.erase(hold);
+    count(block);
+  }
 }
 
 void Holders::relabel(Block& block, uint32_t requester) {
-  uncount(block), block.requester = requester, count(block);
+  uncount(block);
+  block.requester = requester;
+  count(block);
 }
 
 void Holders::operator+=(const Holders& other) {
   for (size_t label = 0; label < other.by_label.size(); ++label) {
     const HolderCounts& more = other.by_label[label];
     HolderCounts& sum = of(label);
-    sum.in_use += more.in_use, sum.blocks += more.blocks, sum.allocations += more.allocations;
+    sum.in_use += more.in_use;
+    sum.blocks += more.blocks;
+    sum.allocations += more.allocations;
     sum.waits += more.waits;
     sum.hides_streams |= more.hides_streams;
     if (more.rises.latest[0] >= sum.rises.latest[0]) sum.rises = more.rises;
-    sum.unknown += more.unknown, sum.unseen += more.unseen, sum.device_waits += more.device_waits;
+    sum.unknown += more.unknown;
+    sum.unseen += more.unseen;
+    sum.device_waits += more.device_waits;
   }
 }
 

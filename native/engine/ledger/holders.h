@@ -16,7 +16,10 @@ struct Gauge {
     if (now > peak) peak = now;
   }
   // The sum of two peaks is the most that both can have reached together.
-  void operator+=(const Gauge& other) { now += other.now, peak += other.peak; }
+  void operator+=(const Gauge& other) {
+    now += other.now;
+    peak += other.peak;
+  }
 };
 
 // The ticks in which a holder's peak rose.
@@ -42,11 +45,13 @@ class Holders {
     return by_label[label];
   }
   void allocated(const Block& block) {
-    add(block.requester, block), ++of(block.requester).allocations;
+    add(block.requester, block);
+    ++of(block.requester).allocations;
   }
   void freed(Block& block) {
     if (block.holds.empty()) return remove(block.requester, block);
-    uncount(block), block.holds.clear();
+    uncount(block);
+    block.holds.clear();
   }
 
   // These set `block.holder`.
@@ -63,11 +68,13 @@ class Holders {
   void add(uint32_t label, const Block& block) {
     HolderCounts& counts = of(label);
     if (counts.in_use.now + block.size > counts.in_use.peak) note_rise(counts);
-    counts.in_use.add(block.size), ++counts.blocks;
+    counts.in_use.add(block.size);
+    ++counts.blocks;
   }
   [[gnu::noinline]] static void note_rise(HolderCounts& counts);
   void remove(uint32_t label, const Block& block) {
-    by_label[label].in_use.now -= block.size, --by_label[label].blocks;
+    by_label[label].in_use.now -= block.size;
+    --by_label[label].blocks;
   }
   void count(Block& block);
   [[gnu::noinline]] void uncount(const Block& block);

@@ -15,7 +15,8 @@ class PressureWatch {
   using Alarms = std::array<size_t, kKinds + 1>;  // bytes in use, by kind and then in all
 
   void watch(const Alarms& alarms, std::function<void()> callback, const SubheapSet& subheaps) {
-    alarms_ = alarms, callback_ = std::move(callback);
+    alarms_ = alarms;
+    callback_ = std::move(callback);
     after_free(subheaps);
   }
   // What to call once the lock is released, if anything.

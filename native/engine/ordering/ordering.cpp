@@ -45,7 +45,10 @@ void Ordering::close() noexcept {
     } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so is the event
     }
   }
-  all_events_.clear(), spare_events_.clear(), fences_.clear(), open_ends_.clear();
+  all_events_.clear();
+  spare_events_.clear();
+  fences_.clear();
+  open_ends_.clear();
   passed_ = raised_;
 }
 
@@ -78,7 +81,8 @@ void* Ordering::take_event(int device) {
   if (spare_events_.size() <= size_t(device) || spare_events_[device].empty())
     return create_event(device);
   void* const event = spare_events_[device].back();
-  return spare_events_[device].pop_back(), event;
+  spare_events_[device].pop_back();
+  return event;
 }
 
 void* Ordering::create_event(int device) {
@@ -116,12 +120,17 @@ bool Ordering::mark(Block& block, const Stream& stream, bool just_identified) no
   bool is_capturing = false;
   try {
     cuda::OnDevice on_device(stream.device);
-    if (just_identified && stream.handle != cuda::kLegacyStream)
-      return record(block, stream), false;
+    if (just_identified && stream.handle != cuda::kLegacyStream) {
+      record(block, stream);
+      return false;
+    }
     const cuda::NoCaptureBegins no_capture;
     is_capturing =
         (!just_identified || cuda::any_capture_reported()) && cuda::is_capturing(stream.handle);
-    if (!is_capturing && !out_of_reach(stream)) return record(block, stream), false;
+    if (!is_capturing && !out_of_reach(stream)) {
+      record(block, stream);
+      return false;
+    }
   } catch (const Error&) {
     if (!wait_for_device(stream.device, DeviceWait::as_free))
       mark_later(block, stream.id, stream.device);
@@ -166,7 +175,8 @@ bool Ordering::end_ticks_early() {
   if (open_ends_.empty() || cuda::lost_to_fork()) return false;
   for (const auto& known : open_ends_)
     if (const auto end = known.lock(); end && end->open()) end->on->record();
-  return forget_recorded_ends(), true;
+  forget_recorded_ends();
+  return true;
 }
 
 bool Ordering::hasten_marks() {
@@ -201,7 +211,10 @@ void Ordering::settle_late_marks() {
   std::set<int> devices;
   for (Block* block : late_marks_)
     for (Mark& mark : block->marks)
-      if (mark.late()) mark.awaited = true, devices.insert(mark.device);
+      if (mark.late()) {
+        mark.awaited = true;
+        devices.insert(mark.device);
+      }
   std::packaged_task<bool()> wait([devices] {
     const auto waited = [](int device) { return wait_for_device(device, DeviceWait::as_free); };
     return std::all_of(devices.begin(), devices.end(), waited);
@@ -314,7 +327,10 @@ void Ordering::make_wait(const Stream& stream, const Block& block) {
 void Ordering::hand_over(Block& block, const Stream& stream) {
   if (block.marks.size() > kManyMarks) drop_finished_marks(block);
   make_wait(stream, block);
-  for (Mark& mark : block.marks) mark.stream_id = stream.id, mark.at = tick_clock;
+  for (Mark& mark : block.marks) {
+    mark.stream_id = stream.id;
+    mark.at = tick_clock;
+  }
 }
 
 void Ordering::make_follow(const Stream& stream, const Stream& other) {

@@ -32,7 +32,8 @@ class Ordering {
   // Identifies a stream unless it is capturing, and records the late marks that wait for it.
   Stream sight(void* handle, int device) {
     const Stream stream = identify_unless_capturing(handle, device);
-    return record_late_marks(stream), stream;
+    record_late_marks(stream);
+    return stream;
   }
 
   // Marks where the stream's work on the block ends. This is the last touch of the handle.

@@ -101,7 +101,9 @@ void note_export_stream(Block& block, void* handle, const Stream* identified) {
 }
 
 void forget_readers(Block& block) {
-  block.readers.clear(), block.export_streams.clear(), block.untouchable_streams.clear();
+  block.readers.clear();
+  block.export_streams.clear();
+  block.untouchable_streams.clear();
   block.has_readers = block.needs_fence = false;
 }
 

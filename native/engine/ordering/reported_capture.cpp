@@ -24,7 +24,10 @@ void ReportedCapture::begun() {
 ReportedCapture::~ReportedCapture() {
   begun();
   cuda::report_capture_ended(handle_);
-  if (stream_) stream_->after_capture(), stream_->give_back();
+  if (stream_) {
+    stream_->after_capture();
+    stream_->give_back();
+  }
   catch_up_after_capture();
 }
 

@@ -86,7 +86,10 @@ void blame_for_fence(const Block& block, bool in_its_run) {
   note_what_pipeline_would_miss(block);
   bool all_seen = true;
   for_each_reader(block, [&](const Operator& reader) {
-    if (!reader.is_watched()) ++holders.of(reader.traits.label).unseen, all_seen = false;
+    if (!reader.is_watched()) {
+      ++holders.of(reader.traits.label).unseen;
+      all_seen = false;
+    }
   });
   for_each_reader(block, [&](const Operator& reader) {
     if (all_seen && !reader.is_known()) ++holders.of(reader.traits.label).unknown;
@@ -129,8 +132,10 @@ bool mark_use(Block& block, const Use& use, const HeapConfig& config) noexcept {
     for (Operator* owner : {ticking, follows ? block.maker.get() : nullptr}) {
       const auto given = owner ? owner->stream_with(use.stream.handle) : nullptr;
       if (given && given->stream.id == use.stream.id)
-        if (auto end = given->next_end())
-          return ordering.mark(block, std::move(end)), Graph::any_may_be_captured();
+        if (auto end = given->next_end()) {
+          ordering.mark(block, std::move(end));
+          return Graph::any_may_be_captured();
+        }
     }
   }
   return ordering.mark(block, use.stream);

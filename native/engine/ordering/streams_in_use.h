@@ -21,7 +21,10 @@ class StreamsInUse {
       if (keepalive) interpreter.drop(keepalive);
       return;
     }
-    if (block.uses.empty()) block.named_at = blocks_.size(), blocks_.push_back(&block);
+    if (block.uses.empty()) {
+      block.named_at = blocks_.size();
+      blocks_.push_back(&block);
+    }
     block.uses.push_back({stream, keepalive});
   }
 

@@ -73,8 +73,10 @@ bool OperatorStream::record(TickEnd& end) {
   cuda::OnDevice on_device(stream.device);
   const cuda::NoCaptureBegins no_capture;
   if (cuda::is_capturing(stream.handle)) return false;
-  if (const std::lock_guard guard(spare_mutex_); !end.event_ && !spare_events_.empty())
-    end.event_ = spare_events_.back(), spare_events_.pop_back();
+  if (const std::lock_guard guard(spare_mutex_); !end.event_ && !spare_events_.empty()) {
+    end.event_ = spare_events_.back();
+    spare_events_.pop_back();
+  }
   if (!end.event_) CUDA_CHECK(EventCreateWithFlags, &end.event_, cuda::kEventDisableTiming);
   const uint64_t time = ++tick_clock;
   CUDA_CHECK(EventRecord, end.event_, stream.handle);  // step: tick record
@@ -97,7 +99,8 @@ void OperatorStream::die() noexcept {
   const std::lock_guard guard(mutex_);
   if (const std::shared_ptr<TickEnd> end = next_.lock()) wait_in_place_of(*end);
   next_.reset();
-  dead_ = true, will_say_when_it_dies = false;
+  dead_ = true;
+  will_say_when_it_dies = false;
 }
 
 }  // namespace holopool

@@ -85,7 +85,10 @@ void StreamTies::forget_ended_streams() {
   const auto is_forgotten = [&](const Tie& tie) {
     if (tie.scopes || !tie.stream->has_ended() || !questions_left) return false;
     const TiedStream::Outcome outcome = tie.stream->outcome();
-    if (outcome == TiedStream::Outcome::may_have_work) return --questions_left, false;
+    if (outcome == TiedStream::Outcome::may_have_work) {
+      --questions_left;
+      return false;
+    }
     if (outcome == TiedStream::Outcome::ended_with_no_event)
       unrecorded_use_ = std::max(unrecorded_use_, tie.last_used);
     forgot_one_never_current_ |= tie.was_made && !tie.was_current;

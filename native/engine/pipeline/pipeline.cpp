@@ -81,7 +81,10 @@ void Operator::give(std::shared_ptr<OperatorStream> stream, bool as_its_own) {
 void Operator::add_stream(std::shared_ptr<OperatorStream> stream, bool follows_legacy) {
   for (const Given& given : streams_)
     if (given.stream == stream) return;
-  if (!stream->blocking) escapes_fences_ = true, covered_ |= uint64_t{1} << stream->stream.device;
+  if (!stream->blocking) {
+    escapes_fences_ = true;
+    covered_ |= uint64_t{1} << stream->stream.device;
+  }
   const auto replaced = [&](const Given& given) {
     return given.follows_legacy && stream->blocking &&
            given.stream->stream.device == stream->stream.device;

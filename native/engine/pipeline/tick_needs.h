@@ -18,7 +18,8 @@ class SizeList {
   void add(size_t size) {
     listed_.insert(std::lower_bound(listed_.begin(), listed_.end(), size, std::greater()), size);
     if (listed_.size() <= kMostListed) return;
-    ++others_, largest_other_ = std::max(largest_other_, listed_.back());
+    ++others_;
+    largest_other_ = std::max(largest_other_, listed_.back());
     listed_.pop_back();
   }
   void remove(size_t size) {
@@ -38,10 +39,14 @@ class SizeList {
     for (size_t size : other.listed_) remove(size);
     others_ -= std::min(others_, other.others_);
   }
-  void clear() { listed_.clear(), others_ = largest_other_ = 0; }
+  void clear() {
+    listed_.clear();
+    others_ = largest_other_ = 0;
+  }
   std::vector<size_t> all() const {
     std::vector<size_t> sizes = listed_;
-    return sizes.resize(sizes.size() + others_, largest_other_), sizes;
+    sizes.resize(sizes.size() + others_, largest_other_);
+    return sizes;
   }
 
  private:
@@ -60,7 +65,8 @@ class TickNeeds {
       entry = {block.maker, {block.born, {}, {}}, {}};
     Tick& tick = entry.first.tick == block.born ? entry.first : entry.later;
     if (std::exchange(tick.tick, block.born) != block.born) tick.live.clear();
-    tick.live.add(block.requested), tick.most.cover(tick.live);
+    tick.live.add(block.requested);
+    tick.most.cover(tick.live);
   }
   [[gnu::noinline]] void freed(const Block& block) {
     Entry& entry = entry_of(block);

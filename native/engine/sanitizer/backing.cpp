@@ -39,10 +39,13 @@ const uint8_t* pattern_at(uintptr_t address, uint32_t salt) {
 Backing::Backing(Kind kind, SourceOptions source, int device) : kind(kind), device(device) {
   if (remaps(source.type)) source.type = SourceType::device_malloc;
   HeapConfig config;
-  config.cuda = kind != Kind::system, config.device = device;
+  config.cuda = kind != Kind::system;
+  config.device = device;
   config.unknown_readers = UnknownReaders::trust;
   SubheapConfig& subheap = config.subheaps.emplace_back();
-  subheap.kind = kind, subheap.source = source, subheap.alignment = kTextureAlignment;
+  subheap.kind = kind;
+  subheap.source = source;
+  subheap.alignment = kTextureAlignment;
   heap_ = Heap::create_hidden(config);
   if (!needs_copies()) return;
   SourceOptions staging;
@@ -82,7 +85,10 @@ void Backing::give_back(Span span) {
 
 void Backing::trim() {
   heap_->trim(true);
-  if (staging_.size > kDeviceRun) pinned_->release(staging_.address, staging_.size), staging_ = {};
+  if (staging_.size > kDeviceRun) {
+    pinned_->release(staging_.address, staging_.size);
+    staging_ = {};
+  }
 }
 
 void Backing::copy(uintptr_t to, uintptr_t from, size_t size) {
@@ -149,7 +155,8 @@ std::optional<uintptr_t> Backing::first_written(Span span, uint32_t salt) {
     if (std::memcmp(run, pattern, size))
       found = span.address + at + (std::mismatch(run, run + size, pattern).first - run);
   }
-  return forbid(span), found;
+  forbid(span);
+  return found;
 }
 
 void Backing::forbid(Span span) const {

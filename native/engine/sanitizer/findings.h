@@ -44,10 +44,12 @@ class Findings {
       const bool is_news = corrects && known.culprit != finding.culprit;
       const uint64_t count = known.count + 1;
       if (corrects) known = std::move(finding);
-      return known.count = count, is_news;
+      known.count = count;
+      return is_news;
     }
     if (all.size() == kMost) return false;
-    return all.push_back(std::move(finding)), true;
+    all.push_back(std::move(finding));
+    return true;
   }
 
   std::vector<Finding> all;

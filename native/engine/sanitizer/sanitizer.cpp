@@ -34,7 +34,9 @@ Sanitizer::Sanitizer() {
   pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
                  [] {
                    Sanitizer& self = instance();
-                   self.turns_ = new Turns, self.findings_ = {}, tick_ = nullptr;
+                   self.turns_ = new Turns;
+                   self.findings_ = {};
+                   tick_ = nullptr;
                    self.mutex_.unlock();
                  });
 }
@@ -46,7 +48,8 @@ std::shared_ptr<Inspector> Sanitizer::for_a_heap() {
     const std::lock_guard guard(mutex);
     tick_inspector = (heaps += change) ? &instance() : nullptr;
   };
-  return count(1), std::shared_ptr<Inspector>(&instance(), [=](Inspector*) { count(-1); });
+  count(1);
+  return std::shared_ptr<Inspector>(&instance(), [=](Inspector*) { count(-1); });
 }
 
 Backing& Sanitizer::backing_for(Kind kind, SourceOptions source, int device) {
@@ -119,11 +122,13 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
     Region made{
         &backing, {at.address, total}, {at.address + guard, size}, salt_ += 61, origin, round_,
         round_};
-    if (made.is_huge())
-      backing.fill(made.front_guard(), made.salt), backing.fill(made.back_guard(), made.salt);
-    else
+    if (made.is_huge()) {
+      backing.fill(made.front_guard(), made.salt);
+      backing.fill(made.back_guard(), made.salt);
+    } else
       backing.fill(made.whole, made.salt);
-    backing.forbid(made.front_guard()), backing.forbid(made.back_guard());
+    backing.forbid(made.front_guard());
+    backing.forbid(made.back_guard());
     if (tick_ && !tick_->op.traits.releases_late) tick_->made.push_back({{made.buffer}, made.salt});
     Region& region = live_.emplace(at.address, std::move(made)).first->second;
     region.in_recent = recent_.insert(recent_.begin(), &region);
@@ -137,7 +142,8 @@ void Sanitizer::describe(Span buffer, std::string shape) {
   Region* const region = region_around(buffer.address);
   if (!region) return;
   if (!region->is_huge()) region->buffer = buffer;  // what it leaves has the guards' pattern
-  region->origin.size = buffer.size, region->origin.shape = shape;
+  region->origin.size = buffer.size;
+  region->origin.shape = shape;
 }
 
 void Sanitizer::release(uintptr_t address, Kind kind) noexcept {
@@ -145,7 +151,8 @@ void Sanitizer::release(uintptr_t address, Kind kind) noexcept {
   {
     const Session session(*this);
     Region& region = *region_around(address);
-    region.release = ++releases_, region.released_by = tick_ ? tick_->op.traits.label : 0;
+    region.release = ++releases_;
+    region.released_by = tick_ ? tick_->op.traits.label : 0;
     released_.push_back(&region);
     has_piled_up = (in_released_ += region.whole.size) > kMostPutOff;
     // A tick on another thread may have written it, and will answer for that. And the thread of a
@@ -164,8 +171,10 @@ void Sanitizer::check_guards(Region& region) {
     if (const auto written = region.backing->first_written(guard, region.salt)) {
       Finding found = finding(Bug::overrun, region, *written);
       found.is_certain &= region.round_checked >= round_;
-      report(std::move(found)), touch(region);
-      region.backing->fill(guard, region.salt), region.backing->forbid(guard);
+      report(std::move(found));
+      touch(region);
+      region.backing->fill(guard, region.salt);
+      region.backing->forbid(guard);
     }
   }
 }
@@ -175,11 +184,14 @@ void Sanitizer::check_live() {
   auto next = live_.lower_bound(next_in_turn_);
   for (size_t count = live_.size() > kRecent ? kRecent : 0; count--; ++next) {
     if (next == live_.end()) next = live_.begin();
-    chosen.push_back(&next->second), next_in_turn_ = next->first + 1;
+    chosen.push_back(&next->second);
+    next_in_turn_ = next->first + 1;
   }
   for (Region* region : chosen)
-    if (region->round_checked <= round_ && is_settled(*region->backing))
-      check_guards(*region), region->round_checked = round_ + 1;
+    if (region->round_checked <= round_ && is_settled(*region->backing)) {
+      check_guards(*region);
+      region->round_checked = round_ + 1;
+    }
 }
 
 void Sanitizer::quarantine_released() {
@@ -195,7 +207,8 @@ void Sanitizer::quarantine_released() {
       for (auto& [part, before] : tick_->watched)
         if (part.salt == region.salt) compare(region, part.layout.span, before);
     check_guards(region);
-    released_.erase(released_.begin() + at), in_released_ -= region.whole.size;
+    released_.erase(released_.begin() + at);
+    in_released_ -= region.whole.size;
     quarantine(region);
   }
 }
@@ -207,11 +220,14 @@ void Sanitizer::quarantine(Region& live) {
   if (region.is_huge()) return void(evict(std::prev(quarantine_.end())));
   region.outlived_its_tick = region.round_made < round_;
   region.released_in = frames_.count(region.origin.maker) ? frames_[region.origin.maker] : 0;
-  region.backing->fill(region.buffer, region.salt), region.backing->forbid(region.buffer);
+  region.backing->fill(region.buffer, region.salt);
+  region.backing->forbid(region.buffer);
   const size_t most = frames_.empty() ? kCheapQuarantine + region.whole.size : kLargestQuarantine;
   while (in_quarantine_ > std::min(most, kLargestQuarantine) ||
-         quarantine_.size() > kMostQuarantined)
-    check_released(quarantine_.front(), true), evict(quarantine_.begin());
+         quarantine_.size() > kMostQuarantined) {
+    check_released(quarantine_.front(), true);
+    evict(quarantine_.begin());
+  }
 }
 
 void Sanitizer::check_released(Region& region, bool in_full) {
@@ -230,14 +246,16 @@ void Sanitizer::check_released(Region& region, bool in_full) {
   if (missed_a_tick && !in_an_end) found.is_certain = false;
   checks_all_in_full_ = true;  // the app has a bug, and its repeat will say whose it is
   report(std::move(found));
-  region.backing->fill(whole, region.salt), region.backing->forbid(whole);
+  region.backing->fill(whole, region.salt);
+  region.backing->forbid(whole);
 }
 
 std::list<Region>::iterator Sanitizer::evict(std::list<Region>::iterator region) {
   const auto [backing, whole] = std::pair(region->backing, region->whole);
   in_quarantine_ -= whole.size;
   const auto next = quarantine_.erase(region);
-  return backing->give_back(whole), next;
+  backing->give_back(whole);
+  return next;
 }
 
 void Sanitizer::check_all() {
@@ -255,14 +273,17 @@ void Sanitizer::check_all() {
         tick_ && is_its_maker && frames_[label] > region.released_in + region.outlived_its_tick;
     each = is_old && in_quarantine_ > kUsualQuarantine ? evict(each) : std::next(each);
   }
-  quarantine_released(), check_live();
+  quarantine_released();
+  check_live();
   ++round_;
 }
 
 void Sanitizer::empty_quarantine() {
   quarantine_released();
-  while (!quarantine_.empty())
-    check_released(quarantine_.front(), true), evict(quarantine_.begin());
+  while (!quarantine_.empty()) {
+    check_released(quarantine_.front(), true);
+    evict(quarantine_.begin());
+  }
   for (auto& [key, backing] : backings_) backing.trim();
 }
 

@@ -133,7 +133,8 @@ class Sanitizer::Session {
     const auto settle = [&] { return sanitizer_.settle(); };
     const uint64_t settled = wait ? sanitizer_.turns_->without_overtaking(settle) : 0;
     sanitizer_.mutex_.lock();
-    sanitizer_.settled_ = settled, sanitizer_.settled_releases_ = releases;
+    sanitizer_.settled_ = settled;
+    sanitizer_.settled_releases_ = releases;
     for (auto& [key, backing] : sanitizer_.backings_) backing.forget_reads();
   }
   ~Session() {

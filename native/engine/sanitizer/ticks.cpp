@@ -24,7 +24,8 @@ void Sanitizer::begin_tick(Operator& op) noexcept {
   if (pipelines_releasing_late) interpreter.finish_late_releases(kLongestLateRelease);
   Session session(*this, Session::after_the_devices);
   session.attempt([&] { quarantine_released(); });
-  tick_ = tick, tick->settled = settled_;
+  tick_ = tick;
+  tick->settled = settled_;
   frames_[op.traits.label] = op.ticks();
   session.attempt([&] { watch_what_is_shared(); });
 }
@@ -33,17 +34,28 @@ void Sanitizer::end_tick(Operator& op) noexcept {
   if (!tick_ || &tick_->op != &op) return;
   const std::unique_ptr<Tick> tick(tick_);
   Session session(*this, Session::after_the_devices);
-  session.attempt([&] { check_watched(), check_sent(), deliver(), check_all(); });
+  session.attempt([&] {
+    check_watched();
+    check_sent();
+    deliver();
+    check_all();
+  });
   note_what_is_kept();
   turns_->give_up(tick->turn);
   tick_ = nullptr;
 }
 
 int64_t Sanitizer::while_asleep(const std::function<void()>& sleep) noexcept {
-  if (!tick_ || !ticking) return sleep(), 0;  // the second: it is the sanitizer that waits
+  if (!tick_ || !ticking) {
+    sleep();
+    return 0;
+  }  // the second: it is the sanitizer that waits
   {
     Session session(*this, Session::after_the_devices);
-    session.attempt([&] { check_watched(), check_all(); });
+    session.attempt([&] {
+      check_watched();
+      check_all();
+    });
     turns_->give_up(tick_->turn);
   }
   sleep();
@@ -80,7 +92,8 @@ void Sanitizer::received(Span span, const std::string& shape) {
   if (region->origin.shape.empty() && span.size == region->buffer.size)
     region->origin.shape = shape;
   const uint32_t label = tick_->op.traits.label;
-  region->receivers.insert(label), touch(*region);
+  region->receivers.insert(label);
+  touch(*region);
   settled_ = tick_->settled;  // since it was sent before this tick began
   if (!is_settled(*region->backing)) return;
   session.attempt([&] {
@@ -98,15 +111,19 @@ std::optional<Finding> Sanitizer::unwritten_in(Region& region, const Layout& lay
   const bool is_all = stretch.size == layout.span.size;
   Finding found = finding(is_all ? Finding::Bug::uninitialized : Finding::Bug::partly_unwritten,
                           region, stretch.address);
-  found.length = stretch.size, found.is_certain = true;
+  found.length = stretch.size;
+  found.is_certain = true;
   return found;
 }
 
 // Its maker may have written it in a later tick, so it is looked at again.
 void Sanitizer::report_if_unwritten(Region& region) {
   const std::optional<Finding> earlier = std::exchange(region.if_sent, {});
-  if (auto found = earlier ? unwritten_in(region, {region.buffer}) : std::nullopt)
-    found->culprit = earlier->culprit, found->frame = earlier->frame, report(std::move(*found));
+  if (auto found = earlier ? unwritten_in(region, {region.buffer}) : std::nullopt) {
+    found->culprit = earlier->culprit;
+    found->frame = earlier->frame;
+    report(std::move(*found));
+  }
 }
 
 // Not at the emit, since a message leaves only when its tick is over.
@@ -122,7 +139,8 @@ void Sanitizer::check_sent() {
   if (!op.computing() || op.traits.next.empty()) return;
   for (const Sent& made : tick_->made) {
     if (Region* region = region_of(made); region && !region->release) {
-      region->if_sent = unwritten_in(*region, {region->buffer}), region->was_judged = true;
+      region->if_sent = unwritten_in(*region, {region->buffer});
+      region->was_judged = true;
       deliver_from_cpp(*region);
     }
   }
@@ -138,7 +156,10 @@ void Sanitizer::note_what_is_kept() {
   for (const Region* region : most_recent()) {
     if (region->origin.maker != label && !region->receivers.count(label)) continue;
     const size_t sum = bytes[{region->origin.maker, region->origin.line}] += region->buffer.size;
-    if (sum > most_bytes) most = &region->origin, most_bytes = sum;
+    if (sum > most_bytes) {
+      most = &region->origin;
+      most_bytes = sum;
+    }
   }
   if (most) most_kept_[label] = *most;
 }

@@ -30,11 +30,13 @@ class Turns {
       } else if (std::chrono::steady_clock::now() < deadline) {
         changed_.wait_until(lock, deadline);
       } else {
-        ++overtaken_[current_->label], ++overlapping_;
+        ++overtaken_[current_->label];
+        ++overlapping_;
         std::exchange(current_, nullptr)->is_overtaken = true;
       }
     }
-    waiting_.pop_front(), current_ = &turn;
+    waiting_.pop_front();
+    current_ = &turn;
     turn.since = std::chrono::steady_clock::now();
     changed_.notify_all();
   }

@@ -55,7 +55,8 @@ void start(const std::string& path, uint64_t limit, bool keeps_latest) {
     std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof header);
   file = std::make_unique<File>(path);
   ring = keeps_latest ? std::make_unique<Ring>(header, limit) : nullptr;
-  tracing = true, room = keeps_latest ? UINT64_MAX : limit;
+  tracing = true;
+  room = keeps_latest ? UINT64_MAX : limit;
   started = read_clock();
   buffered = dropped = 0;
   std::thread(keep_flushing).detach();
@@ -78,7 +79,8 @@ void note(const std::string& subject, const std::string& line) {
   if (!tracing) return;
   const std::vector<Record> records = records_of_note(line);
   const size_t count = std::min<uint64_t>(records.size(), room);
-  room -= count, dropped += records.size() - count;
+  room -= count;
+  dropped += records.size() - count;
   flush();
   write_out(records.data(), count);
   if (ring) ring->note(subject, line);
@@ -92,7 +94,8 @@ int finish() {
   file->append(&end, 1);
   if (ring) ring->finish();
   const int error = file->error;
-  file.reset(), ring.reset();
+  file.reset();
+  ring.reset();
   return error;
 }
 

@@ -28,7 +28,10 @@ class File {
     for (size_t left = count * sizeof(Record); left && !error;) {
       const ssize_t done = write(descriptor_, bytes, left);
       if (done < 0 && errno != EINTR) error = errno;
-      if (done > 0) bytes += done, left -= done;
+      if (done > 0) {
+        bytes += done;
+        left -= done;
+      }
     }
     written += count;
   }

@@ -36,10 +36,13 @@ void Ring::append(std::unique_ptr<File>& file, const Record* records, size_t cou
       for (const Record* last = records + some; records != last;) follow(*records++);
     } else if (!file->error && !next_) {
       begin_next(file->path + ".next");
-    } else if (!replace(file) && (begin_next(file->path + ".next"), !replace(file))) {
+    } else if (!replace(file)) {
+      begin_next(file->path + ".next");
+      if (replace(file)) continue;
       // As on a full disk. The file is whole up to here, and the next call tries again.
       file->error = next_->error ? next_->error : errno;
-      finish(), next_.reset();
+      finish();
+      next_.reset();
       while (records != end) follow(*records++);
     }
   }
@@ -48,7 +51,8 @@ void Ring::append(std::unique_ptr<File>& file, const Record* records, size_t cou
 bool Ring::replace(std::unique_ptr<File>& file) {
   if (!next_ || next_->error || std::rename(next_->path.c_str(), file->path.c_str())) return false;
   next_->path = file->path;
-  return retired.push_back(std::exchange(file, std::move(next_))), true;
+  retired.push_back(std::exchange(file, std::move(next_)));
+  return true;
 }
 
 void Ring::finish() {
@@ -57,7 +61,8 @@ void Ring::finish() {
 
 void Ring::follow(const Record& record) {
   if (record.event == Event::note) return;
-  ++events_, time_ = std::max(time_, record.time);
+  ++events_;
+  time_ = std::max(time_, record.time);
   const uint64_t block = uint64_t{record.heap} << 32 | record.serial;
   if (record.event == Event::allocate) {
     live_[block] = record;
@@ -79,7 +84,10 @@ void Ring::begin_next(const std::string& path) {
                    [](const Record& a, const Record& b) { return a.size > b.size; });
   carried.resize(kept);
   for (const auto& [subheap, record] : reserved_) carried.push_back(record);
-  for (Record& record : carried) record.time = time_, record.detail = 0;
+  for (Record& record : carried) {
+    record.time = time_;
+    record.detail = 0;
+  }
 
   std::string text = "{\"window\": " + std::to_string(time_) +
                      ", \"earlier\": " + std::to_string(events_) +
@@ -87,7 +95,8 @@ void Ring::begin_next(const std::string& path) {
   for (const std::string& line : notes_) text += line;
   const std::vector<Record> notes = records_of_note(text);
   next_ = std::make_unique<File>(path, O_CREAT | O_TRUNC);
-  next_->append(&header_, 1), next_->written = 0;
+  next_->append(&header_, 1);
+  next_->written = 0;
   next_->append(notes.data(), notes.size());
   next_->append(carried.data(), carried.size());
   beginning_ = next_->written;

@@ -1,32 +1,27 @@
-// A block, and the plain values that describe one. docs/architecture.md draws its states.
+// A block: one range of a slab, which is what a request gets. It is plain data that the engine's
+// parts share, so that a request needs no look-up between its steps. docs/engine.md draws its
+// states and explains the words used here.
 #pragma once
 
 #include <atomic>
-#include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <vector>
 
+#include "engine/ledger/charge.h"
+#include "memory_kind.h"
+
 namespace holopool {
 
-constexpr size_t kAlignment = 256;  // sizes are counted in these steps
-constexpr size_t kTextureAlignment = 512;
-constexpr size_t kUnlimited = size_t{1} << 62;  // also the largest request, so sums cannot wrap
-
-constexpr size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
-
-// The values are Holoscan's storage types.
-enum class Kind : uint8_t { pinned, device, system, managed };
-constexpr size_t kKinds = 4;
-
-// Handles are reused and handle 2 differs by thread, so only `id` tells streams apart.
+// A CUDA stream. CUDA reuses handles, and the per-thread handle means another stream on each
+// thread, so only `id` tells streams apart.
 struct Stream {
-  // With an id of our own that no other has, for where CUDA cannot be asked or need not be.
+  // A stream with a unique id of our own, for when CUDA cannot be asked or need not be.
   static Stream unidentified(void* handle, int device) {
     static std::atomic<uint64_t> count{0};
     return {handle, kUnidentified | ++count, device};
   }
-  // Of a stream that a caller named: CUDA tells nobody the id of a capturing stream.
+  // CUDA does not give the id of a capturing stream. So if a caller named this stream and it has an
+  // id of our own, it was capturing then.
   bool was_capturing() const { return id & kUnidentified; }
 
   static constexpr uint64_t kUnidentified = uint64_t{1} << 62;
@@ -35,46 +30,46 @@ struct Stream {
   int device = 0;
 };
 
-// A stream that a live block names. `keepalive` is the caller's object that owns the handle.
-struct Use {
+// A stream that was named for a live block. `keepalive` is the caller's object that owns the
+// handle.
+struct StreamUse {
   Stream stream;
   void* keepalive;
 };
 
 class Graph;
-class Operator;
 class StreamTies;
 class TickEnd;
 class TiedStream;
 
-// Work on a block ends at `event` or at `tick`, and later work on stream `stream_id` is ordered
-// after it. It has neither if the stream was capturing; see `Ordering::mark_later`.
+// The point at which one stream's work on a block ends: an event of its own, or the end of a tick.
+// A mark is late, and has neither, if its stream was capturing; see `Ordering::mark_later`.
 struct Mark {
   void* event;
-  uint64_t stream_id;
+  uint64_t stream_id;  // later work on this stream is ordered after the mark
   int device;
-  uint64_t at = 0;       // on the tick clock: when that stream came to be after it
-  bool awaited = false;  // with no event: by the wait for its device that is under way
+  uint64_t at = 0;       // on the tick clock: when that stream came to be ordered after the mark
+  bool awaited = false;  // for a late mark: the device wait that is under way covers it
   std::shared_ptr<TickEnd> tick{};
 
   bool late() const { return !event && !tick; }
 };
 
-// An operator that received a live block, and still has it.
-struct Hold {
-  uint32_t label;
-  uint64_t number;
-  std::shared_ptr<Operator> by;  // null if its ticks are not watched
-  bool counted = false;
-};
-
+// Who can end a live block.
 enum class Lease : uint8_t {
-  buffer,   // ends with its last owner and export
-  pointer,  // an address given to Python; `reset` ends it too
+  buffer,   // a Buffer: the block ends with its last owner and export
+  pointer,  // an address given to Python, which `free` or `reset` ends
   foreign,  // an address given to Holoscan, NumPy or PyTorch; only they can end it
 };
 
-enum class State : uint8_t { free, ready, pending, set_aside, live, retiring };  // or parked
+enum class State : uint8_t {
+  free,       // unused space in a slab, merged with its free neighbours
+  ready,      // cached, with no work queued on it
+  pending,    // cached, but GPU work on it may still be running
+  set_aside,  // kept for a reservation
+  live,       // handed out
+  retiring,   // being freed, or parked until the CUDA graphs that use it have ended
+};
 
 struct Bin;
 struct Slab;
@@ -84,7 +79,7 @@ struct Links {
   struct Block *older = nullptr, *newer = nullptr;
 };
 
-// One range of a slab. The heap's lock guards every field.
+// The heap's lock guards every field.
 struct Block {
   bool is_owned() const { return state == State::live && owners; }
 
@@ -94,45 +89,48 @@ struct Block {
   Subheap* subheap = nullptr;
   Bin* bin = nullptr;
   State state = State::free;
-  int64_t since = 0;  // when it was last handed out or given back
+  int64_t idle_since = 0;  // when the block was last freed, or its slab was added
 
-  // While live.
+  // While the block is live: who has it, and how it was asked for.
   Lease lease = Lease::pointer;
-  bool for_cpp = false;
-  bool unknown_readers = false, direct = false, subdivided = false, wait_for_device = false;
+  bool for_cpp = false, direct = false, subdivided = false;  // as in Request
+  bool of_a_share = false;        // a named share of the allocator asked for it
+  bool unknown_readers = false;   // streams that were never named for it may read it
+  bool wait_for_device = false;   // its free must wait for the whole device
+  bool may_release_late = false;  // Holoscan may free it late; see heap/late_releases.h
   uint32_t owners = 0, exports = 0;
-  uint32_t serial = 0, run = 0;     // which allocation of its heap this is, and in which run
-  std::shared_ptr<Operator> maker;  // null if it was asked for outside a tick
-  uint64_t born = 0;                // on the tick clock: when that tick began, or else its request
-  bool may_release_late = false;
-  // Labels for the figures, on which no decision rests: who asked, and who a trace lays it at.
-  uint32_t requester = 0, holder = 0;
-  bool of_a_share = false;
-  std::vector<Hold> holds;
-  size_t requested = 0;
-  uintptr_t placed = 0;  // where its memory is, if an inspector gave it that
-  size_t named_at = 0;   // its place in StreamsInUse
-  std::vector<Use> uses;
-  // A stream that needs no event for it: the one that it was freed on, or that of its arena.
+  uint32_t run = 0;                 // which of the heap's runs it was allocated in
+  std::shared_ptr<Operator> maker;  // the operator in whose tick it was asked for, or null
+  uint64_t born = 0;  // on the tick clock: when that tick began, or else when it was asked for
+  Charge charge;
+  uintptr_t placed = 0;  // the address of the memory that an inspector gave it, or 0
+
+  // While the block is live: the streams that were named for it.
+  std::vector<StreamUse> uses;
+  size_t named_at = 0;  // its index in StreamsInUse
+  // A stream that needs no further event: the one that it was freed on, or
+  // `Request::library_stream`.
   void* own_stream = nullptr;
 
-  // Who may read it with no word to us, beside its maker's readers. See readers.h.
+  // While the block is live: who else may read it, beside its maker's readers. See readers.h.
   bool has_readers = false, needs_fence = false;
   std::vector<std::shared_ptr<StreamTies>> readers;
   std::vector<std::shared_ptr<TiedStream>> export_streams;
+  // Streams that may be destroyed without our knowledge, so their handles must not be used again.
   std::vector<Stream> untouchable_streams;
 
-  std::vector<std::shared_ptr<Graph>> graphs;  // that it belongs to
-  // The stream in whose capture it was asked for, while nothing else can have used it.
+  std::vector<std::shared_ptr<Graph>> graphs;  // the CUDA graphs that use the block
+  // The stream in whose capture the block was asked for, while nothing else can have used the
+  // block.
   void* captured_on = nullptr;
-  uint64_t stream_switch = 0;  // that of its thread at the request
+  uint64_t stream_switch = 0;  // the requesting thread's `last_stream_switch()` in that capture
 
-  // What its next user has to wait for. These outlast a stream-ordered reuse.
+  // What the block's next user has to wait for. These outlast a stream-ordered reuse.
   std::vector<Mark> marks;
-  uint64_t fence = 0;
+  uint64_t fence = 0;  // the number of the fence that covers its unknown readers
 
-  // While pending.
-  uint64_t origin = 0;  // the stream, or else the share or operator, that last asked for it
+  // While the block is pending.
+  uint64_t origin = 0;  // that of the last BlockNeed that it served
   uint64_t lane = 0;    // the one stream that can take it with no wait, or 0
   Links in_bin, in_lane;
 };

@@ -1,29 +1,33 @@
-// How the engine blocks without holding up the interpreter, which it knows only through hooks.
+// How the engine blocks without holding up Python's interpreter.
+//
+// A request may wait for the GPU or for another thread's free, and that thread may need the GIL.
+// The engine has no Python in it, so it releases the GIL and runs signal handlers through hooks,
+// which native/python/ fills in. HeapLock puts a heap's lock and the GIL together in a way that
+// cannot deadlock.
 #pragma once
-
-#include <time.h>
 
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
 
+#include "clock.h"
 #include "lock.h"
 
 namespace holopool {
 
 class HeapLock;
 
-// Lives for one wait.
+// Lets a signal end a wait. Each wait has its own.
 struct SignalWatch {
   virtual ~SignalWatch() = default;
   virtual void check(HeapLock& lock) = 0;  // throws to end the wait
 };
 
 struct InterpreterHooks {
-  void* (*let_go)() = [] { return static_cast<void*>(nullptr); };  // of the GIL, if held
+  void* (*let_go)() = [] { return static_cast<void*>(nullptr); };  // releases the GIL, if held
   void (*take_back)(void* token) = [](void*) {};
-  void (*drop)(void* keepalive) = [](void*) {};  // called under the heap's lock
+  void (*drop)(void* keepalive) = [](void*) {};  // drops a Python reference; safe under a lock
   std::unique_ptr<SignalWatch> (*watch_signals)() = [] { return std::unique_ptr<SignalWatch>(); };
   // Waits, for at most so many nanoseconds, for the frees that the framework has queued.
   void (*finish_late_releases)(int64_t timeout) = [](int64_t) {};
@@ -32,7 +36,7 @@ struct InterpreterHooks {
 };
 inline InterpreterHooks interpreter;
 
-// Once engaged, and until it is destroyed, this thread does not hold the GIL.
+// From `engage` until this object is destroyed, the thread does not hold the GIL.
 class Unblocked {
  public:
   Unblocked() = default;
@@ -48,16 +52,17 @@ class Unblocked {
   void* token_ = nullptr;
 };
 
-// What a holder of the lock left undone. The next finishes it before it looks at anything.
+// Work that an earlier holder of a heap's lock left undone. The next holder finishes the work
+// before it looks at anything, unless it only adds to that work. See heap/recent_frees.h.
 struct DeferredWork {
-  virtual void finish(HeapLock& lock) noexcept = 0;
+  virtual void finish_deferred(HeapLock& lock) noexcept = 0;
 };
 struct HeapMutex : Lock {
   std::atomic<DeferredWork*> deferred{nullptr};  // changes only under the lock
 };
 
-// A hold on a heap's lock. No thread waits for the lock with the GIL, or for the GIL with the
-// lock. The GIL is kept unless a call will block, since getting it back can take 5 ms.
+// Holds a heap's lock. No thread waits for the lock while it has the GIL, or for the GIL while it
+// has the lock. The GIL is kept unless a call will block, since getting it back can take 5 ms.
 class HeapLock {
  public:
   struct LeavingDeferredWork {};
@@ -68,8 +73,10 @@ class HeapLock {
   ~HeapLock() { mutex_.unlock(); }
 
   void catch_up() {
-    if (DeferredWork* work = mutex_.deferred.load(std::memory_order_relaxed)) work->finish(*this);
+    if (DeferredWork* work = mutex_.deferred.load(std::memory_order_relaxed))
+      work->finish_deferred(*this);
   }
+  // Releases the GIL until this object is destroyed, and keeps the lock.
   void will_block() { unblocked_.engage(); }
 
   // Makes the call with neither the lock nor the GIL.
@@ -96,15 +103,7 @@ class HeapLock {
   }
 
   HeapMutex& mutex_;
-  Unblocked unblocked_;  // it ends after the lock is released
+  Unblocked unblocked_;  // takes the GIL back after the lock has been released
 };
-
-constexpr int64_t kMillisecond = 1'000'000, kSecond = 1000 * kMillisecond;
-
-inline int64_t read_clock(clockid_t clock = CLOCK_MONOTONIC) {
-  timespec time;
-  clock_gettime(clock, &time);
-  return time.tv_sec * kSecond + time.tv_nsec;
-}
 
 }  // namespace holopool

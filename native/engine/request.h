@@ -1,13 +1,16 @@
-// What goes into a heap, and what comes out.
+// A heap's interface, as plain data: its config, a request, and the allocation or the error that
+// answers the request. Python words the errors, so they carry figures and no text.
 #pragma once
 
 #include <exception>
 
 #include "engine/fit/slab_budget.h"
+#include "engine/fit/snapshot.h"
 #include "engine/heap/inspector.h"
 
 namespace holopool {
 
+// How a free covers readers that never named their streams; docs/streams.md explains each policy.
 // `free` is `sync` as the stock UnboundedAllocator has it: the wait is that of a real cudaFree.
 enum class UnknownReaders { fence, pipeline, sync, trust, free };
 
@@ -20,13 +23,14 @@ struct HeapConfig {
   UnknownReaders unknown_readers = UnknownReaders::fence;
   double release_delay = 10, wait_timeout = 1;
   bool wait_when_exhausted = false;
-  bool raise_cap_on_failure =
-      false;  // a little, wherever a request would fail for one. No pool is fixed
-  std::shared_ptr<Inspector> inspector;  // then every source has addresses only
-  std::shared_ptr<SharedCap> shared;     // a heap keeps the one that it was made with
+  // Set by `tune`: a request that would fail for a cap raises that cap a little.
+  bool raise_cap_on_failure = false;
+  std::shared_ptr<Inspector> inspector;  // the sanitizer. Every source then has addresses only
+  std::shared_ptr<SharedCap> shared;     // `configure` cannot change this
 };
 
-// A caller's stream, and the object that keeps its handle valid. The callee takes that over.
+// A caller's stream, and a reference to the object that keeps its handle valid. The callee takes
+// over that reference.
 struct StreamArgument {
   bool given = false;
   void* handle = nullptr;
@@ -34,20 +38,31 @@ struct StreamArgument {
   bool one_of_several = false;  // in a free: other streams may have read the block too
 };
 
-enum class WaitPolicy { by_policy, pending_only, none };
+enum class WaitPolicy {
+  by_policy,  // for queued GPU work, and for other threads' frees if `wait_when_exhausted` is set
+  pending_only,  // only for queued GPU work
+  none,          // the caller polls
+};
+
+// The label of the operator that this thread is running, or 0. Unlike `ticking`, it is also set
+// where ticks are not watched.
+inline thread_local uint32_t running_operator = 0;
 
 struct Request {
+  // The label that the allocation counts under.
+  uint32_t requester() const { return share ? share : running_operator; }
+
   std::optional<Kind> kind;
   size_t size = 0;
   StreamArgument stream;
-  uint32_t share = 0;  // who asks, in place of the running operator
+  uint32_t share = 0;  // the label of the share that asks, in place of the running operator
   Lease lease = Lease::pointer;
   WaitPolicy wait_policy = WaitPolicy::by_policy;
-  bool direct = false;
+  bool direct = false;             // it bypasses the cache, and its free releases the memory
   bool subdivided = false;         // another allocator reuses its parts, without telling this one
-  bool is_exported = false;        // it has one export, and no owner
-  uint64_t arena = 0;              // requests share memory only with those of the same
-  void* library_stream = nullptr;  // the one stream that uses that arena
+  bool is_exported = false;        // the block starts with one export, and no owner
+  uint64_t arena = 0;              // requests share memory only if this number is the same
+  void* library_stream = nullptr;  // the one stream that uses that memory, as in CuPy's pool
   bool library_stream_captures = false;
   bool for_cpp = false;  // a C++ operator's tensor, which its app has to outlive
 };
@@ -59,7 +74,7 @@ struct Allocation {
   int device;
   uint32_t serial;
   uint64_t generation;     // a reset ends every allocation of its generation
-  bool untouched = false;  // no earlier block had any of its bytes
+  bool untouched = false;  // no earlier block had any of its bytes, so they are zeros
 };
 
 struct Exhausted : std::exception {
@@ -73,8 +88,9 @@ struct Exhausted : std::exception {
   cuda::MemoryInfo memory;  // if the device or the system has run out
   bool hopeless;            // no wait would help
   Snapshot snapshot;
-  std::vector<uint32_t> awaited_operators;  // whose own streams hold up pending blocks
-  std::optional<Snapshot> shared;           // if it is a shared cap that is in the way
+  // The labels of those whose streams hold up pending blocks.
+  std::vector<uint32_t> awaited_operators;
+  std::optional<Snapshot> shared;  // if it is a shared cap that is in the way
 };
 
 struct KindNotServed : std::exception {
@@ -82,8 +98,5 @@ struct KindNotServed : std::exception {
   const char* what() const noexcept override { return "this kind of memory is not served"; }
   Kind kind;
 };
-
-// Reservations go by this, whatever label a block is counted under.
-inline thread_local uint32_t running_operator = 0;
 
 }  // namespace holopool

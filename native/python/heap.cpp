@@ -1,3 +1,5 @@
+// Binds Heap and SharedCap for Python. It reads a heap's config from a Python object, and turns the
+// engine's exceptions into errors that the allocator's explainer has worded.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -18,7 +20,8 @@ T field(nb::handle object, const char* name) {
   return nb::cast<T>(object.attr(name));
 }
 
-// Heaps drop their shares on threads with no GIL, so the Python object only has another.
+// Heaps drop their references to the cap on threads with no GIL, so Python must not own the cap
+// itself. Its object holds one more reference.
 struct SharedCapHandle {
   std::shared_ptr<SharedCap> cap;
 };
@@ -133,7 +136,8 @@ auto forward(Result (Heap::*method)(Arguments...)) {
   };
 }
 
-// For the engine to call and to drop, on any thread. Its errors must not fail the request.
+// Wraps a Python callback so that the engine can call it and drop it on any thread. Its errors must
+// not fail the request.
 auto engine_callback(nb::object callback, const char* role) {
   return [shared = shared_with_engine(std::move(callback)), role](const auto&... figures) {
     if (!may_call_python()) return;
@@ -150,7 +154,7 @@ void watch_pressure(const Handle& self, PressureWatch::Alarms alarms, nb::object
   const auto call = engine_callback(callback, "a memory pressure callback");
   const auto on_pressure = [call] { in_library_hook ? run_later(call) : call(); };
   const Heap::Locked parts = self.heap->locked();
-  parts->pressure.watch(alarms, on_pressure, parts->subheaps);
+  parts->pressure.watch(alarms, on_pressure);
 }
 
 void log_long_waits(Heap& heap, nb::handle explainer) {
@@ -164,40 +168,36 @@ void log_long_waits(Heap& heap, nb::handle explainer) {
   };
 }
 
-// Binds a function of the heap's parts, under its lock. It may touch no Python object.
+// Binds a function that runs under the heap's lock, and that must therefore touch no Python object.
 template <typename Result, typename... Arguments>
-auto locked(Result (*function)(Heap::Parts&, Arguments...)) {
+auto locked(Result (*function)(HeapParts&, Arguments...)) {
   return [function](const Handle& self, Arguments... arguments) {
     return explained(self, [&](Heap& heap) { return function(heap.locked().parts, arguments...); });
   };
 }
 
-using Parts = Heap::Parts;
-
-void note_tick_needs(Parts& parts) { parts.tick_needs.wanted = true; }
-auto tick_needs(Parts& parts, Kind kind) { return parts.tick_needs.seen(kind); }
-size_t largest_possible(Parts& parts, Kind kind) {
+void note_tick_needs(HeapParts& parts) { parts.listeners.set(parts.tick_needs, true); }
+auto tick_needs(HeapParts& parts, Kind kind) { return parts.tick_needs.seen(kind); }
+size_t largest_possible(HeapParts& parts, Kind kind) {
   return parts.subheaps.largest_possible(parts.subheaps.for_kind(kind));
 }
-size_t in_use(Parts& parts, Kind kind) { return parts.subheaps.sum_of(kind, &Counts::in_use); }
-size_t cpp_blocks(Parts& parts) { return parts.cpp_blocks; }
-Snapshot snapshot(Parts& parts, bool thorough) { return parts.subheaps.snapshot(thorough); }
-void reset_peaks(Parts& parts) { parts.subheaps.reset_peaks(); }
-void trace_as(Parts& parts, uint16_t number) { parts.tracer.number = number; }
-void arm(Parts& parts, uint32_t owner) { parts.reservations.arm(owner); }
-void disarm(Parts& parts, uint32_t owner) { parts.reservations.disarm(owner); }
-size_t add_reservation(Parts& parts, Kind kind, size_t size, uint32_t owner, Claimant claimant) {
-  return parts.reservations.add({kind, size, owner, claimant});
+size_t in_use(HeapParts& parts, Kind kind) { return parts.ledger.sum_of(kind, &Counts::in_use); }
+size_t cpp_blocks(HeapParts& parts) { return parts.cpp_blocks; }
+Snapshot snapshot(HeapParts& parts, bool thorough) { return parts.subheaps.snapshot(thorough); }
+void reset_peaks(HeapParts& parts) { parts.ledger.reset_peaks(); }
+void arm(HeapParts& parts, uint32_t owner) { parts.reservations.arm(owner); }
+void disarm(HeapParts& parts, uint32_t owner) { parts.reservations.disarm(owner); }
+size_t add_reservation(const Handle& self, Kind kind, size_t size, uint32_t owner,
+                       Claimant claimant) {
+  return self.heap->add_reservation({kind, size, owner, claimant});
 }
-void count_failure(Parts& parts, Kind kind, size_t size) {  // for a poller that gives up
-  Subheap& subheap = parts.subheaps.for_kind(kind);
-  ++subheap.counts.failures;
-  parts.tracer.request(trace::Event::failure, subheap, size, 0);
+void count_failure(HeapParts& parts, Kind kind, size_t size) {  // for a poller that gives up
+  parts.ledger.failed(parts.subheaps.for_kind(kind).counts, size, 0);
 }
-bool raise_cap(Parts& parts, Kind kind, size_t size) {  // for one that would
+bool raise_cap(HeapParts& parts, Kind kind, size_t size) {  // for a poller about to give up
   return parts.subheaps.raise_cap(parts.subheaps.for_kind(kind), size);
 }
-size_t activity(Parts& parts) {
+size_t activity(HeapParts& parts) {
   size_t sum = 0;
   for (const Subheap* subheap : parts.subheaps)
     sum += subheap->counts.allocations + subheap->counts.frees + subheap->counts.set_aside;
@@ -216,7 +216,7 @@ nb::object refusal_of_reservation(const Handle& self, size_t number) {
     }
   });
 }
-void validate(Parts& parts) {
+void validate(HeapParts& parts) {
   for (Subheap* subheap : parts.subheaps) subheap->validate();
 }
 
@@ -235,7 +235,7 @@ void bind_heap(nb::module_& module) {
            [](SharedCapHandle* self, size_t limit, bool counts_host_memory) {
              new (self) SharedCapHandle{std::make_shared<SharedCap>(limit, counts_host_memory)};
            })
-      .def_prop_ro("limit", [](const SharedCapHandle& self) { return self.cap->totals.limit; })
+      .def_prop_ro("limit", [](const SharedCapHandle& self) { return self.cap->cap.limit; })
       .def("counts", [](const SharedCapHandle& self, Kind kind) { return self.cap->counts(kind); })
       .def("snapshot", [](const SharedCapHandle& self) {
         const auto locked_snapshot = [&] {
@@ -306,10 +306,10 @@ void bind_heap(nb::module_& module) {
       .def("in_use", locked(in_use))
       .def("cpp_blocks", locked(cpp_blocks))
       .def("reset_peaks", locked(reset_peaks))
-      .def("trace_as", locked(trace_as))
+      .def("trace_as", forward(&Heap::trace_as))
       .def("count_failure", locked(count_failure))
       .def("validate", locked(validate))
-      .def("add_reservation", locked(add_reservation))
+      .def("add_reservation", add_reservation)
       .def("arm_reservations", locked(arm))
       .def("disarm_reservations", locked(disarm))
       .def("refusal_of_reservation", refusal_of_reservation)

@@ -1,4 +1,5 @@
-// Turns the engine's figures into Python dicts. holopool/_snapshot.py gives their types.
+// Turns the engine's figures into Python dicts, which are the only form in which Python sees them.
+// `Snapshot`, in holopool/_stats.py, gives their types.
 #include "interpreter.h"
 
 namespace holopool::python {
@@ -6,7 +7,7 @@ namespace holopool::python {
 nb::dict describe(const Snapshot& snapshot) {
   nb::list subheaps;
   for (const SubheapSnapshot& subheap : snapshot.subheaps) {
-    nb::dict fields, holders, habits, unknown, unseen, waited;
+    nb::dict fields, holders, waits_and_rises, unknown, unseen, waited;
     nb::list hide_streams;
     for (size_t id = 0; id < subheap.holders.by_label.size(); ++id) {
       const HolderCounts& holder = subheap.holders.by_label[id];
@@ -14,8 +15,8 @@ nb::dict describe(const Snapshot& snapshot) {
         holders[nb::int_(id)] = nb::make_tuple(holder.in_use.now, holder.in_use.peak, holder.blocks,
                                                holder.allocations);
       if (const Rises& rises = holder.rises; holder.in_use.peak || holder.waits)
-        habits[nb::int_(id)] = nb::make_tuple(holder.waits, rises.count, rises.by,
-                                              rises.latest.front(), rises.latest.back());
+        waits_and_rises[nb::int_(id)] = nb::make_tuple(holder.waits, rises.count, rises.by,
+                                                       rises.latest.front(), rises.latest.back());
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.hides_streams) hide_streams.append(id);
       if (holder.unseen) unseen[nb::int_(id)] = holder.unseen;
@@ -23,7 +24,7 @@ nb::dict describe(const Snapshot& snapshot) {
     }
     fields["kind"] = subheap.kind;
     fields["holders"] = holders;
-    fields["waits_and_rises"] = habits;
+    fields["waits_and_rises"] = waits_and_rises;
     fields["unknown_for"] = unknown;
     fields["hide_streams"] = hide_streams;
     fields["unseen_for"] = unseen;
@@ -61,7 +62,7 @@ nb::dict describe(const Snapshot& snapshot) {
   for (const auto& [device, bytes] : snapshot.on_devices) on_devices[nb::int_(device)] = bytes;
   result["on_devices"] = on_devices;
   result["fences"] = snapshot.fences;
-  result["limit"] = snapshot.totals.limit;
+  result["limit"] = snapshot.limit;
   result["peak_in_use"] = snapshot.totals.in_use.peak;
   result["peak_reserved"] = snapshot.totals.reserved.peak;
   return result;

@@ -76,8 +76,7 @@ class Worker {
   void run(size_t operations) {
     running_operator = number_;
     for (int count = 0; count < 3; ++count) queues_.push_back(Queue::create(dice_));
-    reservation_ =
-        first_heap().locked()->reservations.add({Kind::device, 65536, number_, Claimant::named});
+    reservation_ = first_heap().add_reservation({Kind::device, 65536, number_, Claimant::named});
     while (operations--) step();
     while (!held_.empty()) release(take_one());
     for (const Queue& queue : queues_) destroy(queue);

@@ -171,7 +171,7 @@ size_t run_pipeline(Dice& dice) {
   }
   stages.clear();
   deleter.messages.clear();
-  while (heap->locked()->subheaps.totals.in_use.now) std::this_thread::yield();  // graphs go late
+  while (heap->locked()->ledger.totals().in_use.now) std::this_thread::yield();  // graphs go late
   validate(*heap);
   // While a capture begins, the legacy stream can take no event, and a fence stands in for one.
   require(captures || !heap->locked()->subheaps.snapshot(false).fences, "there was a fence");

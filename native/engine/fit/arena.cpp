@@ -6,34 +6,34 @@ namespace holopool {
 
 Block& Arena::insert_free(uintptr_t address, size_t size, std::shared_ptr<Slab> slab,
                           int64_t since) {
-  Entry& entry = blocks_[address];
+  BlockInSlab& entry = blocks_[address];
   entry.slab = std::move(slab);
   Block& block = entry.block;
   block.address = address;
   block.size = size;
   block.slab = entry.slab.get();
-  block.since = since;
+  block.idle_since = since;
   list(block);
   return block;
 }
 
-Block& Arena::add(uintptr_t address, size_t size, bool shared, int64_t now) {
-  return insert_free(address, size, std::make_shared<Slab>(Slab{address, size, shared}), now);
+Block& Arena::add(uintptr_t address, size_t size, bool for_any_size, int64_t now) {
+  return insert_free(address, size, std::make_shared<Slab>(Slab{address, size, for_any_size}), now);
 }
 
 Block* Arena::best_fit(size_t size, size_t largest_slab) const {
-  const Key smallest{size, 0, nullptr};
+  const FreeKey smallest{size, 0, nullptr};
   auto fitted = free_[false].lower_bound(smallest);
   for (int looked = 0; looked < 16 && fitted != free_[false].end(); ++looked) {
     if (fitted->block->slab->size <= largest_slab) return fitted->block;
     ++fitted;
   }
-  const auto shared = free_[true].lower_bound(smallest);
-  return shared == free_[true].end() ? nullptr : shared->block;
+  const auto general = free_[true].lower_bound(smallest);
+  return general == free_[true].end() ? nullptr : general->block;
 }
 
 Block* Arena::any_fit(size_t size) const {
-  const Key smallest{size - std::min(size, alignment_ - kAlignment), 0, nullptr};
+  const FreeKey smallest{size - std::min(size, alignment_ - kAlignment), 0, nullptr};
   for (const auto& keys : free_)
     for (auto key = keys.lower_bound(smallest); key != keys.end(); ++key)
       if (key->block->size >= size) return key->block;
@@ -43,13 +43,13 @@ Block* Arena::any_fit(size_t size) const {
 Block& Arena::carve(Block& free, size_t size, size_t needed) {
   const std::shared_ptr<Slab>& slab = blocks_[free.address].slab;
   if (const size_t gap = gap_before(free); gap && free.size - gap >= needed) {
-    Block& aligned = insert_free(free.address + gap, free.size - gap, slab, free.since);
+    Block& aligned = insert_free(free.address + gap, free.size - gap, slab, free.idle_since);
     unlist(free);
     free.size = gap;
     list(free);
     return carve(aligned, size, needed);
   }
-  if (free.size > size) insert_free(free.address + size, free.size - size, slab, free.since);
+  if (free.size > size) insert_free(free.address + size, free.size - size, slab, free.idle_since);
   unlist(free);
   free.size = std::min(free.size, size);
   free.state = State::ready;
@@ -77,7 +77,7 @@ void Arena::give_back(Block& block) {
     unlist(first);
     unlist(second);
     first.size += second.size;
-    first.since = std::max(first.since, second.since);
+    first.idle_since = std::max(first.idle_since, second.idle_since);
     blocks_.erase(high);
     return true;
   };
@@ -93,7 +93,7 @@ void Arena::give_back(Block& block) {
 
 void Arena::remove(Block& free, uintptr_t address, size_t size) {
   const uintptr_t begin = free.address, end = begin + free.size;
-  const int64_t since = free.since;
+  const int64_t since = free.idle_since;
   const auto slab = blocks_[begin].slab;
   unlist(free);
   blocks_.erase(begin);
@@ -119,7 +119,7 @@ std::vector<Block*> Arena::free_blocks(size_t most) const {
 
 std::vector<Block*> Arena::fitted_free_below(size_t size, size_t most) const {
   std::vector<Block*> blocks;
-  const std::set<Key>& keys = free_[false];
+  const std::set<FreeKey>& keys = free_[false];
   for (auto key = keys.lower_bound({size, 0, nullptr}); key != keys.begin() && most--;)
     blocks.push_back((--key)->block);
   return {blocks.rbegin(), blocks.rend()};

@@ -1,4 +1,5 @@
-// The freed blocks of one size.
+// The cached blocks of one size. Pending blocks are linked twice: by age, and by the stream that
+// can take them with no wait. So a request on a stream finds its own last block in constant time.
 #pragma once
 
 #include "engine/block.h"
@@ -8,14 +9,14 @@ namespace holopool {
 
 struct Bin {
   size_t size = 0;
-  size_t members = 0;    // blocks that point here, live ones too
-  bool stocked = false;  // whether the pool lists it among the bins that may have cached blocks
+  size_t members = 0;    // the blocks that point here, live ones included
+  bool stocked = false;  // whether the cache lists it among the bins that may have blocks
 
   std::vector<Block*> ready;                   // no work is queued on these; the warmest is last
   Block *oldest = nullptr, *newest = nullptr;  // pending
   size_t pending = 0;
-  size_t short_at = 0;           // how many fences there had been when it last had no block to give
-  Block* next_to_ask = nullptr;  // where the last partial look at them ended
+  size_t short_at = 0;           // the fence count when the bin last had no block to give
+  Block* next_to_ask = nullptr;  // where the last partial scan of the pending blocks ended
   FlatMap<Block> lanes;          // the newest pending block of each lane
 
   void add_pending(Block& block) {

@@ -8,11 +8,13 @@
 namespace holopool {
 namespace {
 
-// A host that runs ahead of the GPU would otherwise fill the cap with pending blocks.
+// How many overdue blocks a requester may have before it must reuse them. A host that runs ahead of
+// the GPU would otherwise fill the cap with pending blocks.
 constexpr size_t kBacklog = 4;
 // With no cap, something must stop a stalled stream from taking all the memory that there is.
 constexpr size_t kUncappedBacklogBytes = 256 << 20;
-// With some effort: pending blocks that are all asked about, and blocks that are moved at once.
+// The bounds of `Effort::some`. CUDA is asked about every block of a bin that has few pending, and
+// about a few in turn in a longer bin. At most `kMostAtOnce` blocks change state in one call.
 constexpr size_t kFewPending = 32, kAskedInTurn = 4, kMostAtOnce = 256;
 
 }  // namespace
@@ -38,24 +40,24 @@ void Cache::resize(Block& block, size_t old_size) {
   counts_.held.add(block.size - old_size);
 }
 
-Block* Cache::take_after_wait(Block* pending, const Need& need) {
+Block* Cache::take_after_wait(Block* pending, const BlockNeed& need) {
   if (!pending || !stream_ordered(need)) return nullptr;
   if (!ordering_.fenced(*pending) && !ordering_.raise_fence()) return nullptr;
   ordering_.hand_over(*pending, *need.stream);
   return &take_pending(*pending);
 }
 
-Block* Cache::oldest_pending(size_t size, const Need& need) const {
+Block* Cache::oldest_pending(size_t size, const BlockNeed& need) const {
   const Bin* bin = bins_by_size_.find(size);
   Block* block = bin ? bin->oldest : nullptr;
   while (block && !Ordering::has_events(*block, need.stream)) block = block->in_bin.newer;
   return block;
 }
 
-// Batches drift against frames, so now and then one has more of a size than any before it. That
-// must not grow a warm pool. A size that was short in the last batch too has too few blocks, and
-// grows.
-Block* Cache::take_by_ending_the_batch(size_t size, const Need& need) {
+// Fence batches drift against frames, so now and then a batch has more blocks of one size than any
+// batch before it. That must not grow a warm subheap. But a size that was short in the last batch
+// too really has too few blocks, and does grow.
+Block* Cache::take_by_ending_the_batch(size_t size, const BlockNeed& need) {
   Bin* const bin = bins_by_size_.find(size);
   const size_t fences = ordering_.fences_raised();
   if (!bin || !stream_ordered(need)) return nullptr;
@@ -66,7 +68,7 @@ Block* Cache::take_by_ending_the_batch(size_t size, const Need& need) {
   return nullptr;
 }
 
-Cache::Backlog Cache::backlog_of(const Need& need, size_t size, size_t largest) {
+Cache::Backlog Cache::backlog_of(const BlockNeed& need, size_t size, size_t largest) {
   if (!counts_.pending || (capped_ && !need.stream)) return {};
   if (!count_backlog(need, size, largest).too_long) return {};
   collect(Effort::some);
@@ -74,7 +76,7 @@ Cache::Backlog Cache::backlog_of(const Need& need, size_t size, size_t largest) 
 }
 
 // Other requesters' blocks do not count: a stalled branch must not hold up the rest.
-Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t largest) const {
+Cache::Backlog Cache::count_backlog(const BlockNeed& need, size_t size, size_t largest) const {
   size_t count = 0, bytes = 0, on_own_stream = 0;
   Block* usable = nullptr;
   for (const Bin* bin : stocked_) {
@@ -82,7 +84,7 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
     size_t seen = 0, skipped = 0;
     const size_t earlier = count;
     for (Block* block = bin->oldest; block; block = block->in_bin.newer) {
-      if (++seen == kFewPending && bin->pending > 2 * kFewPending) {  // on to the newest few
+      if (++seen == kFewPending && bin->pending > 2 * kFewPending) {  // skip to the newest few
         skipped = bin->pending - 2 * kFewPending;
         block = bin->newest;
         for (size_t back = 0; back < kFewPending; ++back) block = block->in_bin.older;
@@ -95,12 +97,12 @@ Cache::Backlog Cache::count_backlog(const Need& need, size_t size, size_t larges
       const bool better = !usable || block->size < usable->size;
       if (better && block->size >= need.size && block->size <= largest) usable = block;
     }
-    // Those between are taken to be its own as often as these were.
+    // Assume that the skipped blocks are this requester's as often as the visited ones were.
     if (skipped) bytes += skipped * (count - earlier) / seen * bin->size;
   }
   if (count < kBacklog) return {};
-  // A stream can be made to wait for any other. While there is room under a cap, the host waits
-  // only for the requester's own.
+  // A stream can be made to wait for any other stream. The host is different: while there is room
+  // under a cap, it waits only for the requester's own stream.
   if (stream_ordered(need)) return {true, false, usable};
   const bool waits = on_own_stream >= kBacklog || (!capped_ && bytes >= kUncappedBacklogBytes);
   return {waits, waits, nullptr};
@@ -143,7 +145,8 @@ void Cache::collect(Bin& bin, bool one_is_enough, Effort effort) {
     if (one_is_enough && !bin.ready.empty() && !ordering_.known_finished(*block)) return;
     if (!collect(*block) && !asks_all) break;
   }
-  // A stalled stream's blocks must not hide the others for good.
+  // Also ask about a few of the later blocks in turn, so that a stalled stream's blocks cannot hide
+  // them for good.
   for (size_t asked = 0; !asks_all && asked < kAskedInTurn && bin.oldest; ++asked) {
     Block& block = bin.next_to_ask ? *bin.next_to_ask : *bin.newest;
     bin.next_to_ask = block.in_bin.older;
@@ -178,7 +181,7 @@ std::vector<Block*> Cache::remove_idle(int64_t cutoff, Effort effort) {
     const size_t most = effort == Effort::all ? ready.size() : kMostAtOnce - removed.size();
     const auto end = ready.begin() + std::min(most, ready.size());
     const auto is_removed = [&](Block* block) {
-      if (block->since > cutoff) return false;
+      if (block->idle_since > cutoff) return false;
       removed.push_back(block);
       --bin->members;
       return true;
@@ -223,7 +226,10 @@ size_t Cache::lagging() const {
   if (!counts_.pending) return 0;
   for (const Bin* bin : stocked_)
     for (const Block* block = bin->oldest; block; block = block->in_bin.newer)
-      ordering_.overdue(*block) ? overdue += bin->size : latest = std::max(latest, bin->size);
+      if (ordering_.overdue(*block))
+        overdue += bin->size;
+      else
+        latest = std::max(latest, bin->size);
   return overdue + latest;
 }
 

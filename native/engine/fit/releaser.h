@@ -1,5 +1,7 @@
-// Gives slabs back to a source whose release waits for the whole device, as cudaFree does.
-// That wait must not fall on a request that has room, nor happen under the heap's lock.
+// Gives slabs back to a source whose release waits for the whole device, as cudaFree does. That
+// wait must not fall on a request that has room, nor happen under the heap's lock. So slabs are
+// queued here, and released on a background thread or by a caller that has dropped the lock. Any
+// thread may call this class.
 #pragma once
 
 #include <atomic>
@@ -13,12 +15,13 @@ namespace holopool {
 
 class Releaser : public std::enable_shared_from_this<Releaser> {
  public:
-  // `all_under_way` is shared by the pools of one heap.
+  // `all_under_way` is shared by all the subheaps under one total cap.
   Releaser(std::shared_ptr<Source> source, std::shared_ptr<std::atomic<size_t>> all_under_way)
       : source_(std::move(source)), all_under_way_(std::move(all_under_way)) {}
 
   void add(uintptr_t address, size_t size);
-  // Added, and not yet back with the source. The first leaves out what has failed.
+  // Bytes that were added and are not yet back with the source. `under_way` leaves out those whose
+  // release has failed.
   size_t under_way() const { return under_way_; }
   size_t bytes() const { return under_way_ + failed_; }
 
@@ -37,7 +40,7 @@ class Releaser : public std::enable_shared_from_this<Releaser> {
 
   const std::shared_ptr<Source> source_;
   const std::shared_ptr<std::atomic<size_t>> all_under_way_;
-  std::mutex finishing_;  // held throughout, so that `finish` also waits for one under way
+  std::mutex finishing_;  // held during a release, so that `finish` waits for one that is under way
   std::mutex queue_mutex_;
   std::vector<Range> queue_, failures_;
   std::atomic<size_t> under_way_{0}, failed_{0};

@@ -10,7 +10,8 @@ size_t surplus_of(const Subheap& subheap) {
   return subheap.counts.reserved.now - std::min(subheap.counts.reserved.now, needed);
 }
 
-// With no call to CUDA or the OS, and so no wait for the device.
+// Whether a whole slab can change subheaps as it is. That needs no call to CUDA or the OS, and so
+// no wait for the device.
 bool can_pass(const Subheap& from, const Block& free, const Subheap& to, size_t size) {
   const SourceOptions &ours = to.config.source, &theirs = from.config.source;
   const bool plain = ours.type != SourceType::managed && !remaps(ours.type) &&
@@ -25,14 +26,16 @@ bool can_pass(const Subheap& from, const Block& free, const Subheap& to, size_t 
 
 }  // namespace
 
-bool SharedCap::make_room(Subheap& subheap, const Need& need, Take take, HeapLock& lock) {
+bool SharedCap::make_room(Subheap& subheap, const BlockNeed& need, Take take, HeapLock& lock) {
   const size_t size = subheap.block_size_for(need.size);
   if (subheap.budget.room() >= size || !subheap.budget.is_bound_by_shared_cap()) return false;
 
+  // List what the other subheaps can spare, beginning with the one that has the largest surplus. An
+  // offer with no block is of spare memory inside a CUDA pool.
   struct Offer {
     Subheap* from;
     Block* free;
-    size_t bytes;  // that releasing it would give
+    size_t bytes;  // the room that releasing it would make
   };
   std::vector<Offer> offers;
   size_t reachable = subheap.budget.room();
@@ -57,6 +60,8 @@ bool SharedCap::make_room(Subheap& subheap, const Need& need, Take take, HeapLoc
     }
   }
 
+  // Take over a slab if one fits. Otherwise release offers until there is room, if they can make
+  // enough.
   has_moved_memory |= !offers.empty();
   for (const auto& [from, free, bytes] : offers) {
     if (free && bytes == free->size && !need.direct && can_pass(*from, *free, subheap, size)) {
@@ -65,7 +70,7 @@ bool SharedCap::make_room(Subheap& subheap, const Need& need, Take take, HeapLoc
     }
     reachable += bytes;
   }
-  if (take == Take::anything)  // it can then evict its own as well
+  if (take == Take::anything)  // the subheap can then evict its own slabs as well
     for (Block* free : subheap.budget.arena.free_blocks())
       reachable += subheap.budget.releasable(free->address, free->size, *free->slab);
   if (reachable < size || offers.empty()) return false;
@@ -80,17 +85,17 @@ bool SharedCap::make_room(Subheap& subheap, const Need& need, Take take, HeapLoc
 }
 
 bool SharedCap::has_room_for(const std::vector<size_t>& sizes) const {
-  size_t total = 0, room = totals.limit - totals.reserved.now;
+  size_t total = 0, room = cap.limit - totals.reserved.now;
   for (size_t size : sizes) total = std::min(kUnlimited, total + round_up(size, kTextureAlignment));
   for (Subheap* subheap : subheaps)
-    if (room < total && total <= totals.limit) room += subheap->survey().releasable;
+    if (room < total && total <= cap.limit) room += subheap->survey().releasable;
   return total <= room;
 }
 
 Snapshot SharedCap::snapshot() const {
-  SubheapSnapshot sum{{}, Kind::device, totals.limit};
+  SubheapSnapshot sum{{}, Kind::device, cap.limit};
   for (const Subheap* subheap : subheaps) sum += subheap->counts;
-  return {totals, {sum}};
+  return {totals, cap.limit, {sum}};
 }
 
 }  // namespace holopool

@@ -2,28 +2,14 @@
 
 namespace holopool {
 
-void SlabBudget::reserve(size_t size) {
-  if (counts_.reserved.now + size > counts_.reserved.peak)
-    counts_.allocations_at_peak = counts_.allocations;
-  counts_.reserved.add(size);
-  totals_.reserved.add(size);
-  if (shared) shared->totals.reserved.add(size);
-}
-
-void SlabBudget::unreserve(size_t size) {
-  counts_.reserved.now -= size;
-  totals_.reserved.now -= size;
-  if (shared) shared->totals.reserved.now -= size;
-}
-
 size_t SlabBudget::driver_reserved() const {
   return source->driver_reserved().value_or(in_slabs() + releaser->bytes());
 }
 
 size_t SlabBudget::room_at_once() const {
   const auto less = [](size_t room, size_t taken) { return room - std::min(room, taken); };
-  return spare_ +
-         std::min(less(own_room(), releaser->under_way()), less(total_room(), *totals_.releasing));
+  return spare_ + std::min(less(own_room(), releaser->under_way()),
+                           less(total_room(), *heap_cap_.releasing));
 }
 
 Block* SlabBudget::add_slab(size_t size, bool for_any_size, HeapLock& lock) {
@@ -34,7 +20,7 @@ Block* SlabBudget::add_slab(size_t size, bool for_any_size, HeapLock& lock) {
   const size_t counted = std::min(size, room()), from_spare = std::min(spare_, size);
   overdraft_ += size - counted;
   spare_ -= from_spare;
-  reserve(counted - from_spare);
+  ledger_.reserved(counts_, counted - from_spare);
   spare_since = read_clock(CLOCK_MONOTONIC_COARSE);
   return &arena.add(address, size, for_any_size, spare_since);
 }
@@ -86,17 +72,17 @@ size_t SlabBudget::release(Block& free, size_t wanted, HeapLock& lock) {
   if (remaps(config_.source.type))
     spare_ += size;
   else
-    unreserve(size - repaid);
+    ledger_.unreserved(counts_, size - repaid);
   return size;
 }
 
 void SlabBudget::pass_slab(Block& free, SlabBudget& to) {
   const uintptr_t address = free.address;
   const size_t size = free.size;
-  const int64_t since = free.since;
+  const int64_t since = free.idle_since;
   arena.remove(free, address, size);
-  unreserve(size);
-  to.reserve(size);
+  ledger_.unreserved(counts_, size);
+  to.ledger_.reserved(to.counts_, size);
   to.arena.add(address, size, shrinks(config_.source.type), since).slab->used_until = UINTPTR_MAX;
 }
 
@@ -107,7 +93,7 @@ void SlabBudget::drop_spare(size_t size, HeapLock& lock) {
   source->keep_only(counts_.reserved.now - size);
   ++counts_.system_calls;
   spare_ -= size;
-  unreserve(size);
+  ledger_.unreserved(counts_, size);
 }
 
 }  // namespace holopool

@@ -1,9 +1,14 @@
-// A pool's slabs: takes them from the source within the caps, gives them back, and keeps count.
+// A subheap's slabs: this class takes them from the source within the caps, and gives them back.
+//
+// Up to three caps apply: the subheap's own, its heap's, and a shared one. They bound the reserved
+// bytes, which differ from the bytes in slabs in two ways. Spare bytes are reserved but in no slab,
+// since a CUDA memory pool keeps what we free. Overdraft is in slabs but not counted as reserved,
+// which only `limits_blocks` allows. The heap's lock guards this class.
 #pragma once
 
 #include "arena.h"
 #include "engine/gil.h"
-#include "engine/ledger/counts.h"
+#include "engine/ledger/ledger.h"
 #include "releaser.h"
 #include "shared_cap.h"
 
@@ -16,56 +21,62 @@ struct SubheapConfig {
   size_t block_size = 0;  // if set, every request takes a block of this size
   bool fixed = false;     // the initial memory is all there is, and it is kept
   bool direct = false;    // nothing is cached
-  // The limit is on blocks. Where live ones split the slabs, the slabs may add up to more.
+  // The limit applies to the bytes in blocks. If live blocks fragment the slabs, the slabs may add
+  // up to more.
   bool limits_blocks = false;
-  // As the libraries' own allocators do: a large request may take a part of any slab, and (CuPy) no
-  // slab is traded for a larger one, or leaves but by a real free.
-  bool splits_any_slab = false, keeps_slabs = false;
+  // As in the libraries' own allocators, a large request may take a part of any slab.
+  bool splits_any_slab = false;
+  // As in CuPy's pool, no slab is traded for a larger one, or passed to another subheap.
+  bool keeps_slabs = false;
   size_t alignment = kAlignment;
 };
 
 class SlabBudget {
  public:
-  SlabBudget(const SubheapConfig& config, int device, Counts& counts, Totals& totals,
-             SharedCap* shared)
+  SlabBudget(const SubheapConfig& config, int device, Ledger& ledger, Account& counts,
+             const TotalCap& heap_cap, SharedCap* shared)
       : shared(shared),
         arena(config.alignment),
         source(make_source(config.source, device)),
-        releaser(std::make_shared<Releaser>(source, totals.releasing)),
+        releaser(std::make_shared<Releaser>(source, heap_cap.releasing)),
         config_(config),
+        ledger_(ledger),
         counts_(counts),
-        totals_(totals) {}
+        heap_cap_(heap_cap) {}
 
   // The largest slab that the caps allow now.
   size_t room() const { return spare_ + std::min(own_room(), total_room()); }
-  // The same, while the slabs that are on their way back still count.
+  // As `room`, but the slabs that are on their way back to the source still count.
   size_t room_at_once() const;
   size_t own_room() const { return config_.limit - counts_.reserved.now; }
-  size_t heap_room() const { return totals_.limit - totals_.reserved.now; }
+  size_t heap_room() const { return heap_cap_.limit - ledger_.totals().reserved.now; }
   size_t shared_room() const {
-    return shared ? shared->totals.limit - shared->totals.reserved.now : kUnlimited;
+    return shared ? shared->cap.limit - shared->totals.reserved.now : kUnlimited;
   }
   size_t total_room() const { return std::min(heap_room(), shared_room()); }
   size_t room_outside_shared_cap() const { return std::min(own_room(), heap_room()); }
+  // Whether the tightest cap is one that other subheaps count against too.
+  bool is_bound_by_total_cap() const { return total_room() < own_room(); }
   bool is_bound_by_shared_cap() const { return shared_room() < room_outside_shared_cap(); }
   size_t spare() const { return spare_; }
   size_t overdraft() const { return overdraft_; }
   size_t in_slabs() const { return counts_.reserved.now - spare_ + overdraft_; }
   size_t driver_reserved() const;
 
-  // A new free block, or null if the source has no memory. What passes `room` is overdraft.
+  // Returns the new slab as a free block, or null if the source has no memory. Bytes beyond `room`
+  // become overdraft.
   Block* add_slab(size_t size, bool for_any_size, HeapLock& lock);
   // Brings reserved memory up to the initial size. False if the source has no memory.
   bool top_up(HeapLock& lock);
 
-  // Gives the source a free block, or up to `wanted` bytes of it where a slab can shrink.
-  // Returns the bytes that left the arena. A source that remaps holds them as spare. Where a
-  // release waits, they are with `releaser`, which the caller must then finish.
+  // Gives the source a free block, or up to `wanted` bytes of it where a slab can shrink. Returns
+  // the bytes that left the arena. A source that remaps keeps them as spare. If the source's
+  // release waits for the device, they go to `releaser`, and the caller must then finish that.
   size_t release(Block& free, size_t wanted, HeapLock& lock);
   size_t releasable(uintptr_t address, size_t size, const Slab& slab) const;
   void drop_spare(size_t size, HeapLock& lock);
 
-  // Hands a whole free slab to another pool under the same shared cap.
+  // Hands a whole free slab to another subheap under the same shared cap.
   void pass_slab(Block& free, SlabBudget& to);
 
   SharedCap* const shared;  // null if no such cap counts this memory
@@ -79,12 +90,11 @@ class SlabBudget {
     uintptr_t begin, end;
   };
   Range releasable_range(uintptr_t address, size_t size, const Slab& slab) const;
-  void reserve(size_t size);
-  void unreserve(size_t size);
 
   const SubheapConfig& config_;
-  Counts& counts_;
-  Totals& totals_;
+  Ledger& ledger_;
+  Account& counts_;
+  const TotalCap& heap_cap_;
   size_t spare_ = 0;      // reserved, but inside a source that remaps and not in a slab
   size_t overdraft_ = 0;  // in slabs, but beyond the limit and so not counted as reserved
 };

@@ -2,12 +2,12 @@
 
 namespace holopool {
 
-constexpr size_t kMostSurveyed = 1000;  // blocks, for a snapshot
+constexpr size_t kMostSurveyed = 1000;  // the most blocks that a snapshot walks
 
 // Someone may still use an address that was never freed, so its slab and source stay for good.
 SubheapSet::~SubheapSet() {
-  for (auto& device : devices_)
-    for (auto& subheap : device->by_kind)
+  for (auto& group : groups_)
+    for (auto& subheap : group->by_kind)
       if (subheap && subheap->counts.held.now) static_cast<void>(subheap.release());
 }
 
@@ -20,63 +20,63 @@ void SubheapSet::leave_shared_cap() {
 void SubheapSet::rebuild() {
   leave_shared_cap();
   all_.clear();
-  devices_.clear();
-  totals = {{}, {}, config_.limit};
-  if (config_.shared) totals.releasing = config_.shared->totals.releasing;
-  on_device(device(), 0);
+  groups_.clear();
+  ledger_.close_accounts();
+  cap = {config_.limit};
+  if (config_.shared) cap.releasing = config_.shared->cap.releasing;
+  group_for(device(), 0);
 }
 
-Subheap& SubheapSet::for_kind(std::optional<Kind> kind, uint64_t arena) {
+// No cap is set below what is reserved already.
+void SubheapSet::apply_new_limits() {
+  cap.limit = std::max(config_.limit, ledger_.totals().reserved.now);
+  for (Subheap* subheap : all_)
+    for (const SubheapConfig& wanted : config_.subheaps) {
+      SubheapConfig& config = subheap->config;
+      if (wanted.kind != config.kind) continue;
+      config.limit = std::max(wanted.limit, subheap->counts.reserved.now);
+      config.block_size = wanted.block_size;
+      config.fixed = false;
+      config.initial = std::min(config.initial, config.limit);
+    }
+}
+
+Subheap& SubheapSet::for_kind(std::optional<Kind> kind, uint64_t partition) {
   Kind wanted = kind ? *kind : config_.subheaps.front().kind;
   if (wanted == Kind::system && config_.pinned_serves_system) wanted = Kind::pinned;
-  const Device& place = config_.device && !arena ? *devices_[0] : on_device(device(), arena);
-  const auto& subheap = place.by_kind[size_t(wanted)];
+  const Group& group = config_.device && !partition ? *groups_[0] : group_for(device(), partition);
+  const auto& subheap = group.by_kind[size_t(wanted)];
   if (!subheap) throw KindNotServed(wanted);
   return *subheap;
 }
 
-SubheapSet::Device& SubheapSet::on_device(int number, uint64_t arena) {
-  for (auto& each : devices_)
-    if (each->number == number && each->arena == arena) return *each;
-  Device& made = *devices_.emplace_back(std::make_unique<Device>(number, arena));
+SubheapSet::Group& SubheapSet::group_for(int device, uint64_t partition) {
+  for (auto& each : groups_)
+    if (each->device == device && each->partition == partition) return *each;
+  Group& made = *groups_.emplace_back(std::make_unique<Group>(device, partition));
   for (const SubheapConfig& config : config_.subheaps) {
     auto& subheap = made.by_kind[size_t(config.kind)];
     SharedCap* shared = config_.shared.get();
     if (shared && !shared->counts(config.kind)) shared = nullptr;
-    subheap = std::make_unique<Subheap>(config, number, totals, shared, made.ordering);
+    subheap = std::make_unique<Subheap>(config, device, ledger_, cap, shared, made.ordering);
     if (shared) shared->subheaps.push_back(subheap.get());
     all_.push_back(subheap.get());
   }
   return made;
 }
 
-const SubheapSet::Placed* SubheapSet::placed_around(uintptr_t address) const {
-  const auto after = placed.upper_bound(address);
-  if (after == placed.begin()) return nullptr;
-  const auto& [start, found] = *std::prev(after);
-  return address - start < found.block->requested ? &found : nullptr;
-}
-
 Block* SubheapSet::block_at(uintptr_t address) const {
-  if (config_.inspector) {
-    const Placed* found = placed_around(address);
-    return found && found->at.address == address ? found->block : nullptr;
-  }
   for (Subheap* subheap : all_)
     if (Block* block = subheap->at(address)) return block;
   return nullptr;
 }
 
-Block* SubheapSet::live_block_around(uintptr_t address) const {
-  if (config_.inspector) {
-    const Placed* found = placed_around(address);
-    return found && found->block->state == State::live ? found->block : nullptr;
-  }
+Block* SubheapSet::block_around(uintptr_t address) const {
   for (Subheap* subheap : all_) {
     Block* block = subheap->budget.arena.containing(address);
     if (!block && subheap->config.source.write_combined)
       block = subheap->budget.arena.containing(subheap->budget.source->to_host(address));
-    if (block) return block->state == State::live ? block : nullptr;
+    if (block) return block;
   }
   return nullptr;
 }
@@ -87,12 +87,13 @@ const std::vector<Subheap*>& SubheapSet::rivals_of(const Subheap& subheap) const
              : all_;
 }
 
-Block* SubheapSet::take_from_others(Subheap& subheap, const Need& need, HeapLock& lock,
+Block* SubheapSet::take_from_rivals(Subheap& subheap, const BlockNeed& need, HeapLock& lock,
                                     Shortage& shortage) {
-  if (subheap.budget.total_room() >= subheap.budget.own_room()) return nullptr;
+  if (!subheap.budget.is_bound_by_total_cap()) return nullptr;
   if (subheap.budget.shared && subheap.budget.is_bound_by_shared_cap()) {
-    // Its own will soon be back, and theirs would have to be taken back.
-    if (subheap.counts.pending && subheap.survey().largest_run >= need.size) return nullptr;
+    // The subheap's own pending memory will soon be ready, whereas the rivals would have to take
+    // theirs back.
+    if (subheap.counts.pending && subheap.survey().largest_stretch >= need.size) return nullptr;
     const bool made =
         subheap.budget.shared->make_room(subheap, need, SharedCap::Take::anything, lock);
     return made ? subheap.take(need, lock, shortage) : nullptr;
@@ -106,14 +107,15 @@ Block* SubheapSet::take_from_others(Subheap& subheap, const Need& need, HeapLock
   return nullptr;
 }
 
-// Other kinds of memory count only where they are in the way, since only then are they collected.
-bool SubheapSet::pending_work_would_serve(Subheap& subheap, const Need& need,
+// Rivals' pending blocks count only if a total cap is in the way, since only then are they
+// collected.
+bool SubheapSet::pending_work_would_serve(Subheap& subheap, const BlockNeed& need,
                                           Shortage shortage) const {
   if (shortage == Shortage::releasing) return true;
-  const bool shared_cap = subheap.budget.total_room() < subheap.budget.own_room();
+  const bool competes = subheap.budget.is_bound_by_total_cap();
   const std::vector<Subheap*>& rivals = rivals_of(subheap);
   const bool pending = std::any_of(rivals.begin(), rivals.end(), [&](const Subheap* each) {
-    return each->counts.pending && (each == &subheap || (shared_cap && !each->config.fixed));
+    return each->counts.pending && (each == &subheap || (competes && !each->config.fixed));
   });
   return pending &&
          (shortage == Shortage::backlog || largest_possible(subheap, need.direct) >= need.size);
@@ -132,10 +134,11 @@ bool SubheapSet::is_available(Subheap& subheap, size_t size, bool in_several_blo
     const size_t blocks = left / subheap.block_size_for(size);
     return size <= block_size * (in_several_blocks ? blocks : std::min<size_t>(blocks, 1));
   }
-  // A stock condition that a shared cap turned down would stop the run with no word of why.
+  // Holoscan's own conditions ask with `in_several_blocks`. If a shared cap turned one down, the
+  // run would stop with no explanation, so the cap is left to fail the request itself.
   if (in_several_blocks && subheap.budget.shared) {
     const size_t taken = subheap.counts.in_use.now + subheap.counts.set_aside;
-    return size <= std::min(subheap.config.limit - taken, totals.limit - totals.in_use.now);
+    return size <= std::min(subheap.config.limit - taken, cap.limit - ledger_.totals().in_use.now);
   }
   return !size || subheap.has_at_hand(size) || largest_possible(subheap) >= size;
 }
@@ -143,7 +146,7 @@ bool SubheapSet::is_available(Subheap& subheap, size_t size, bool in_several_blo
 Exhausted SubheapSet::exhausted(Subheap& subheap, size_t size, Shortage shortage, double waited) {
   using Cause = Exhausted::Cause;
   const size_t taken = subheap.counts.in_use.now + subheap.counts.set_aside;
-  size_t all_taken = totals.in_use.now;
+  size_t all_taken = ledger_.totals().in_use.now;
   for (const Subheap* each : all_) all_taken += each->counts.set_aside;
 
   Exhausted error;
@@ -161,16 +164,16 @@ Exhausted SubheapSet::exhausted(Subheap& subheap, size_t size, Shortage shortage
   else if (taken + size > subheap.config.limit)
     error.cause = Cause::cap;
   else
-    error.cause = all_taken + size > totals.limit ? Cause::total_cap : Cause::fragmentation;
-  error.hopeless = size > std::min(subheap.largest_request(), totals.limit) ||
+    error.cause = all_taken + size > cap.limit ? Cause::total_cap : Cause::fragmentation;
+  error.hopeless = size > std::min(subheap.largest_request(), cap.limit) ||
                    (shortage == Shortage::source && subheap.exceeds_source(size));
   error.snapshot = snapshot(false);
   if (shortage == Shortage::backlog) error.awaited_operators = subheap.cache.awaited_operators();
   const SharedCap* shared = subheap.budget.shared;
   if (shared && shortage == Shortage::room) {
-    const bool keeps_own = subheap.config.limit < shared->totals.limit || totals.limit < kUnlimited;
+    const bool keeps_own = subheap.config.limit < shared->cap.limit || cap.limit < kUnlimited;
     const bool over_own = taken + subheap.block_size_for(size) > subheap.config.limit ||
-                          all_taken + size > totals.limit || error.cause == Cause::block_size;
+                          all_taken + size > cap.limit || error.cause == Cause::block_size;
     if (!(keeps_own && over_own)) error.shared = shared->snapshot();
   }
   return error;
@@ -184,7 +187,7 @@ bool SubheapSet::hasten(Subheap& subheap) {
   return can_finish;
 }
 
-// By a quarter at least, since each lift may come after a wait.
+// A cap rises by at least a quarter, since each rise may come after a wait.
 bool SubheapSet::raise_cap(Subheap& subheap, size_t size) {
   if (!config_.raise_cap_on_failure) return false;
   SubheapConfig& config = subheap.config;
@@ -201,7 +204,7 @@ bool SubheapSet::raise_cap(Subheap& subheap, size_t size) {
     return true;
   }
   if (subheap.budget.heap_room() < subheap.budget.own_room())
-    return raise(totals.limit, std::max(step, totals.limit / 4));
+    return raise(cap.limit, std::max(step, cap.limit / 4));
   return raise(config.limit, std::max(step, config.limit / 4 / step * step));
 }
 
@@ -216,63 +219,43 @@ void SubheapSet::finish_releases_in_background() {
   for (Subheap* subheap : all_) subheap->budget.releaser->finish_in_background();
 }
 
-// The bridge keeps a heap for good, so its streams and events cannot wait for the destructor.
+// Holoscan keeps a heap for good, so its streams and events cannot wait for the destructor.
 void SubheapSet::close_if_empty() {
-  if (totals.reserved.now) return;
+  if (ledger_.totals().reserved.now) return;
   for (Subheap* subheap : all_) subheap->budget.source->close();
-  for (auto& device : devices_) device->ordering.close();
+  for (auto& group : groups_) group->ordering.close();
 }
 
 Snapshot SubheapSet::snapshot(bool thorough) {
   const bool asks_cuda = thorough && !cuda::lost_to_fork();
-  Snapshot snapshot{totals, {}};
+  Snapshot snapshot{ledger_.totals(), cap.limit};
   for (const SubheapConfig& config : config_.subheaps) {
     SubheapSnapshot& sum =
         snapshot.subheaps.emplace_back(SubheapSnapshot{{}, config.kind, config.limit});
-    for (const auto& device : devices_) {
-      Subheap& subheap = *device->by_kind[size_t(config.kind)];
+    for (const auto& group : groups_) {
+      Subheap& subheap = *group->by_kind[size_t(config.kind)];
       if (thorough) subheap.cache.collect();
       const SlabBudget& budget = subheap.budget;
-      // Free space in an overdraft is beyond the limit, and pending blocks are not idle.
+      // Free space in an overdraft is beyond the limit, and pending blocks are not idle, so neither
+      // counts as free.
       const size_t idle = subheap.counts.reserved.now - subheap.counts.held.now;
       const size_t largest =
           std::max({budget.arena.largest_free(), subheap.cache.largest_ready(), budget.spare()});
       sum += subheap.counts;
       sum.largest_free = std::max(sum.largest_free, std::min(idle, largest));
       sum.largest_idle += std::min(idle, thorough && budget.arena.count() <= kMostSurveyed
-                                             ? subheap.survey().largest_run
+                                             ? subheap.survey().largest_stretch
                                              : largest);
       sum.driver_reserved += asks_cuda ? budget.driver_reserved() : budget.in_slabs();
     }
   }
-  for (const auto& device : devices_) {
-    snapshot.fences += device->ordering.fences_raised();
-    const auto& subheap = device->by_kind[size_t(Kind::device)];
+  for (const auto& group : groups_) {
+    snapshot.fences += group->ordering.fences_raised();
+    const auto& subheap = group->by_kind[size_t(Kind::device)];
     if (subheap && subheap->counts.allocations)
-      snapshot.on_devices[device->number] += subheap->counts.reserved.now;
+      snapshot.on_devices[group->device] += subheap->counts.reserved.now;
   }
   return snapshot;
-}
-
-size_t SubheapSet::sum_of(Kind kind, Gauge Counts::* gauge) const {
-  size_t sum = 0;
-  for (const Subheap* subheap : all_)
-    if (subheap->config.kind == kind) sum += (subheap->counts.*gauge).now;
-  return sum;
-}
-
-void SubheapSet::reset_peaks() {
-  const auto lower = [](Gauge& gauge) { gauge.peak = gauge.now; };
-  lower(totals.in_use);
-  lower(totals.reserved);
-  for (Subheap* subheap : all_) {
-    Counts& counts = subheap->counts;
-    lower(counts.in_use);
-    lower(counts.reserved);
-    lower(counts.held);
-    lower(counts.held_blocks);
-    for (HolderCounts& holder : counts.holders.by_label) lower(holder.in_use);
-  }
 }
 
 }  // namespace holopool

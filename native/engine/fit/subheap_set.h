@@ -1,8 +1,7 @@
-// The pools of one heap, by device and kind, and all that concerns them together: the cap that they
-// share, and their figures. The heap's lock guards it.
+// The subheaps of one heap, by device and kind. They share the heap's cap, so whether one of them
+// can serve a request may depend on the idle memory of the others. This class answers such
+// questions, and explains a failure. The heap's lock guards it.
 #pragma once
-
-#include <map>
 
 #include "engine/request.h"
 #include "subheap.h"
@@ -11,64 +10,64 @@ namespace holopool {
 
 class SubheapSet {
  public:
-  explicit SubheapSet(const HeapConfig& config) : config_(config) {}
+  SubheapSet(const HeapConfig& config, Ledger& ledger) : config_(config), ledger_(ledger) {}
   ~SubheapSet();
-  void rebuild();  // from the config, once no memory is out
+  void rebuild();           // from the config, while no memory is reserved
+  void apply_new_limits();  // from the config, while memory may be in use
   void leave_shared_cap();
 
   int device() const { return config_.device ? *config_.device : cuda::current_device(); }
-  Subheap& for_kind(std::optional<Kind> kind, uint64_t arena = 0);
+  Subheap& for_kind(std::optional<Kind> kind, uint64_t partition = 0);
   auto begin() const { return all_.begin(); }
   auto end() const { return all_.end(); }
   Block* block_at(uintptr_t address) const;
-  // The live blocks that an inspector has placed, by each of their addresses.
-  struct Placed {
-    Block* block;
-    Placement at;
-  };
-  std::map<uintptr_t, Placed> placed;
-  [[gnu::noinline]] const Placed* placed_around(uintptr_t address) const;
-  Block* live_block_around(uintptr_t address) const;
+  Block* block_around(uintptr_t address) const;
 
-  // Those whose memory counts against the cap that leaves it the least room, itself too.
+  // A subheap's rivals count against the total cap that leaves it the least room. The list includes
+  // the subheap itself.
   const std::vector<Subheap*>& rivals_of(const Subheap& subheap) const;
-  // Takes room under that cap from them.
-  Block* take_from_others(Subheap& subheap, const Need& need, HeapLock& lock, Shortage& shortage);
-  bool pending_work_would_serve(Subheap& subheap, const Need& need, Shortage shortage) const;
+  // Takes room from the rivals, and tries the subheap again.
+  Block* take_from_rivals(Subheap& subheap, const BlockNeed& need, HeapLock& lock,
+                          Shortage& shortage);
+  bool pending_work_would_serve(Subheap& subheap, const BlockNeed& need, Shortage shortage) const;
   size_t largest_possible(Subheap& subheap, bool direct = false) const;
   bool is_available(Subheap& subheap, size_t size, bool in_several_blocks) const;
   [[gnu::noinline]] Exhausted exhausted(Subheap& subheap, size_t size, Shortage shortage,
                                         double waited);
 
-  // Starts what the pending blocks that could serve it need. False if a capture forbids that.
+  // Records the events and fences that the subheap's and its rivals' pending blocks still lack.
+  // Returns false if a capture forbids that.
   bool hasten(Subheap& subheap);
-  // Raises the cap that is in that request's way, if the config allows it.
+  // Raises the cap that is in the way of a request of this size, if the config allows that.
   [[gnu::noinline]] bool raise_cap(Subheap& subheap, size_t size);
 
   [[gnu::noinline]] void finish_releases(HeapLock& lock);
   void finish_releases_in_background();
-  // Lets go of its CUDA objects, once it has no memory.
+  // Destroys the subheaps' streams and events, if no memory is reserved.
   void close_if_empty();
 
   // One entry for each kind, over all devices. `thorough` walks every block, and asks CUDA.
   Snapshot snapshot(bool thorough);
-  size_t sum_of(Kind kind, Gauge Counts::* gauge) const;
-  void reset_peaks();
+  size_t sum_of(Kind kind, Gauge Counts::* gauge) const { return ledger_.sum_of(kind, gauge); }
 
-  Totals totals;
+  TotalCap cap;
 
  private:
-  struct Device {
-    Device(int number, uint64_t arena) : number(number), arena(arena), ordering(number) {}
-    const int number;
-    const uint64_t arena;
+  // One subheap of each kind. There is a group for each device, and for each `Request::arena`,
+  // which is called a partition here.
+  struct Group {
+    Group(int device, uint64_t partition)
+        : device(device), partition(partition), ordering(device) {}
+    const int device;
+    const uint64_t partition;
     Ordering ordering;
     std::array<std::unique_ptr<Subheap>, kKinds> by_kind;
   };
-  [[gnu::noinline]] Device& on_device(int number, uint64_t arena);
+  [[gnu::noinline]] Group& group_for(int device, uint64_t partition);
 
   const HeapConfig& config_;
-  std::vector<std::unique_ptr<Device>> devices_;
+  Ledger& ledger_;
+  std::vector<std::unique_ptr<Group>> groups_;
   std::vector<Subheap*> all_;
 };
 

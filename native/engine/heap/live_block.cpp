@@ -8,8 +8,9 @@ namespace holopool {
 
 namespace {
 
-// A capture that nobody reported counts too, since it may be this thread's. The legacy stream is
-// asked again, since it also counts as capturing for the moment in which any capture begins.
+// A capture that nobody reported counts too, since it may be this thread's. The reports are checked
+// again after CUDA's answer, since the legacy stream also counts as capturing for the moment in
+// which any capture begins.
 bool is_this_threads_capture(void* stream) {
   if (cuda::only_other_threads_capture()) return false;
   return cuda::is_capturing(stream) && !cuda::only_other_threads_capture();
@@ -21,34 +22,39 @@ Extent LiveBlock::extent() const {
   const Subheap& subheap = *block_->subheap;
   const Source& source = *subheap.budget.source;
   Placement at{block_->address, source.to_device(block_->address)};
-  if (block_->placed) at = parts_.parts.subheaps.placed_around(address_)->at;
+  if (block_->placed) at = parts_->placements.of(*block_);
   const bool is_hosts = address_ - at.address < block_->size;
   const size_t offset = address_ - (is_hosts ? at.address : at.device_address);
   return {at.address + offset,
-          block_->requested - std::min(block_->requested, offset),
+          block_->charge.requested - std::min(block_->charge.requested, offset),
           at.device_address + offset,
           block_->subdivided,
           !block_->owners && block_->lease != Lease::buffer,
-          {block_, at.address, subheap.config.kind, subheap.device, block_->serial,
+          {block_, at.address, subheap.config.kind, subheap.device, block_->charge.serial,
            heap_.generation()}};
 }
 
-Stream LiveBlock::sight(void* handle, std::optional<int> device) {
+Stream LiveBlock::identify(void* handle, std::optional<int> device) {
   if (handle != block_->captured_on) block_->captured_on = nullptr;
-  return *(sighted_ =
-               block_->subheap->ordering.sight(handle, device.value_or(block_->subheap->device)));
+  Subheap& subheap = *block_->subheap;
+  last_identified_ =
+      subheap.ordering.identify_and_catch_up(handle, device.value_or(subheap.device));
+  return *last_identified_;
 }
 
 void LiveBlock::name_stream(StreamArgument argument) {
-  if (!heap_.uses_cuda()) return argument.keepalive ? interpreter.drop(argument.keepalive) : void();
-  const Stream stream = sight(argument.handle, {});
+  if (!heap_.uses_cuda()) {
+    if (argument.keepalive) interpreter.drop(argument.keepalive);
+    return;
+  }
+  const Stream stream = identify(argument.handle, {});
   parts_->streams.add(*block_, stream, argument.keepalive);
   if (stream.was_capturing()) give_to_capture_on(*block_, stream.handle);
 }
 
 void LiveBlock::mark_stream(void* handle, std::optional<int> device) {
   if (!heap_.uses_cuda()) return;
-  const Stream stream = sight(handle, device);
+  const Stream stream = identify(handle, device);
   if (stream.was_capturing() && stream.handle != cuda::kLegacyStream)
     give_to_capture_on(*block_, stream.handle);
   else
@@ -58,14 +64,15 @@ void LiveBlock::mark_stream(void* handle, std::optional<int> device) {
 void LiveBlock::note_export(void* stream) {
   if (!block_ || !heap_.uses_cuda() || cuda::lost_to_fork()) return;
   note_reader(*block_);
-  note_export_stream(*block_, stream,
-                     sighted_ && sighted_->handle == stream ? &*sighted_ : nullptr);
+  note_export_stream(
+      *block_, stream,
+      last_identified_ && last_identified_->handle == stream ? &*last_identified_ : nullptr);
 }
 
-// Whether the block has no work, but for what is on that stream or what that stream waits for.
+// Whether all of the block's queued work is on that stream, or is work that the stream waits for.
 bool LiveBlock::is_ordered_on(void* handle) const {
   uint64_t id = 0;
-  for (const Use& use : block_->uses) {
+  for (const StreamUse& use : block_->uses) {
     if (use.stream.handle != handle) return false;
     id = use.stream.id;
   }
@@ -78,9 +85,9 @@ bool LiveBlock::make_follow(void* handle, std::optional<int> device) {
   std::vector<uint64_t> marked;
   // Another thread may free the block while this one sleeps.
   for (Wait wait(parts_->sleepers, parts_.lock); block_ && heap_.uses_cuda();
-       block_ = parts_->subheaps.live_block_around(address_)) {
+       block_ = parts_->live_block_around(address_)) {
     std::optional<cuda::NoCaptureBegins> no_capture(std::in_place);
-    const Stream stream = sight(handle, device);
+    const Stream stream = identify(handle, device);
     if (!stream.was_capturing() && try_to_follow(stream, marked)) return false;
     no_capture.reset();
     if (!stream.was_capturing()) {
@@ -100,11 +107,13 @@ bool LiveBlock::make_follow(void* handle, std::optional<int> device) {
   return false;
 }
 
-// A stream that another thread is capturing gets a mark in place of an event, once.
+// Makes the stream wait for the block's work. Returns false if some of that work has no event yet.
+// A stream that another thread is capturing can take no event, so it gets a late mark. `marked`
+// lists those streams, so that a retry does not mark them again.
 bool LiveBlock::try_to_follow(const Stream& stream, std::vector<uint64_t>& marked) {
   Ordering& ordering = block_->subheap->ordering;
   std::vector<Stream> others;
-  for (const Use& use : block_->uses) {
+  for (const StreamUse& use : block_->uses) {
     if (use.stream.id == stream.id) continue;
     const int device = use.stream.device;
     const cuda::OnDevice on_device(device);
@@ -134,9 +143,9 @@ void LiveBlock::follow_in_capture(const Stream& stream) {
   {
     const cuda::Relaxed relaxed(stream.device);
     const std::optional<cuda::Capture> capture = cuda::capture_on(stream.handle);
-    for (const Use& use : block_->uses) {
+    for (const StreamUse& use : block_->uses) {
       if (use.stream.handle == stream.handle) continue;
-      // A blocking stream comes after the legacy stream's earlier work as it is.
+      // CUDA already orders a blocking stream after the legacy stream's earlier work.
       if (use.stream.handle == cuda::kLegacyStream && cuda::capture_under_way()) continue;
       const std::optional<cuda::Capture> other = cuda::capture_on(use.stream.handle);
       if (capture && other && other->id == capture->id)
@@ -148,15 +157,15 @@ void LiveBlock::follow_in_capture(const Stream& stream) {
   wait_on_host(HostWait::queued);  // step: work outside a graph
 }
 
-// False while a capture keeps an event from being recorded after that work.
+// Records the events that the host will wait for. Returns false while a capture prevents that.
 bool LiveBlock::can_be_waited_for(HostWait what) {
   Ordering& ordering = block_->subheap->ordering;
   if (what == HostWait::all_named) {
-    for (const Use& use : block_->uses) {
+    for (const StreamUse& use : block_->uses) {
       cuda::OnDevice on_device(use.stream.device);
       if (cuda::is_capturing(use.stream.handle)) return false;
     }
-    for (const Use& use : block_->uses) ordering.mark(*block_, use.stream);
+    for (const StreamUse& use : block_->uses) ordering.mark(*block_, use.stream);
   }
   if (!Ordering::has_events(*block_) && !ordering.hasten_marks()) return false;
   return ordering.fenced(*block_) || ordering.raise_fence();
@@ -169,9 +178,9 @@ void LiveBlock::wait_on_host(HostWait what) {
   if (!needs_idle_device && block_->uses.empty() && subheap.ordering.known_finished(*block_))
     return;
 
-  // Another thread may free it while this one sleeps.
+  // Another thread may free the block while this one sleeps.
   for (Wait wait(parts_->sleepers, parts_.lock); block_;
-       block_ = parts_->subheaps.live_block_around(address_)) {
+       block_ = parts_->live_block_around(address_)) {
     if (!can_be_waited_for(what)) {
       wait.pause_for_capture(
           parts_->config.wait_timeout,
@@ -192,7 +201,8 @@ void LiveBlock::wait_on_host(HostWait what) {
   });
 }
 
-// The consumer will synchronise with the stream, which a capturing one does not allow.
+// The consumer will synchronise with the stream that this returns, so that stream must not be
+// capturing.
 std::optional<void*> LiveBlock::stream_to_wait_for() {
   if (block_->uses.empty()) {
     wait_on_host(HostWait::queued);
@@ -204,39 +214,29 @@ std::optional<void*> LiveBlock::stream_to_wait_for() {
   return std::nullopt;
 }
 
-template <typename Change>
-void LiveBlock::change_holders(Change change) {
-  const uint32_t giver = block_->holder;
-  change(block_->subheap->counts.holders);
-  if (block_->holder == giver) return;
-  const int64_t time = parts_->tracer.now();
-  parts_->tracer.block(trace::Event::give, *block_, giver, time);
-  parts_->tracer.block(trace::Event::take, *block_, block_->holder, time);
-}
-
 uint64_t LiveBlock::add_hold(uint32_t label, bool from_a_share) {
   static std::atomic<uint64_t> holds{0};
   const Hold hold{label, ++holds, ticking ? ticking->share() : nullptr};
   if (heap_.uses_cuda() && !(block_->maker && ticking && block_->maker->sends_to(*ticking)))
     note_reader(*block_);  // step: receiver
   if (from_a_share || !block_->of_a_share)
-    change_holders([&](Holders& holders) { holders.add_hold(*block_, hold); });
+    parts_->ledger.add_hold(block_->subheap->counts, block_->charge, hold);
   return hold.number;
 }
 
 void LiveBlock::end_hold(uint64_t number) {
   if (!ticking) note_reader(*block_, true);
-  change_holders([&](Holders& holders) { holders.end_hold(*block_, number); });
+  parts_->ledger.end_hold(block_->subheap->counts, block_->charge, number);
 }
 
 void LiveBlock::count_under(uint32_t label) {
-  change_holders([&](Holders& holders) { holders.relabel(*block_, label); });
+  parts_->ledger.relabel(block_->subheap->counts, block_->charge, label);
 }
 
 void forget_stream(Heap& heap, void* handle) {
   if (!handle) handle = cuda::kLegacyStream;
   const Heap::Locked parts = heap.locked();
-  parts->streams.end_where([&](Block& block, const Use& use) {
+  parts->streams.end_where([&](Block& block, const StreamUse& use) {
     if (use.stream.handle != handle) return false;
     mark_use(block, use, parts->config);
     return true;

@@ -1,26 +1,25 @@
-// A heap's figures. docs/api.md explains those that reach `stats()`.
+// The figures that a ledger keeps. docs/api.md explains those that reach `stats()`.
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <map>
-#include <memory>
-#include <optional>
-#include <vector>
 
 #include "holders.h"
 
 namespace holopool {
 
+// The figures of one account, or the sum of several.
 struct Counts {
   Gauge in_use, reserved;
-  Gauge held, held_blocks;  // live, pending or set aside: all that cannot be given away
-  size_t requested = 0, pending = 0, set_aside = 0, largest_request = 0;
-  size_t allocations = 0, frees = 0, failures = 0, waits = 0, system_calls = 0, cache_hits = 0;
-  size_t device_waits = 0, cap_raises = 0;
+  size_t requested = 0, largest_request = 0;
+  size_t allocations = 0, frees = 0, failures = 0, waits = 0;
   size_t allocations_at_peak = 0;  // how many there had been when `reserved` last peaked
   Holders holders;
+
+  // These describe an allocator's inner workings, and the allocator updates them directly. They
+  // stay 0 for memory that is only observed.
+  Gauge held, held_blocks;  // live, pending or set aside: all that cannot be given away
+  size_t pending = 0, set_aside = 0;
+  size_t system_calls = 0, cache_hits = 0, device_waits = 0, cap_raises = 0;
 
   void operator+=(const Counts& other) {
     for (auto gauge : {&Counts::in_use, &Counts::reserved, &Counts::held, &Counts::held_blocks})
@@ -35,24 +34,9 @@ struct Counts {
   }
 };
 
-// Across the pools of one heap.
+// Bytes over several accounts. These peaks are exact, whereas a sum of peaks is an upper bound.
 struct Totals {
   Gauge in_use, reserved;
-  size_t limit = kUnlimited;
-  // No longer reserved, and not yet back with a source. Other threads lower it.
-  std::shared_ptr<std::atomic<size_t>> releasing = std::make_shared<std::atomic<size_t>>(0);
-};
-
-struct SubheapSnapshot : Counts {
-  Kind kind;
-  size_t limit, driver_reserved = 0, largest_free = 0, largest_idle = 0;
-};
-
-struct Snapshot {
-  Totals totals;
-  std::vector<SubheapSnapshot> subheaps;
-  size_t fences = 0;
-  std::map<int, size_t> on_devices{};  // bytes reserved, on each device that has been used
 };
 
 }  // namespace holopool

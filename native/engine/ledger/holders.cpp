@@ -7,15 +7,15 @@
 namespace holopool {
 namespace {
 
-// An operator that sends on a view of its input has the input for as long as the view lives.
+// An operator that sends on a view of its input keeps its hold for as long as the view lives. The
+// bytes should then count only under the operator downstream.
 bool passed_on(const Hold& earlier, const Hold& later) {
   return earlier.by && later.by && earlier.by != later.by && earlier.by->sends_to(*later.by);
 }
 
 }  // namespace
 
-void Holders::note_rise(HolderCounts& counts) {
-  Rises& rises = counts.rises;
+void Holders::note_rise(Rises& rises) {
   if (!ticking || rises.latest.back() == ticking->ticks()) return;
   std::rotate(rises.latest.begin(), rises.latest.begin() + 1, rises.latest.end());
   rises.latest.back() = ticking->ticks();
@@ -23,43 +23,23 @@ void Holders::note_rise(HolderCounts& counts) {
   ++rises.count;
 }
 
-void Holders::count(Block& block) {
-  block.holder = block.requester;
-  if (block.holds.empty()) return add(block.requester, block);
-  for (auto hold = block.holds.rbegin(); hold != block.holds.rend(); ++hold) {
-    hold->counted = std::none_of(block.holds.rbegin(), hold, [&](const Hold& later) {
+void Holders::count(Charge& charge) {
+  charge.holder = charge.requester;
+  if (charge.holds.empty()) return add(charge.requester, charge.size);
+  for (auto hold = charge.holds.rbegin(); hold != charge.holds.rend(); ++hold) {
+    hold->counted = std::none_of(charge.holds.rbegin(), hold, [&](const Hold& later) {
       return later.label == hold->label || passed_on(*hold, later);
     });
-    if (hold->counted) add(block.holder = hold->label, block);
+    if (!hold->counted) continue;
+    charge.holder = hold->label;
+    add(hold->label, charge.size);
   }
 }
 
-void Holders::uncount(const Block& block) {
-  if (block.holds.empty()) remove(block.requester, block);
-  for (const Hold& hold : block.holds)
-    if (hold.counted) remove(hold.label, block);
-}
-
-void Holders::add_hold(Block& block, const Hold& hold) {
-  uncount(block);
-  block.holds.push_back(hold);
-  count(block);
-}
-
-void Holders::end_hold(Block& block, uint64_t number) {
-  const auto hold = std::find_if(block.holds.begin(), block.holds.end(),
-                                 [&](const Hold& each) { return each.number == number; });
-  if (hold != block.holds.end()) {
-    uncount(block);
-    block.holds.erase(hold);
-    count(block);
-  }
-}
-
-void Holders::relabel(Block& block, uint32_t requester) {
-  uncount(block);
-  block.requester = requester;
-  count(block);
+void Holders::uncount(const Charge& charge) {
+  if (charge.holds.empty()) remove(charge.requester, charge.size);
+  for (const Hold& hold : charge.holds)
+    if (hold.counted) remove(hold.label, charge.size);
 }
 
 void Holders::operator+=(const Holders& other) {

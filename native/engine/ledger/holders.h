@@ -1,20 +1,23 @@
-// Who has a pool's live blocks. A block counts under each operator that received it and still has
-// it, or else under whoever asked for it. The heap's lock guards it.
+// Says which operator has how much memory. Attributing a frame to the operator that allocated it
+// would blame a camera for a leak in a sink. So an allocation counts under each operator that
+// received it and still has it, and under its requester only while there is no such operator.
 #pragma once
 
 #include <array>
 #include <vector>
 
-#include "engine/block.h"
+#include "charge.h"
 
 namespace holopool {
 
+// An amount, and the most that it has been.
 struct Gauge {
   size_t now = 0, peak = 0;
   void add(size_t amount) {
     now += amount;
     if (now > peak) peak = now;
   }
+  void reset_peak() { peak = now; }
   // The sum of two peaks is the most that both can have reached together.
   void operator+=(const Gauge& other) {
     now += other.now;
@@ -22,19 +25,20 @@ struct Gauge {
   }
 };
 
-// The ticks in which a holder's peak rose.
+// The ticks in which a holder's peak rose. A peak that keeps rising late in a run suggests a leak.
 struct Rises {
   uint64_t count = 0;
   uint32_t by = 0;                   // the label of the operator whose ticks they were
-  std::array<uint64_t, 6> latest{};  // their numbers, the last one last
+  std::array<uint64_t, 6> latest{};  // the numbers of the latest such ticks, oldest first
 };
 
 struct HolderCounts {
   Gauge in_use;
   size_t blocks = 0, allocations = 0, waits = 0;
   Rises rises;
-  // The frees that needed a fence, as it is not known or not seen, or that needed a device wait.
-  size_t unknown = 0, unseen = 0, device_waits = 0;
+  // The frees that needed a fence because this operator is not known, or its ticks are not watched.
+  size_t unknown = 0, unseen = 0;
+  size_t device_waits = 0;     // the frees of its blocks that waited for the whole device
   bool hides_streams = false;  // it may read on a stream that `pipeline` would not wait for
 };
 
@@ -44,20 +48,24 @@ class Holders {
     if (by_label.size() <= label) add_labels_up_to(label);
     return by_label[label];
   }
-  void allocated(const Block& block) {
-    add(block.requester, block);
-    ++of(block.requester).allocations;
+  void allocated(const Charge& charge) {
+    add(charge.requester, charge.size);
+    ++of(charge.requester).allocations;
   }
-  void freed(Block& block) {
-    if (block.holds.empty()) return remove(block.requester, block);
-    uncount(block);
-    block.holds.clear();
+  void freed(Charge& charge) {
+    if (charge.holds.empty()) return remove(charge.requester, charge.size);
+    uncount(charge);
+    charge.holds.clear();
   }
 
-  // These set `block.holder`.
-  void add_hold(Block& block, const Hold& hold);
-  void end_hold(Block& block, uint64_t number);
-  void relabel(Block& block, uint32_t requester);
+  // Takes the charge out of the counts, applies a change to its holds or its requester, and counts
+  // it again. This updates `charge.holder`.
+  template <typename Change>
+  void recount(Charge& charge, Change change) {
+    uncount(charge);
+    change();
+    count(charge);
+  }
 
   void operator+=(const Holders& other);
 
@@ -65,19 +73,19 @@ class Holders {
 
  private:
   [[gnu::noinline]] void add_labels_up_to(uint32_t label) { by_label.resize(label + 1); }
-  void add(uint32_t label, const Block& block) {
+  void add(uint32_t label, size_t size) {
     HolderCounts& counts = of(label);
-    if (counts.in_use.now + block.size > counts.in_use.peak) note_rise(counts);
-    counts.in_use.add(block.size);
+    if (counts.in_use.now + size > counts.in_use.peak) note_rise(counts.rises);
+    counts.in_use.add(size);
     ++counts.blocks;
   }
-  [[gnu::noinline]] static void note_rise(HolderCounts& counts);
-  void remove(uint32_t label, const Block& block) {
-    by_label[label].in_use.now -= block.size;
+  void remove(uint32_t label, size_t size) {
+    by_label[label].in_use.now -= size;
     --by_label[label].blocks;
   }
-  void count(Block& block);
-  [[gnu::noinline]] void uncount(const Block& block);
+  [[gnu::noinline]] static void note_rise(Rises& rises);
+  void count(Charge& charge);
+  [[gnu::noinline]] void uncount(const Charge& charge);
 };
 
 }  // namespace holopool

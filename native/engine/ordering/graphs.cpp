@@ -3,6 +3,7 @@
 #include <system_error>
 
 #include "cuda/captures.h"
+#include "engine/erase_where.h"
 #include "engine/heap/heap.h"
 
 namespace holopool {
@@ -14,7 +15,8 @@ struct LiveGraphs {
   std::map<uintptr_t, std::shared_ptr<Graph>> by_capture_id;
 }& live_graphs = *new LiveGraphs;
 
-std::atomic<size_t> unreported_graphs{0};  // that are alive, and so may still be capturing
+// Live graphs whose captures no hook reported. Any of them may still be capturing.
+std::atomic<size_t> unreported_graphs{0};
 
 }  // namespace
 
@@ -55,7 +57,8 @@ bool Graph::tell_when_gone(Heap& heap) {
   return true;
 }
 
-// CUDA calls this on a thread that may neither block nor call CUDA, so another does the work.
+// CUDA calls this on a thread that may neither block nor call CUDA, so a new thread releases the
+// blocks.
 void Graph::on_gone(void* capture_id) {
   std::unique_lock listing(live_graphs.mutex);
   const auto graph = live_graphs.by_capture_id.extract(uintptr_t(capture_id)).mapped();
@@ -67,19 +70,35 @@ void Graph::on_gone(void* capture_id) {
   auto* const heaps = new std::vector(std::exchange(graph->heaps_, {}));
   try {
     std::thread([heaps] {
-      for (const auto& heap : *heaps) heap->release_blocks_of_graphs();
+      for (const auto& heap : *heaps) heap->release_blocks_of_ended_graphs();
       delete heaps;
     }).detach();
   } catch (const std::system_error&) {  // no thread to be had: the next graph's end releases them
   }
 }
 
+RequestCapture capture_of(const Request& request, const Stream& stream, int device) {
+  if (request.kind == Kind::system) return {};
+  void* handle = request.library_stream_captures ? request.library_stream : nullptr;
+  if (stream.was_capturing() && stream.handle != cuda::kLegacyStream) handle = stream.handle;
+  void* const capturing = handle ? handle : cuda::stream_this_thread_captures();
+  if (!capturing || cuda::lost_to_fork()) return {};
+  const cuda::Relaxed relaxed(device);
+  return {Graph::captured_on(capturing), handle};
+}
+
+void give_new_block_to_capture(Block& block, const RequestCapture& capture) {
+  const Kind kind = block.subheap->config.kind;
+  if (kind == Kind::system) return;
+  give_to_graph(block, capture.graph);  // step: asked for in a capture
+  block.captured_on = kind == Kind::device ? capture.stream : nullptr;
+  block.stream_switch = last_stream_switch();
+}
+
 void give_to_graph(Block& block, std::shared_ptr<Graph> graph) {
   if (!graph || belongs_to(block, graph)) return;
-  auto& graphs = block.graphs;
-  const auto is_gone = [](const auto& each) { return each->is_gone(); };
-  graphs.erase(std::remove_if(graphs.begin(), graphs.end(), is_gone), graphs.end());
-  graphs.push_back(std::move(graph));
+  erase_where(block.graphs, [](const auto& each) { return each->is_gone(); });
+  block.graphs.push_back(std::move(graph));
 }
 
 bool belongs_to(const Block& block, const std::shared_ptr<Graph>& graph) {

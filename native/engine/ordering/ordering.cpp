@@ -6,6 +6,7 @@
 
 #include "cuda/captures.h"
 #include "device_wait.h"
+#include "engine/erase_where.h"
 #include "engine/pipeline/pipeline.h"
 #include "errors.h"
 
@@ -14,7 +15,7 @@ namespace {
 
 // A fence is a barrier across all blocking streams, so one serves a batch of blocks. The batch is
 // memory that cannot be reused meanwhile, so it is smaller for large blocks and in small pools.
-constexpr size_t kFenceBlocks = 16, kFenceBytes = 32 << 20, kFenceShareOfPool = 4;
+constexpr size_t kFenceBlocks = 16, kFenceBytes = 32 << 20, kFenceShareOfCap = 4;
 
 // A block that changes hands again and again while the GPU is behind gathers marks.
 constexpr size_t kManyMarks = 8;
@@ -102,8 +103,7 @@ void Ordering::drop_marks(Block& block, Covered covered) {
     if (mark.late()) late_marks_.erase(std::find(late_marks_.begin(), late_marks_.end(), &block));
     return true;
   };
-  block.marks.erase(std::remove_if(block.marks.begin(), block.marks.end(), dropped),
-                    block.marks.end());
+  erase_where(block.marks, dropped);
 }
 
 void Ordering::record(Block& block, const Stream& stream) {
@@ -167,8 +167,7 @@ void Ordering::forget_recorded_ends() {
     const std::shared_ptr<TickEnd> end = known.lock();
     return !end || !end->open();
   };
-  open_ends_.erase(std::remove_if(open_ends_.begin(), open_ends_.end(), recorded),
-                   open_ends_.end());
+  erase_where(open_ends_, recorded);
 }
 
 bool Ordering::end_ticks_early() {
@@ -231,13 +230,13 @@ void Ordering::poll_late_marks() {
     drop_marks(*block, [](const Mark& mark) { return mark.awaited; });
 }
 
-void Ordering::require_fence(Block& block, size_t pool_limit) noexcept {
+void Ordering::require_fence(Block& block, size_t subheap_limit) noexcept {
   block.fence = raised_ + 1;
   ++unfenced_blocks_;
   unfenced_bytes_ += block.size;
   fence_due_ = fence_due_ || unfenced_blocks_ >= kFenceBlocks ||
                (unfenced_blocks_ > 1 && unfenced_bytes_ >= kFenceBytes) ||
-               unfenced_bytes_ >= pool_limit / kFenceShareOfPool;
+               unfenced_bytes_ >= subheap_limit / kFenceShareOfCap;
 }
 
 bool Ordering::raise_fence() {

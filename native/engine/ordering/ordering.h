@@ -30,7 +30,7 @@ class Ordering {
   static Stream identify(void* handle, int device);  // refuses a stream that is capturing
   [[noreturn]] static void refuse_capturing_stream();
   // Identifies a stream unless it is capturing, and records the late marks that wait for it.
-  Stream sight(void* handle, int device) {
+  Stream identify_and_catch_up(void* handle, int device) {
     const Stream stream = identify_unless_capturing(handle, device);
     record_late_marks(stream);
     return stream;
@@ -60,7 +60,7 @@ class Ordering {
 
   // Reuse will wait for the next fence: an event on the legacy stream, which all blocking streams
   // order themselves with.
-  void require_fence(Block& block, size_t pool_limit) noexcept;
+  void require_fence(Block& block, size_t subheap_limit) noexcept;
   bool fence_due() const { return fence_due_; }
   // Records the fence if any block needs it. False while a capture forbids that.
   [[gnu::noinline]] bool raise_fence();

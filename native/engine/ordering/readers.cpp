@@ -1,6 +1,7 @@
 #include "readers.h"
 
 #include "cuda/captures.h"
+#include "engine/erase_where.h"
 #include "engine/pipeline/pipeline.h"
 
 namespace holopool {
@@ -8,12 +9,8 @@ namespace {
 
 constexpr size_t kMostUntouchable = 16;
 
-template <typename Item, typename Predicate>
-void erase_where(std::vector<Item>& items, Predicate predicate) {
-  items.erase(std::remove_if(items.begin(), items.end(), predicate), items.end());
-}
-
-// A long-lived buffer may be exported to a new stream for each frame.
+// A long-lived buffer may be exported to a new stream for each frame, so finished streams are
+// dropped from the list as new ones join.
 void add_export_stream(Block& block, std::shared_ptr<TiedStream> stream) {
   auto& streams = block.export_streams;
   if (std::find(streams.begin(), streams.end(), stream) != streams.end()) return;
@@ -26,7 +23,7 @@ void add_export_stream(Block& block, std::shared_ptr<TiedStream> stream) {
 }
 
 // A long-lived buffer may be read on a new thread for each frame. A thread that has ended will use
-// no further stream.
+// no further stream, so its streams can replace it in the block's lists.
 void keep_only_the_streams_of_ended_threads(Block& block) {
   erase_where(block.readers, [&](const auto& reader) {
     if (!reader->thread_has_ended) return false;
@@ -37,7 +34,7 @@ void keep_only_the_streams_of_ended_threads(Block& block) {
   });
 }
 
-// An app exports to the same few streams in frame after frame, so the last answer is kept.
+// An app exports to the same few streams in frame after frame, so CUDA's answers are cached.
 bool is_blocking(const Stream& stream) {
   static thread_local std::array<std::pair<uint64_t, bool>, 16> answers{};
   auto& [id, answer] = answers[stream.id % answers.size()];
@@ -51,7 +48,7 @@ bool is_blocking(const Stream& stream) {
 
 // Nothing will tell us when this stream is destroyed, so this is the last touch of its handle.
 void note_untouchable_stream(Block& block, const Stream& stream) {
-  if (stream.was_capturing()) return;  // so the export's work goes into the graph
+  if (stream.was_capturing()) return;  // the export's work goes into the graph
   auto& streams = block.untouchable_streams;
   const auto is_it = [&](const Stream& each) { return each.id == stream.id; };
   if (std::any_of(streams.begin(), streams.end(), is_it)) return;
@@ -84,7 +81,7 @@ void note_export_stream(Block& block, void* handle, const Stream* identified) {
   if (!handle || handle == cuda::kLegacyStream || block.subheap->config.kind == Kind::system)
     return;
   if (handle != block.captured_on) block.captured_on = nullptr;
-  const auto is_named = [&](const Use& use) { return use.stream.handle == handle; };
+  const auto is_named = [&](const StreamUse& use) { return use.stream.handle == handle; };
   const bool is_covered = (ticking && ticking->stream_with(handle)) ||
                           (handle != cuda::kPerThreadStream &&
                            std::any_of(block.uses.begin(), block.uses.end(), is_named));
@@ -95,9 +92,9 @@ void note_export_stream(Block& block, void* handle, const Stream* identified) {
   else if (auto stream = TiedStream::find(handle))
     add_export_stream(block, std::move(stream));
   else if (is_named_by_the_consumer)
-    note_untouchable_stream(
-        block,
-        identified ? *identified : block.subheap->ordering.sight(handle, block.subheap->device));
+    note_untouchable_stream(block, identified ? *identified
+                                              : block.subheap->ordering.identify_and_catch_up(
+                                                    handle, block.subheap->device));
 }
 
 void forget_readers(Block& block) {

@@ -13,25 +13,27 @@ namespace {
   return waited;
 }
 
-// The maker's stream may be capturing its next tick when a receiver frees the frame that it sent.
-void give_to_capture_of(Block& block, const Use& use) {
+// Gives the block to the capture on a named stream, with one exception. The maker's stream may be
+// capturing its next tick when a receiver frees an earlier frame, which is no part of that graph.
+void give_to_capture_of(Block& block, const StreamUse& use) {
   const bool is_an_earlier_frame = block.maker && ticking != block.maker.get() &&
                                    use.stream.id == block.origin &&
                                    block.maker->has_begun_a_tick_since(block.born);
   if (!is_an_earlier_frame) give_to_capture_on(block, use.stream.handle);
 }
 
-// A real free waits for the block's own device. Any other must be waited for first.
+// A real free waits only for the block's own device, so this waits for any other device that used
+// the block. Returns false if such a wait failed.
 [[gnu::noinline]] bool prepare_real_free(Block& block, StreamsInUse& streams, HeapLock& lock) {
   Subheap& subheap = *block.subheap;
   std::vector<int> others;
-  for (const Use& use : block.uses)
+  for (const StreamUse& use : block.uses)
     if (use.stream.device != subheap.device) others.push_back(use.stream.device);
   for (const Mark& mark : block.marks)
     if (mark.device != subheap.device) others.push_back(mark.device);
   for (int device : others)
     if (!wait_unlocked(block, device, DeviceWait::as_free, lock)) return false;
-  streams.end_where(block, [](Block& block, const Use& use) {
+  streams.end_where(block, [](Block& block, const StreamUse& use) {
     if (Graph::any_may_be_captured() || !ticking || !ticking->stream_with(use.stream.handle))
       give_to_capture_of(block, use);
     return true;
@@ -40,7 +42,7 @@ void give_to_capture_of(Block& block, const Use& use) {
   return true;
 }
 
-// Nobody can lean on a wait when system memory is freed, since `delete` never gave one.
+// No app can rely on a wait when system memory is freed, since `delete` never gave one.
 bool is_on_gpu(const Block& block, const HeapConfig& config) {
   return config.cuda && block.subheap->config.kind != Kind::system;
 }
@@ -52,7 +54,7 @@ bool is_on_gpu(const Block& block, const HeapConfig& config) {
   ends.clear();
 }
 
-// False if a fence is needed too.
+// Marks the ends of the readers' ticks. Returns false if a fence is needed too.
 [[gnu::noinline]] bool mark_ticks(Block& block, UnknownReaders policy) {
   if (!block.unknown_readers && never_sent(block)) return true;
   bool covered = true;
@@ -70,7 +72,7 @@ void mark_what_a_fence_misses(Block& block) {
   });
 }
 
-// The advice to use `pipeline` must not leave out a stream that is waited for today.
+// Reports must not advise `pipeline` if that would leave out a stream that is waited for today.
 void note_what_pipeline_would_miss(const Block& block) {
   if (!block.maker) return;
   for_each_reader(block, [&](const Operator& reader) {
@@ -79,10 +81,15 @@ void note_what_pipeline_would_miss(const Block& block) {
   });
 }
 
-// While any reader is unseen, to know the others would not help.
+// Counts a fence under the readers that made it necessary, for the advice in reports. If any
+// reader's ticks are not watched, only such readers are blamed, since knowing the others would not
+// help.
 void blame_for_fence(const Block& block, bool in_its_run) {
   Holders& holders = block.subheap->counts.holders;
-  if (!block.maker || !in_its_run) return void(++holders.of(0).unseen);
+  if (!block.maker || !in_its_run) {
+    ++holders.of(0).unseen;
+    return;
+  }
   note_what_pipeline_would_miss(block);
   bool all_seen = true;
   for_each_reader(block, [&](const Operator& reader) {
@@ -98,7 +105,7 @@ void blame_for_fence(const Block& block, bool in_its_run) {
 
 void count_device_wait(const Block& block) {
   ++block.subheap->counts.device_waits;
-  ++block.subheap->counts.holders.of(block.requester).device_waits;
+  ++block.subheap->counts.holders.of(block.charge.requester).device_waits;
   note_what_pipeline_would_miss(block);
 }
 
@@ -111,8 +118,53 @@ bool may_have_ties(const Block& block) {
 
 [[gnu::noinline]] std::vector<void*> handles_named_by(const Block& block) {
   std::vector<void*> handles{block.own_stream};
-  for (const Use& use : block.uses) handles.push_back(use.stream.handle);
+  for (const StreamUse& use : block.uses) handles.push_back(use.stream.handle);
   return handles;
+}
+
+// A known operator uses what it asks for on its own stream, even if it names no stream.
+const Stream* implied_stream(const Subheap& subheap, const HeapConfig& config) {
+  if (!ticking || !config.cuda) return nullptr;
+  const UnknownReaders policy = config.unknown_readers;
+  if (policy == UnknownReaders::sync || policy == UnknownReaders::free) return nullptr;
+  return subheap.config.kind == Kind::device ? ticking->implied_stream(subheap.device) : nullptr;
+}
+
+bool ignores_stream_of_free(const Block& block, const StreamArgument& stream,
+                            const HeapConfig& config, bool in_its_run) {
+  if (block.lease != Lease::foreign) return false;
+  // A tensor that outlives its run may name a stream that was destroyed with the run.
+  if (!in_its_run) return true;
+  // A real free waits for the whole device.
+  if (block.direct && block.subheap->config.kind != Kind::system) return true;
+  // The last reader's stream needs no event of its own, if the end of its tick will do.
+  return stream.one_of_several && follows_pipeline(block, config) &&
+         block.maker->a_reader_has(stream.handle);
+}
+
+// Returns false if the stream could not be used.
+bool free_on_stream(Block& block, void* handle, StreamsInUse& streams) {
+  Ordering& ordering = block.subheap->ordering;
+  Stream stream;
+  try {
+    stream = ordering.identify_and_catch_up(handle, block.subheap->device);
+  } catch (const Error&) {
+    if (block.lease != Lease::foreign) throw;
+    block.wait_for_device = true;  // a library's deleter gets no second try, so it must not fail
+    return false;
+  }
+  block.own_stream = stream.handle;
+  if (stream.handle != block.captured_on) block.captured_on = nullptr;
+  if (stream.was_capturing()) {  // the stream takes no event, so `order_reuse` deals with it
+    streams.add(block, stream, nullptr);
+    return true;
+  }
+  ordering.mark(block, stream, true);
+  // As with cudaFreeAsync, the stream of the free stands in for the stream of the allocation.
+  streams.end_where(block, [&](Block&, const StreamUse& use) {
+    return use.stream.id == stream.id || (&use == &block.uses[0] && use.stream.id == block.origin);
+  });
+  return true;
 }
 
 }  // namespace
@@ -124,8 +176,9 @@ bool follows_pipeline(const Block& block, const HeapConfig& config) {
           (policy == UnknownReaders::fence && block.maker->readers_known));
 }
 
-// The CPU may be about to wait for other kinds of memory, and so they have an event at once.
-bool mark_use(Block& block, const Use& use, const HeapConfig& config) noexcept {
+// Only device memory waits for a tick's end. The CPU may be about to wait for the other kinds, so
+// those get an event at once.
+bool mark_use(Block& block, const StreamUse& use, const HeapConfig& config) noexcept {
   Ordering& ordering = block.subheap->ordering;
   const bool follows = config.unknown_readers == UnknownReaders::pipeline;
   if (block.subheap->config.kind == Kind::device) {
@@ -141,49 +194,52 @@ bool mark_use(Block& block, const Use& use, const HeapConfig& config) noexcept {
   return ordering.mark(block, use.stream);
 }
 
-bool free_on_stream(Block& block, void* handle, StreamsInUse& streams) {
-  Ordering& ordering = block.subheap->ordering;
-  Stream stream;
-  try {
-    stream = ordering.sight(handle, block.subheap->device);
-  } catch (const Error&) {
-    if (block.lease != Lease::foreign) throw;  // a deleter gets no second try
-    block.wait_for_device = true;
-    return false;
-  }
-  block.own_stream = stream.handle;
-  if (stream.handle != block.captured_on) block.captured_on = nullptr;
-  if (stream.was_capturing()) {  // it takes no event, and so is left to `order_reuse`
-    streams.add(block, stream, nullptr);
-    return true;
-  }
-  ordering.mark(block, stream, true);
-  // As with cudaFreeAsync, the stream of the free stands in for the stream of the allocation.
-  streams.end_where(block, [&](Block&, const Use& use) {
-    return use.stream.id == stream.id || (&use == &block.uses[0] && use.stream.id == block.origin);
-  });
-  return true;
+const Stream* stream_of_first_use(const Stream* named, const RequestCapture& capture,
+                                  const Subheap& subheap, const HeapConfig& config) {
+  const Stream* const stream = named ? named : implied_stream(subheap, config);
+  // A graph may be launched on any stream, so its memory must have no work queued on it.
+  const bool is_for_a_graph = (named && named->was_capturing()) || capture.graph;
+  return is_for_a_graph ? nullptr : stream;  // step: finished for graph
+}
+
+void note_stream_of_free(Block& block, const StreamArgument& stream, const HeapConfig& config,
+                         StreamsInUse& streams, bool in_its_run) {
+  const bool on_stream = stream.given && config.cuda && !cuda::lost_to_fork() &&
+                         !ignores_stream_of_free(block, stream, config, in_its_run) &&
+                         free_on_stream(block, stream.handle, streams);
+  block.unknown_readers = !on_stream || stream.one_of_several;
 }
 
 void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams, bool in_its_run,
                  HeapLock& lock) noexcept {
+  // 1. A temporary that never left its capture has no queued work. Any other block that is freed
+  // during a capture on one of its streams belongs to that graph.
+  if (block.captured_on && was_used_only_in_its_capture(block))
+    return streams.end_where(block, [](Block&, const StreamUse&) { return true; });
+  block.captured_on = nullptr;
   Subheap& subheap = *block.subheap;
   const UnknownReaders policy = config.unknown_readers;
   const bool on_gpu = is_on_gpu(block, config);
   if (on_gpu && Graph::any_may_be_captured()) give_to_captures_on_tied_streams(block);
+
+  // 2. If the memory is about to go back by a real cudaFree, that call's own wait covers
+  // everything.
   bool unknown = on_gpu && block.unknown_readers && policy != UnknownReaders::trust;
   if (unknown && policy == UnknownReaders::free && block.size == block.slab->size)
     block.direct = true;
   if (on_gpu && block.direct && release_waits(subheap.config.source.type))
     if (prepare_real_free(block, streams, lock)) return count_device_wait(block);
 
+  // 3. Mark the streams that were named for the block.
   if (unknown) note_reader(block, true);  // step: freeing thread
   const bool has_ties = on_gpu && policy != UnknownReaders::trust && may_have_ties(block);
   const std::vector<void*> named = has_ties ? handles_named_by(block) : std::vector<void*>();
-  streams.end_where(block, [&](Block&, const Use& use) {
+  streams.end_where(block, [&](Block&, const StreamUse& use) {
     if (mark_use(block, use, config)) give_to_capture_of(block, use);
     return true;
   });
+
+  // 4. Cover the unknown readers, by a wait for the device or by the ends of their ticks.
   const bool fences = policy == UnknownReaders::fence || policy == UnknownReaders::pipeline;
   if (on_gpu && (block.wait_for_device || block.direct || (unknown && !fences))) {
     count_device_wait(block);
@@ -196,6 +252,8 @@ void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams, 
   } else if (unknown && block.maker) {
     mark_what_a_fence_misses(block);
   }
+
+  // 5. Mark the streams that are tied to the readers. A fence covers whatever is still unknown.
   if (has_ties) unknown = mark_tied_streams(block, policy, named, unknown);
   if (!unknown) return;
   blame_for_fence(block, in_its_run);

@@ -14,7 +14,7 @@ class StreamsInUse {
  public:
   // Takes over `keepalive`.
   void add(Block& block, const Stream& stream, void* keepalive) {
-    for (Use& use : block.uses) {
+    for (StreamUse& use : block.uses) {
       const bool is_known_by_handle = stream.was_capturing() && use.stream.handle == stream.handle;
       if (use.stream.id != stream.id && !is_known_by_handle) continue;
       if (!use.keepalive) std::swap(use.keepalive, keepalive);
@@ -30,7 +30,7 @@ class StreamsInUse {
 
   bool names(void* handle) const {
     for (const Block* block : blocks_)
-      for (const Use& use : block->uses)
+      for (const StreamUse& use : block->uses)
         if (use.stream.handle == handle) return true;
     return false;
   }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cuda/calls.h"
+#include "engine/erase_where.h"
 #include "engine/pipeline/pipeline.h"
 
 namespace holopool {
@@ -94,7 +95,7 @@ void StreamTies::forget_ended_streams() {
     forgot_one_never_current_ |= tie.was_made && !tie.was_current;
     return true;
   };
-  ties_.erase(std::remove_if(ties_.begin(), ties_.end(), is_forgotten), ties_.end());
+  erase_where(ties_, is_forgotten);
 }
 
 void StreamTies::add(std::shared_ptr<TiedStream> stream, bool was_made) {
@@ -104,11 +105,16 @@ void StreamTies::add(std::shared_ptr<TiedStream> stream, bool was_made) {
   tie.reaches = UINT64_MAX;
 }
 
-void StreamTies::add_current(std::shared_ptr<TiedStream> stream) {
-  const std::lock_guard guard(mutex_);
+StreamTies::Tie& StreamTies::tie_as_current(std::shared_ptr<TiedStream> stream) {
   Tie& tie = tie_for(std::move(stream));
   tie.was_current = true;
   tie.reaches = UINT64_MAX;
+  return tie;
+}
+
+void StreamTies::add_current(std::shared_ptr<TiedStream> stream) {
+  const std::lock_guard guard(mutex_);
+  tie_as_current(std::move(stream));
 }
 
 void StreamTies::add_for_worker(std::shared_ptr<TiedStream> stream, uint64_t handed_at,
@@ -129,10 +135,7 @@ std::vector<std::shared_ptr<TiedStream>> StreamTies::current_streams() {
 
 void StreamTies::enter(std::shared_ptr<TiedStream> stream) {
   const std::lock_guard guard(mutex_);
-  Tie& tie = tie_for(std::move(stream));
-  tie.was_current = true;
-  tie.reaches = UINT64_MAX;
-  ++tie.scopes;
+  ++tie_as_current(std::move(stream)).scopes;
 }
 
 void StreamTies::leave(const TiedStream& stream) {
@@ -178,7 +181,7 @@ CurrentStream::~CurrentStream() {
     void* const inner = current_stream();
     auto& scopes = thread_streams->scopes;
     const auto is_this = [&](const auto& scope) { return scope.first == number_; };
-    scopes.erase(std::remove_if(scopes.begin(), scopes.end(), is_this), scopes.end());
+    erase_where(scopes, is_this);
     if (current_stream() != inner) stream_switch = ++tick_clock;
   }
   if (!stream_) return;
@@ -200,7 +203,7 @@ void HandedWork::begin() const {
   const auto is_replaced = [&](const HandedWork& each) {
     return each.callers_ties == callers_ties;
   };
-  work.erase(std::remove_if(work.begin(), work.end(), is_replaced), work.end());
+  erase_where(work, is_replaced);
   if (work.size() == kMostCallers) work.erase(work.begin());
   work.push_back(*this);
   for (const auto& stream : thread->ties->current_streams())

@@ -46,6 +46,7 @@ class StreamTies {
 
  private:
   Tie& tie_for(std::shared_ptr<TiedStream> stream);
+  Tie& tie_as_current(std::shared_ptr<TiedStream> stream);
   void forget_ended_streams();
 
   const std::optional<uint32_t> label_;

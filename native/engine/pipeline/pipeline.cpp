@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cuda/captures.h"
+#include "engine/erase_where.h"
 #include "engine/ordering/ordering.h"
 #include "errors.h"
 
@@ -89,7 +90,7 @@ void Operator::add_stream(std::shared_ptr<OperatorStream> stream, bool follows_l
     return given.follows_legacy && stream->blocking &&
            given.stream->stream.device == stream->stream.device;
   };
-  streams_.erase(std::remove_if(streams_.begin(), streams_.end(), replaced), streams_.end());
+  erase_where(streams_, replaced);
   streams_.push_back({std::move(stream), nullptr, follows_legacy});
 }
 

@@ -1,5 +1,7 @@
-// The buffers that each operator has had at once, of those that it asked for in one tick.
-// Back-pressure plans by them. The heap's lock guards it.
+// How many buffers each operator needs in one tick. Back-pressure admits a frame only if there is
+// room for the ticks that it will cause, so this listener learns their needs by watching: for each
+// operator, the most buffers that it has had at once, of those that it asked for in one tick. The
+// heap's lock guards it.
 #pragma once
 
 #include <algorithm>
@@ -8,11 +10,13 @@
 #include <vector>
 
 #include "engine/fit/subheap.h"
+#include "engine/heap/listeners.h"
 #include "pipeline.h"
 
 namespace holopool {
 
-// Sizes, largest first. Past a few, it keeps only their number and the largest of them.
+// A list of sizes, largest first. Beyond `kMostListed` it keeps only the number of the other sizes
+// and the largest of them.
 class SizeList {
  public:
   void add(size_t size) {
@@ -24,10 +28,13 @@ class SizeList {
   }
   void remove(size_t size) {
     const auto found = std::find(listed_.begin(), listed_.end(), size);
-    if (found != listed_.end()) return void(listed_.erase(found));
-    others_ -= others_ > 0;
+    if (found != listed_.end())
+      listed_.erase(found);
+    else if (others_)
+      --others_;
   }
-  // So that each of the other's has one here that is as large.
+  // Grows this list until each size in the other list has its own entry here that is at least as
+  // large.
   void cover(const SizeList& other) {
     listed_.resize(std::max(listed_.size(), other.listed_.size()));
     for (size_t rank = 0; rank < other.listed_.size(); ++rank)
@@ -55,56 +62,57 @@ class SizeList {
   size_t others_ = 0, largest_other_ = 0;
 };
 
-class TickNeeds {
+class TickNeeds : public Listener {
  public:
-  // For a block that has a maker. What is made as an operator starts or stops does not recur.
-  [[gnu::noinline]] void allocated(const Block& block) {
-    if (!block.maker->computing()) return;
-    Entry& entry = entry_of(block);
-    if (!entry.first.tick || entry.maker.lock() != block.maker)  // of another run
-      entry = {block.maker, {block.born, {}, {}}, {}};
-    Tick& tick = entry.first.tick == block.born ? entry.first : entry.later;
-    if (std::exchange(tick.tick, block.born) != block.born) tick.live.clear();
-    tick.live.add(block.requested);
+  void allocated(Allocation& allocation) override {
+    const Block& block = *allocation.block;
+    // What an operator makes as it starts or stops does not recur.
+    if (!block.maker || !block.maker->computing()) return;
+    OperatorNeeds& needs = needs_of(block);
+    if (!needs.first.began || needs.maker.lock() != block.maker)  // the entry is from another run
+      needs = {block.maker, {block.born, {}, {}}, {}};
+    TickSizes& tick = needs.first.began == block.born ? needs.first : needs.later;
+    if (std::exchange(tick.began, block.born) != block.born) tick.live.clear();
+    tick.live.add(block.charge.requested);
     tick.most.cover(tick.live);
   }
-  [[gnu::noinline]] void freed(const Block& block) {
-    Entry& entry = entry_of(block);
-    for (Tick* tick : {&entry.first, &entry.later})
-      if (tick->tick == block.born) tick->live.remove(block.requested);
+  void freed(const Block& block) override {
+    if (!block.maker) return;
+    OperatorNeeds& needs = needs_of(block);
+    for (TickSizes* tick : {&needs.first, &needs.later})
+      if (tick->began == block.born) tick->live.remove(block.charge.requested);
   }
 
-  // By operators' labels. What is still live long after a first tick was made once, for good.
+  // The sizes that one tick needs, by the operator's label. A buffer that is still live long after
+  // the first tick was made once and for all, and is left out.
   std::map<uint32_t, std::vector<size_t>> seen(Kind kind) const {
     std::map<uint32_t, std::vector<size_t>> all;
-    for (const auto& [key, entry] : entries_) {
-      const std::shared_ptr<Operator> maker = entry.maker.lock();
+    for (const auto& [key, needs] : by_operator_) {
+      const std::shared_ptr<Operator> maker = needs.maker.lock();
       if (key.second != kind || !maker) continue;
-      SizeList most = entry.first.most;
-      if (maker->ticks() > kLongAfter) most.remove_listed(entry.first.live);
-      most.cover(entry.later.most);
+      SizeList most = needs.first.most;
+      if (maker->ticks() > kLongAfter) most.remove_listed(needs.first.live);
+      most.cover(needs.later.most);
       all[key.first] = most.all();
     }
     return all;
   }
 
-  bool wanted = false;
-
  private:
   static constexpr uint64_t kLongAfter = 16;
-  struct Tick {
-    uint64_t tick = 0;
+  struct TickSizes {
+    uint64_t began = 0;  // on the tick clock
     SizeList live, most;
   };
-  struct Entry {
+  struct OperatorNeeds {
     std::weak_ptr<Operator> maker;
-    Tick first, later;  // of those in which it asked for any
+    TickSizes first, later;  // of the ticks in which the operator asked for memory
   };
-  Entry& entry_of(const Block& block) {
-    return entries_[{block.maker->traits.label, block.subheap->config.kind}];
+  OperatorNeeds& needs_of(const Block& block) {
+    return by_operator_[{block.maker->traits.label, block.subheap->config.kind}];
   }
 
-  std::map<std::pair<uint32_t, Kind>, Entry> entries_;
+  std::map<std::pair<uint32_t, Kind>, OperatorNeeds> by_operator_;
 };
 
 }  // namespace holopool

@@ -129,7 +129,7 @@ const uint8_t* Backing::view(Span span) {
 
 const uint8_t* Backing::view_in_a_window(Span span) {
   if (!needs_copies() || span.size > kSmallSpan) return view(span);
-  const Slab slab = *heap_->locked()->subheaps.live_block_around(span.address)->slab;
+  const Slab slab = *heap_->locked()->live_block_around(span.address)->slab;
   const uintptr_t begin = slab.address + (span.address - slab.address) / kWindow * kWindow;
   if (windows_.size() > kMostWindows) forget_reads();
   std::vector<uint8_t>& window = windows_[begin];

@@ -1,4 +1,5 @@
 // Which operators have a buffer between them, and whether one of them changes it.
+#include "engine/erase_where.h"
 #include "engine/pipeline/pipeline.h"
 #include "sanitizer.h"
 
@@ -34,7 +35,7 @@ void Sanitizer::deliver() {
       return each.part.span.overlaps(sent.layout.span);
     };
     if (!region->receivers.count(traits.label) || all.size() > kMostDeliveries)
-      all.erase(std::remove_if(all.begin(), all.end(), is_over), all.end());
+      erase_where(all, is_over);
   }
   if (traits.sends_early()) return;  // with dynamic flows a message need not go to all of them
   for (const Sent& sent : tick_->emitted)

@@ -1,10 +1,10 @@
 // Page-locked host memory.
 #pragma once
 
-#include <algorithm>
 #include <mutex>
 
 #include "cuda_source.h"
+#include "engine/erase_where.h"
 
 namespace holopool {
 
@@ -46,7 +46,7 @@ class WriteCombinedSource final : public PinnedSource {
     {
       std::lock_guard guard(mutex_);
       const auto ends = [&](const Mapping& each) { return each.host == address; };
-      mappings_.erase(std::remove_if(mappings_.begin(), mappings_.end(), ends), mappings_.end());
+      erase_where(mappings_, ends);
     }
     PinnedSource::release(address, size);
   }

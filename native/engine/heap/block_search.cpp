@@ -1,0 +1,174 @@
+#include "block_search.h"
+
+namespace holopool {
+namespace {
+
+constexpr double kMoment = 0.05;  // seconds
+
+}  // namespace
+
+Block& BlockSearch::find(const RequestCapture& capture) {
+  try {
+    if (!can_ever_fit()) raise_cap_or_refuse();
+    if (parts_.reservations.any_filled()) {
+      const uint32_t owner = claim_reservation(false);
+      if (!requester_) requester_ = owner;
+    }
+    Block* block = capture.graph ? take_temporary_of(capture) : nullptr;
+    // While `tune` sizes the heap, a block that only waits for its deleter must not count towards
+    // the peak. So the request waits for late releases even if a block is at hand.
+    const bool waits_first = need_.late_release_wait == LateReleaseWait::before_carving &&
+                             parts_.config.raise_cap_on_failure;
+    if (!block && !waits_first) block = take();
+    return block ? *block : take_or_wait();
+  } catch (const Exhausted&) {
+    // A caller that does not wait is polling and will ask again, so its refusal is no failure.
+    if (policy_ != WaitPolicy::none) parts_.ledger.failed(subheap_.counts, need_.size, requester_);
+    throw;
+  }
+}
+
+Block& BlockSearch::find_for_reservation() {
+  if (need_.size > subheap_.largest_request()) raise_cap_or_refuse();
+  // The request that claims the reservation will count the cache hit.
+  const size_t hits = subheap_.counts.cache_hits;
+  Block* const block = take();
+  subheap_.counts.cache_hits = hits;
+  return block ? *block : take_or_wait();
+}
+
+size_t BlockSearch::withheld() const {
+  // A reservation is filled with finished memory, whichever stream then claims it.
+  const bool could_take_pending =
+      subheap_.cache.stream_ordered(need_) && parts_.reservations.empty();
+  return subheap_.counts.set_aside + (could_take_pending ? 0 : subheap_.cache.lagging());
+}
+
+bool BlockSearch::can_ever_fit() const {
+  return need_.size <= std::min(subheap_.largest_request(), parts_.subheaps.cap.limit);
+}
+
+void BlockSearch::raise_cap_or_refuse() {
+  while (!can_ever_fit())
+    if (!parts_.subheaps.raise_cap(subheap_, need_.size))
+      throw parts_.subheaps.exhausted(subheap_, need_.size, Shortage::room, 0);
+}
+
+// Puts a reserved block back in the subheap, where the next `take` finds it before the lock is
+// released. Returns the label of the reservation's owner, or 0.
+uint32_t BlockSearch::claim_reservation(bool last_resort) {
+  const auto [block, owner] =
+      parts_.reservations.claim(&subheap_, need_.size, running_operator, last_resort);
+  if (block) subheap_.put(*block, lock_);
+  return owner;
+}
+
+Block* BlockSearch::take_temporary_of(const RequestCapture& capture) {
+  Block* const block = parts_.parked.take_temporary(subheap_, need_.size, capture, parts_.config);
+  if (!block) return nullptr;
+  parts_.report_free(*block);  // a parked block still counts as in use
+  ++subheap_.counts.cache_hits;
+  return block;
+}
+
+Block& BlockSearch::take_or_wait() {
+  Block* block = take_after_late_releases();
+  Wait wait(parts_.sleepers, lock_);
+  const auto report_the_wait = [&] {
+    if (has_waited_)
+      parts_.ledger.ended_waiting(subheap_.counts, need_.size, running_operator,
+                                  wait.nanoseconds());
+  };
+  while (!block && !(block = take_from_reservations_or_rivals())) {
+    SubheapSet& subheaps = parts_.subheaps;
+    const bool pending = subheaps.pending_work_would_serve(subheap_, need_, shortage_);
+    const bool is_held_up_by_a_capture =
+        pending && shortage_ != Shortage::releasing && !subheaps.hasten(subheap_);
+    const double seconds = wait.seconds();
+    const bool gives_up = should_give_up(pending, seconds);
+    const bool has_raised_a_cap = gives_up && policy_ != WaitPolicy::none &&
+                                  shortage_ == Shortage::room &&
+                                  subheaps.raise_cap(subheap_, need_.size);
+    if (!has_raised_a_cap) {
+      if (gives_up || (shortage_ == Shortage::source && subheap_.exceeds_source(need_.size))) {
+        report_the_wait();
+        throw exhausted(pending, seconds);
+      }
+      pause(wait, pending, is_held_up_by_a_capture, seconds);
+    }
+    block = take();
+  }
+  report_the_wait();
+  time_ = parts_.ledger.now();
+  return *block;
+}
+
+// Waits briefly before the subheap takes more memory, and for longer before the request fails.
+Block* BlockSearch::take_after_late_releases() {
+  LateReleases& late_releases = parts_.late_releases;
+  const bool polling = policy_ == WaitPolicy::none;
+  need_.late_release_wait = LateReleaseWait::none;
+  if (shortage_ == Shortage::late_releases) {
+    late_releases.note_wait_in_this_tick();
+    late_releases.await(subheap_, LateReleases::kBeforeGrowing, polling, lock_);
+    parts_.lifecycle.require_open();
+    if (Block* block = take()) return block;
+  }
+  const bool full = shortage_ == Shortage::room || shortage_ == Shortage::source;
+  if (!full || parts_.subheaps.pending_work_would_serve(subheap_, need_, shortage_) ||
+      !late_releases.await(subheap_, LateReleases::kBeforeFailing, polling, lock_))
+    return nullptr;
+  parts_.lifecycle.require_open();
+  return take();
+}
+
+// Does what a subheap cannot do alone: uses a reserved block, or takes room from other subheaps.
+Block* BlockSearch::take_from_reservations_or_rivals() {
+  if (shortage_ == Shortage::backlog || shortage_ == Shortage::releasing) return nullptr;
+  if (need_.origin != BlockNeed::kReservationOrigin && claim_reservation(true))
+    if (Block* block = take()) return block;
+  return parts_.subheaps.take_from_rivals(subheap_, need_, lock_, shortage_);
+}
+
+// `pending` says that the request will fit once queued work has finished. A request that may wait
+// at all waits for that with no time limit.
+bool BlockSearch::should_give_up(bool pending, double seconds) {
+  const HeapConfig& config = parts_.config;
+  const bool waits_for_frees = policy_ == WaitPolicy::by_policy && config.wait_when_exhausted;
+  // On an idle device a slab's release is over at once, so even a poller gives it a moment.
+  const bool has_waited_enough =
+      policy_ == WaitPolicy::none
+          ? shortage_ != Shortage::releasing || seconds >= kMoment
+          : !pending && (!waits_for_frees || seconds >= config.wait_timeout);
+  if (!has_waited_enough || pending) return has_waited_enough;
+  const auto graph_may_end = [&] {
+    return ParkedBlocks::are_worth_waiting_for(parts_, subheap_, seconds, policy_);
+  };
+  return !graph_may_end();  // step: late graph
+}
+
+void BlockSearch::pause(Wait& wait, bool pending, bool is_held_up_by_a_capture, double seconds) {
+  if (!std::exchange(has_waited_, true))
+    parts_.ledger.began_waiting(subheap_.counts, running_operator);
+  const double timeout = parts_.config.wait_timeout;
+  if (is_held_up_by_a_capture) {
+    wait.pause_for_capture(
+        timeout,
+        "the only memory left has earlier work that cannot be waited for until a CUDA graph "
+        "capture ends. Raise the pool's max size, or allocate before the capture begins");
+  } else if (pending && parts_.on_long_wait && !has_logged_ &&
+             seconds >= std::max(kMoment, timeout)) {
+    has_logged_ = true;
+    lock_.unlocked([&, state = exhausted(pending, seconds)] { parts_.on_long_wait(state); });
+  } else {
+    wait.pause();
+  }
+  parts_.lifecycle.require_open();
+}
+
+Exhausted BlockSearch::exhausted(bool pending, double seconds) {
+  return parts_.subheaps.exhausted(subheap_, need_.size, pending ? Shortage::backlog : shortage_,
+                                   seconds);
+}
+
+}  // namespace holopool

@@ -1,3 +1,5 @@
+// The engine's errors, and two macros that all native code shares. The engine cannot raise Python
+// exceptions, so it throws an Error, and the bindings turn its fault into an exception type.
 #pragma once
 
 #include <cstdio>
@@ -18,15 +20,15 @@ struct Error : std::runtime_error {
   Fault fault;
 };
 
-// Inlines all that a function calls, but what is marked noinline. An instrumented build would take
-// many minutes over that.
+// Inlines everything that a function calls, except functions marked noinline. It is off in
+// instrumented builds, which would take many minutes to compile with it.
 #if defined(HOLOPOOL_DEBUG) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define HOT_PATH
 #else
 #define HOT_PATH [[gnu::flatten]]
 #endif
 
-// Checked in debug builds, which the stress test is one of.
+// An INVARIANT is checked only in debug builds, which include the stress test's.
 #ifdef HOLOPOOL_DEBUG
 [[noreturn]] inline void invariant_broken(const char* file, int line, const char* condition) {
   fprintf(stderr, "%s:%d: broken: %s\n", file, line, condition);

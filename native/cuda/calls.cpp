@@ -78,7 +78,7 @@ int driver_device(int ordinal) {
   return device;
 }
 
-// Never released: buffers may outlive everything else.
+// The context is never released, since buffers may outlive everything else.
 [[gnu::noinline]] void* retain_primary_context(int ordinal) {
   if (ordinal < 0 || ordinal >= kMaxDevices)
     throw Error(Fault::cuda, "there is no CUDA device " + std::to_string(ordinal));
@@ -230,7 +230,8 @@ void prefetch(void* address, size_t size, int device, void* stream) {
 bool event_finished(void* event) {
   const int status = api.EventQuery(event);
   if (status != kNotReady) check(status, "cudaEventQuery");
-  return status == kSuccess;  // "not ready" is no error, and the last error may be the app's
+  // The last error is not cleared: "not ready" does not set it, and it may be the app's.
+  return status == kSuccess;
 }
 
 }  // namespace holopool::cuda

@@ -1,5 +1,6 @@
-// The one table through which all CUDA calls go. It is filled at run time, from the libcudart
-// that Holoscan uses, so building needs no CUDA toolkit.
+// The one table through which all CUDA calls go. We must use the same libcudart as Holoscan, which
+// may be CUDA 12's or 13's, and must build with no CUDA toolkit. So the table is filled at run
+// time, and the few types and constants that we need are declared here.
 #pragma once
 
 #include <cstddef>
@@ -90,7 +91,8 @@ struct Api {
 #undef X
 };
 extern Api api;
-// CUDA 12's cudaStreamGetCaptureInfo_v2, or CUDA 13's call. We pass null for all that differs.
+// CUDA 12's cudaStreamGetCaptureInfo_v2, or CUDA 13's cudaStreamGetCaptureInfo. We pass null for
+// every argument in which they differ.
 extern int (*get_capture_info)(void*, int*, unsigned long long*, void**, void*, void*, void*);
 
 // Clears CUDA's last error after a failure, so that the next kernel launch is not blamed for it.
@@ -105,8 +107,8 @@ inline void check(int status, const char* call) {
 #define CUDA_CHECK(name, ...) \
   ::holopool::cuda::check(::holopool::cuda::api.name(__VA_ARGS__), "cuda" #name)
 
-// Makes a device current, and puts back what was there. cudaSetDevice cannot do that: on a fresh
-// thread, going back to device 0 would create a context on it.
+// Makes a device current, and restores the earlier context when it is destroyed. cudaSetDevice
+// cannot do that: on a fresh thread, going back to device 0 would create a context there.
 class OnDevice {
  public:
   explicit OnDevice(int device);
@@ -117,7 +119,8 @@ class OnDevice {
   bool pushed_ = false;
 };
 
-// As OnDevice, for calls that would otherwise invalidate a graph capture on another thread.
+// As OnDevice, and also puts the thread in relaxed capture mode. Use it for calls that would
+// otherwise invalidate a graph capture on another thread.
 class Relaxed {
  public:
   explicit Relaxed(int device);
@@ -135,11 +138,13 @@ struct MemoryInfo {
 
 void load(const std::string& library);
 int driver_version();  // 0 if no driver is installed
-int device_count();    // throws, with CUDA's reason, where there is none
+int device_count();    // throws, with CUDA's reason, if there is no device
 int current_device();  // the calling thread's
+// True in a process that was forked after CUDA was first used. No CUDA call works there.
 bool lost_to_fork();
 bool has_memory_pools(int device);
-// If not, as on Jetson, the CPU faults on managed memory while any of the device's work runs.
+// Whether the CPU may touch managed memory while the device is busy. If not, as on Jetson, it
+// faults.
 bool shares_managed_memory(int device);
 int attribute(int which, int device);
 std::string device_name(int device);

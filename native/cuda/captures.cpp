@@ -11,13 +11,13 @@ namespace {
 
 // Leaked, since other threads may capture while static objects are destroyed.
 struct ReportedCaptures {
-  struct Entry {
+  struct Report {
     void* stream;
     std::thread::id thread;
-    bool has_begun;  // until then CUDA's own answer is "no"
+    bool has_begun;  // until it has, CUDA says that the stream is not capturing
   };
   std::mutex mutex;
-  std::vector<Entry> entries;
+  std::vector<Report> reports;
 }& reported = *new ReportedCaptures;
 
 std::atomic<size_t> reported_count{0}, beginning_count{0}, calls_that_need_no_capture{0};
@@ -25,8 +25,8 @@ std::atomic<size_t> reported_count{0}, beginning_count{0}, calls_that_need_no_ca
 bool is_beginning(void* stream) {
   if (!beginning_count) return false;
   const std::lock_guard guard(reported.mutex);
-  return std::any_of(reported.entries.begin(), reported.entries.end(), [&](const auto& entry) {
-    return !entry.has_begun && (stream == kLegacyStream || entry.stream == stream);
+  return std::any_of(reported.reports.begin(), reported.reports.end(), [&](const auto& report) {
+    return !report.has_begun && (stream == kLegacyStream || report.stream == stream);
   });
 }
 
@@ -56,7 +56,7 @@ NoCaptureBegins::~NoCaptureBegins() { --calls_that_need_no_capture; }
 void report_capture(void* stream) {
   {
     const std::lock_guard guard(reported.mutex);
-    reported.entries.push_back({stream, std::this_thread::get_id(), false});
+    reported.reports.push_back({stream, std::this_thread::get_id(), false});
     ++reported_count;
     ++beginning_count;
   }
@@ -66,9 +66,9 @@ void report_capture(void* stream) {
 
 void report_capture_begun() {
   const std::lock_guard guard(reported.mutex);
-  for (auto entry = reported.entries.rbegin(); entry != reported.entries.rend(); ++entry) {
-    if (entry->has_begun || entry->thread != std::this_thread::get_id()) continue;
-    entry->has_begun = true;
+  for (auto report = reported.reports.rbegin(); report != reported.reports.rend(); ++report) {
+    if (report->has_begun || report->thread != std::this_thread::get_id()) continue;
+    report->has_begun = true;
     --beginning_count;
     return;
   }
@@ -76,13 +76,13 @@ void report_capture_begun() {
 
 void report_capture_ended(void* stream) {
   const std::lock_guard guard(reported.mutex);
-  auto& entries = reported.entries;
-  const auto found = std::find_if(entries.begin(), entries.end(), [&](const auto& entry) {
-    const bool is_ours = entry.thread == std::this_thread::get_id();
-    return entry.stream == stream && entry.has_begun && (stream != kPerThreadStream || is_ours);
+  auto& reports = reported.reports;
+  const auto found = std::find_if(reports.begin(), reports.end(), [&](const auto& report) {
+    const bool is_ours = report.thread == std::this_thread::get_id();
+    return report.stream == stream && report.has_begun && (stream != kPerThreadStream || is_ours);
   });
-  if (found == entries.end()) return;
-  entries.erase(found);
+  if (found == reports.end()) return;
+  reports.erase(found);
   --reported_count;
 }
 
@@ -91,8 +91,8 @@ bool any_capture_reported() { return reported_count.load(std::memory_order_relax
 void* stream_this_thread_captures() {
   if (!any_capture_reported()) return nullptr;
   const std::lock_guard guard(reported.mutex);
-  for (auto entry = reported.entries.rbegin(); entry != reported.entries.rend(); ++entry)
-    if (entry->thread == std::this_thread::get_id()) return entry->stream;
+  for (auto report = reported.reports.rbegin(); report != reported.reports.rend(); ++report)
+    if (report->thread == std::this_thread::get_id()) return report->stream;
   return nullptr;
 }
 

@@ -10,8 +10,8 @@
 
 namespace holopool::cuda {
 
-// The one question that is safe to ask of a stream during its capture. It is true of the legacy
-// stream while that must not be used.
+// This is the one question that is safe to ask of a stream during its capture. The legacy stream
+// counts as capturing whenever a capture forbids its use.
 bool is_capturing(void* stream);
 // Whether a blocking stream of the current device is capturing. CUDA cannot say for the others.
 inline bool capture_under_way() { return is_capturing(kLegacyStream); }
@@ -23,8 +23,8 @@ struct Capture {
 // None if the stream is not capturing, or if its capture has been invalidated.
 std::optional<Capture> capture_on(void* stream);
 
-// While one exists, a "no" from `is_capturing` stays true, as far as reported captures go. Its
-// thread must not wait for the GIL or for a capture meanwhile.
+// While an object of this type exists, no reported capture begins, so a "no" from `is_capturing`
+// stays true. Its thread must not wait for the GIL or for a capture meanwhile.
 struct NoCaptureBegins {
   NoCaptureBegins();
   NoCaptureBegins(const NoCaptureBegins&) = delete;
@@ -39,6 +39,6 @@ void report_capture_ended(void* stream);
 
 bool any_capture_reported();
 void* stream_this_thread_captures();  // or null
-bool only_other_threads_capture();    // and at least one does
+bool only_other_threads_capture();    // false if no thread captures
 
 }  // namespace holopool::cuda

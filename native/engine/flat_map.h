@@ -1,3 +1,5 @@
+// A hash map from integers to pointers, with open addressing. std::unordered_map divides on every
+// look-up and allocates on every insert, and the hot path can afford neither.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +8,7 @@
 
 namespace holopool {
 
-// Integer to pointer, with open addressing. std::unordered_map divides on every lookup and
-// allocates on every insert, and the hot path can afford neither.
+// A null value marks an empty slot, so it cannot be stored.
 template <typename T>
 class FlatMap {
  public:

@@ -1,5 +1,5 @@
-// A mutex on Linux's futex. Unlike std::mutex it is inlined, which saves a sixth of an allocate and
-// free.
+// A mutex built on Linux's futex. Unlike std::mutex it can be inlined, which saves a sixth of the
+// time of an allocate and a free.
 #pragma once
 
 #include <linux/futex.h>
@@ -27,7 +27,8 @@ class Lock {
     uint32_t expected = kOpen;
     return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
   }
-  // Each try takes the cache line from the holder, and so slows it. They are few, and far apart.
+  // Spins briefly. Each try takes the cache line from the lock's holder and so slows it, which is
+  // why the tries are few and far apart.
   bool try_lock_for_a_moment() {
     for (int pauses = 32; pauses <= 128; pauses *= 2) {
       for (int count = 0; count < pauses; ++count) pause();

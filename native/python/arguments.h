@@ -1,4 +1,5 @@
-// Reads the common forms of each argument directly. Every other form, right or wrong, goes to
+// Reads the arguments of an allocation. A Python frame would cost more than the allocation itself,
+// so the common forms of each argument are read directly. Every other form, right or wrong, goes to
 // holopool._memory.arguments, which converts it or words the error.
 #pragma once
 
@@ -10,10 +11,11 @@ namespace holopool::python {
 class Memo {
  public:
   nb::handle get(nb::handle key, nb::handle convert) {
-    Entry& entry = entries_[(reinterpret_cast<uintptr_t>(key.ptr()) * 0x9E3779B97F4A7C15ull) >> 58];
+    Conversion& entry =
+        entries_[(reinterpret_cast<uintptr_t>(key.ptr()) * 0x9E3779B97F4A7C15ull) >> 58];
     if (!entry.key.is(key)) {
-      const Entry fresh{key, call_python(convert, key).release()};
-      const Entry old = std::exchange(entry, fresh);
+      const Conversion fresh{key, call_python(convert, key).release()};
+      const Conversion old = std::exchange(entry, fresh);
       key.inc_ref();
       old.key.dec_ref();
       old.value.dec_ref();
@@ -22,7 +24,7 @@ class Memo {
   }
 
  private:
-  struct Entry {
+  struct Conversion {
     nb::handle key, value;
   } entries_[64];
 };
@@ -51,10 +53,10 @@ inline std::optional<Kind> read_kind(nb::handle kind) {
   return Kind(plain_count(memo.get(kind, package.to_kind)));
 }
 
-// An ItemType, of _memory/dtypes.py.
+// Returns an ItemType, from _memory/dtypes.py.
 inline nb::object read_dtype(nb::handle dtype) {
   static Memo memo;
-  if (PyList_Check(dtype.ptr()) || PyDict_Check(dtype.ptr()))  // of fields, which can change
+  if (PyList_Check(dtype.ptr()) || PyDict_Check(dtype.ptr()))  // mutable, so not remembered
     return call_python(package.to_dtype, dtype);
   return nb::borrow(memo.get(dtype, package.to_dtype));
 }
@@ -84,7 +86,10 @@ inline void* read_stream_handle(nb::handle stream) {
     const nb::object ptr =
         nb::steal(or_park([&] { return PyObject_GetAttr(stream.ptr(), name.ptr()); }));
     if (!ptr && !PyErr_ExceptionMatches(PyExc_AttributeError)) throw nb::python_error();
-    ptr ? void(handle = plain_count(ptr)) : PyErr_Clear();
+    if (ptr)
+      handle = plain_count(ptr);
+    else
+      PyErr_Clear();
   }
   if (handle < 0) handle = nb::cast<int64_t>(call_python(package.to_stream, stream));
   return reinterpret_cast<void*>(handle);

@@ -8,7 +8,7 @@
 namespace holopool::python {
 namespace {
 
-// It owns nothing until `freed` is cleared.
+// The new Buffer owns nothing until its `freed` is cleared.
 std::pair<nb::object, Buffer*> new_buffer(nb::handle handle, nb::object shape, nb::object dtype,
                                           nb::handle label, size_t size) {
   nb::object object = nb::inst_alloc(package.buffer_type);

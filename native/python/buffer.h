@@ -1,3 +1,6 @@
+// The native half of holopool.Buffer. Making and dropping a Buffer is the hot path from Python, so
+// neither runs any Python code. A Buffer and its views are owners of their block, and each consumer
+// holds an Export of it.
 #pragma once
 
 #include "engine/ordering/readers.h"
@@ -29,7 +32,7 @@ class Export {
   Block* block_;
 };
 
-// The native half of holopool.Buffer. The GIL guards it.
+// The GIL guards it.
 struct Buffer {
   ~Buffer() {
     let_go();
@@ -49,8 +52,8 @@ struct Buffer {
   uintptr_t address = 0;
   Kind kind{};
   bool freed = true;
-  nb::object kept_export =
-      nb::none();  // for consumers that keep the Buffer, and never say when they end
+  // An export for consumers that keep the Buffer itself, and never say when they have finished.
+  nb::object kept_export = nb::none();
 };
 
 nb::object allocate_buffer(nb::handle self, nb::handle shape, nb::handle dtype, nb::handle stream,

@@ -1,4 +1,5 @@
-// Calling into Python from the engine's frames, on any thread and at any time.
+// Calling into Python from C++, on any thread and at any time. A plain call can abort the process
+// if the interpreter is exiting, so all calls from the engine's frames go through these helpers.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -10,8 +11,9 @@ namespace holopool::python {
 
 namespace nb = nanobind;
 
-// At exit Python ends a daemon thread wherever it next wants the GIL, by unwinding its stack. That
-// would abort in our frames, so around each such place the thread is put to sleep for good instead.
+// At exit, Python ends a daemon thread wherever it next wants the GIL, by unwinding its stack. That
+// would abort the process in our frames. So a call that may want the GIL goes through this, which
+// puts such a thread to sleep for good instead.
 template <typename Call>
 auto or_park(Call call) {
   struct Parking {

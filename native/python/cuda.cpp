@@ -1,4 +1,5 @@
-// The CUDA calls that Python makes: facts about devices, copies and events.
+// Binds the CUDA calls that Python makes: facts about devices, copies and events. They go through
+// our own table, so that the package needs neither CuPy nor cuda-python.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
@@ -18,7 +19,7 @@ struct WithoutGil : Unblocked {
 
 class Event {
  public:
-  // Recorded at once. `device` says which default stream is meant.
+  // The event is recorded at once. `device` says whose default stream is meant.
   Event(uintptr_t handle, int device) : Event(Ordering::identify(pointer(handle), device)) {}
   explicit Event(const Stream& stream) {
     device_ = stream.device;
@@ -55,8 +56,9 @@ class Event {
   int device_;
 };
 
-// Later work on `stream` runs after the work so far on `other`. One of them is the ticking
-// operator's, and if that is a blocking stream, CUDA orders it with the legacy stream as it is.
+// Makes later work on `stream` run after the work so far on `other`. One of the two is the ticking
+// operator's. If that is a blocking stream and the other is the legacy stream, CUDA orders them
+// already.
 void follow_stream(uintptr_t stream, uintptr_t other, int device) {
   const auto is_legacy = [](uintptr_t handle) { return handle <= uintptr_t(cuda::kLegacyStream); };
   if (ticking && (is_legacy(stream) || is_legacy(other))) {
@@ -64,7 +66,8 @@ void follow_stream(uintptr_t stream, uintptr_t other, int device) {
     if (given && given->blocking) return;
   }
   const cuda::OnDevice on_device(device);
-  // Another thread's capture only delays this. In the caller's own, no work is queued yet.
+  // Another thread's capture only delays the wait. In the caller's own capture no work has been
+  // queued, so there is nothing to wait for.
   for (const int64_t until = read_clock() + 30 * kSecond;; usleep(100)) {
     const cuda::NoCaptureBegins no_capture;
     const bool could_end = cuda::only_other_threads_capture();

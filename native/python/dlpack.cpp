@@ -1,5 +1,6 @@
-// DLPack capsules, in the layouts of versions 0.8 and 1.0. The lease is tied to the capsule, not
-// to the Buffer, and its deleter needs no GIL. Stream rules are in _memory/buffer.py.
+// DLPack capsules, in the layouts of versions 0.8 and 1.0. A consumer may outlive the Buffer and
+// may drop its tensor on any thread. So each capsule holds its own export of the block, and its
+// deleter needs no GIL. The stream rules are in _memory/buffer.py.
 #include <dlpack/dlpack.h>
 
 #include "arguments.h"
@@ -59,7 +60,7 @@ nb::object make_capsule(const Buffer& buffer, uintptr_t address, int device_type
 nb::object dlpack_capsule(const Buffer& buffer, uintptr_t address, int device_type, int device_id,
                           bool versioned) {
   DLManagedTensorVersioned with_version{};
-  const bool is_float8 = nb::cast<int>(buffer.dtype[2]) > kDLBool;  // all that is newer than 1.0
+  const bool is_float8 = nb::cast<int>(buffer.dtype[2]) > kDLBool;  // the only types newer than 1.0
   with_version.version = {DLPACK_MAJOR_VERSION, is_float8};
   return versioned ? make_capsule(buffer, address, device_type, device_id, with_version)
                    : make_capsule(buffer, address, device_type, device_id, DLManagedTensor{});
@@ -76,7 +77,8 @@ void bind_unordered(nb::module_& module) {
       return {kTypes[size_t(buffer.kind)], on_device ? buffer.allocation.device : 0};
     }
   };
-  // None unless it is a dict of buffers by name, of the dtypes that Holoscan 4's tensors can have.
+  // Wraps each Buffer in a dict. Returns None unless all keys are names, and all values are Buffers
+  // of dtypes that Holoscan 4's tensors can have.
   module.def(
       "all_unordered",
       [](nb::handle message) -> nb::object {

@@ -1,6 +1,7 @@
-// Holoscan queues the deleter of a tensor that was made from a Python object, for a thread that
-// needs the GIL. The queue keeps its order, so we wait for it by sending a tensor of our own
-// through.
+// Waits for Holoscan's late releases (see engine/heap/late_releases.h). Holoscan queues the deleter
+// of a tensor that was made from a Python object, for a thread that needs the GIL, and offers no
+// way to wait for that queue. But the queue keeps its order, so we send a marker tensor of our own
+// through it.
 #include <pthread.h>
 
 #include <condition_variable>
@@ -25,7 +26,7 @@ struct Markers {
   Clock::time_point moved_at;
 }* markers = new Markers;
 
-// Never released. None of them runs Python code.
+// These references are never released. None of the callables runs Python code.
 nb::handle as_tensor, as_array, make_namespace, marker_interface;
 
 void note_arrival(void*) noexcept {
@@ -37,7 +38,7 @@ void note_arrival(void*) noexcept {
 
 void note_thread(void*) noexcept { is_releasing_thread = true; }
 
-// Returns its number. It is wrapped twice, as users' tensors often are.
+// Returns the marker's number. The marker is wrapped in two tensors, as users' arrays often are.
 uint64_t send_marker() {
   const WithGil gil;
   const nb::error_scope earlier_error;
@@ -64,7 +65,8 @@ uint64_t send_marker() {
   return number;
 }
 
-// Under `Fragment.run` there is no such thread. So a queue that has stood still is not waited for.
+// Under `Fragment.run` no thread serves the queue. So a queue that has stood still for the whole
+// timeout is not waited for again.
 void finish_late_releases(int64_t nanoseconds) {
   if (!as_tensor || in_torch_hook || is_releasing_thread || !may_call_python()) return;
   const auto deadline = [&] { return markers->moved_at + std::chrono::nanoseconds(nanoseconds); };

@@ -1,4 +1,5 @@
-// Live blocks of any heap, by any address inside them.
+// Binds LiveBlock for Python. A caller often has only an array's address, and does not know which
+// allocator it came from, so these functions look in every heap.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/unique_ptr.h>
 
@@ -29,7 +30,7 @@ auto by_address(Result (LiveBlock::*method)(Arguments...)) {
   };
 }
 
-// As long as it exists, the block stays live.
+// Keeps a block live for as long as this object exists.
 struct HeldBlock : Extent {
   std::optional<int> device;
   Export held;

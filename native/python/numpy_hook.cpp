@@ -1,5 +1,6 @@
-// NumPy's data handlers: one for each `use_for_numpy()`, and the change to NumPy's own by which the
-// arrays that operators make come from a pool.
+// Serves NumPy's arrays from a heap, through NumPy's data handlers. A route is one such handler.
+// Each `use_for_numpy()` installs a route of its own. For an unedited app, NumPy's default handler
+// is changed in place, and serves only the arrays that are made in ticks.
 #include <sys/mman.h>
 
 #include <cstring>
@@ -23,9 +24,9 @@ constexpr size_t kSmallest = 1024;
 // From this size on calloc always maps new pages, so zeros that are never touched cost nothing.
 constexpr size_t kAlwaysLazy = 32 << 20, kMayBeLazy = 128 << 10;
 
-struct Route {
+struct NumpyRoute {
   PyDataMem_Handler table;
-  PyDataMemAllocator next;  // serves what this does not
+  PyDataMemAllocator next;  // serves the requests that this route does not
   std::shared_ptr<Owner> owner;
   uint32_t holder = 0;
   size_t smallest = kSmallest;
@@ -38,10 +39,11 @@ struct Route {
   bool serves(size_t size) const { return size >= smallest && !ended && (ticking || !for_ticks); }
 };
 
-Route& route_of(void* context) { return *static_cast<Route*>(context); }
+NumpyRoute& route_of(void* context) { return *static_cast<NumpyRoute*>(context); }
 
-// Nothing, if the next handler is to serve it. No address, if it fails.
-std::optional<Allocation> take(const Route& route, size_t size,
+// Returns nothing if the next handler is to serve the request, and an address of 0 if the request
+// fails.
+std::optional<Allocation> take(const NumpyRoute& route, size_t size,
                                WaitPolicy policy = WaitPolicy::by_policy) {
   try {
     return allocate_in_hook(*route.owner->heap, {Kind::system, size, {}, route.holder, {}, policy});
@@ -53,7 +55,7 @@ std::optional<Allocation> take(const Route& route, size_t size,
 }
 
 void* allocate_array(void* context, size_t size) noexcept {
-  const Route& route = route_of(context);
+  const NumpyRoute& route = route_of(context);
   if (route.serves(size))
     if (const auto allocation = take(route, size))
       return reinterpret_cast<void*>(allocation->address);
@@ -66,7 +68,7 @@ bool is_resident(uintptr_t address) {
   return state & 1;
 }
 
-// Leaves zeros, and no page resident that lies wholly inside.
+// Zeroes the range, by giving the OS every page that lies wholly inside it.
 bool give_back_pages(uintptr_t address, size_t size) {
   char* const begin = reinterpret_cast<char*>(address);
   const size_t head = round_up(address, page_size()) - address;
@@ -87,7 +89,7 @@ void clear_bytes(const Allocation& allocation, size_t size) {
 }
 
 void* allocate_zeros(void* context, size_t count, size_t item_size) noexcept {
-  const Route& route = route_of(context);
+  const NumpyRoute& route = route_of(context);
   size_t size;
   if (!__builtin_mul_overflow(count, item_size, &size) && route.serves(size)) {
     const std::optional<Allocation> allocation = take(route, size);
@@ -97,16 +99,16 @@ void* allocate_zeros(void* context, size_t count, size_t item_size) noexcept {
   return route.next.calloc(route.next.ctx, count, item_size);
 }
 
-// What it was asked for with, or 0 if it is not the route's.
-size_t size_in(const Route& route, void* memory) {
+// The size that the memory was asked for with, or 0 if it did not come from this route.
+size_t size_in(const NumpyRoute& route, void* memory) {
   const auto address = reinterpret_cast<uintptr_t>(memory);
   return !address || address % kAlignment ? 0 : route.owner->heap->size_at(address);
 }
 
 void free_array(void* context, void* memory, size_t size) noexcept {
-  const Route& route = route_of(context);
+  const NumpyRoute& route = route_of(context);
   const auto address = reinterpret_cast<uintptr_t>(memory);
-  // As free would, unless that size keeps coming back.
+  // Give a large array's pages back to the OS, as `free` would, unless that size keeps coming back.
   if (route.for_ticks && size >= kAlwaysLazy && !route.owner->heap->is_inspected())
     if (const size_t own_size = size_in(route, memory);
         own_size && route.last_large_free.exchange(own_size) != own_size)
@@ -120,9 +122,9 @@ void free_array(void* context, void* memory, size_t size) noexcept {
 }
 
 // An array that is resized again and again must not be copied each time. Where the app did not ask
-// for a pool it goes to realloc, which moves pages. In a pool it gets room to spare.
+// for a pool, the array goes to realloc, which moves pages. In a pool it gets room to spare.
 void* resize_array(void* context, void* old, size_t size) noexcept {
-  const Route& route = route_of(context);
+  const NumpyRoute& route = route_of(context);
   const bool in_pool = !route.for_ticks && route.serves(size);
   const size_t old_size = size_in(route, old);
   if (!old_size && !in_pool) return route.next.realloc(route.next.ctx, old, size);
@@ -145,8 +147,8 @@ void* resize_array(void* context, void* old, size_t size) noexcept {
   return memory;
 }
 
-Route* make_route(const Handle& handle, const PyDataMemAllocator& next) {
-  auto* route = new Route;
+NumpyRoute* make_route(const Handle& handle, const PyDataMemAllocator& next) {
+  auto* route = new NumpyRoute;
   route->table = {"holopool", 1, {route, allocate_array, allocate_zeros, resize_array, free_array}};
   route->next = next;
   route->owner = handle.owner;
@@ -161,7 +163,8 @@ PyDataMem_Handler& table_of(nb::handle handler) {
   return *static_cast<PyDataMem_Handler*>(table);
 }
 
-// The current handler, less those of ours that have ended. A task keeps the one it started with.
+// The current handler, skipping any routes of ours that have ended. An asyncio task keeps the
+// handler that it started with.
 nb::object live_handler() {
   nb::object handler = nb::steal(PyDataMem_GetHandler());
   for (;;) {
@@ -179,7 +182,7 @@ void set_handler(nb::handle handler) {
 // Every array keeps the capsule alive, and so the heap.
 nb::object begin_numpy_route(const Handle& handle, size_t smallest) {
   const nb::object next = live_handler();
-  Route* route = make_route(handle, table_of(next).allocator);
+  NumpyRoute* route = make_route(handle, table_of(next).allocator);
   route->smallest = std::max(smallest, kSmallest);
   route->next_handler = shared_with_engine(next);
   const nb::capsule handler(&route->table, "mem_handler", [](void* table) noexcept {
@@ -195,7 +198,7 @@ void end_numpy_route(nb::handle handler) {
   drop_references();
 }
 
-// What holds while one operator processes a tick: its name, and its route if it has one.
+// Runs a PooledOperator's tick under the operator's label, and with its NumPy route if it has one.
 class OperatorScope {
  public:
   OperatorScope(uint32_t holder, nb::object heap, size_t smallest)
@@ -236,7 +239,7 @@ class OperatorScope {
     }
     struct Open {
       ~Open() { route.ended = true; }
-      Route& route;
+      NumpyRoute& route;
     } const open{*route_};
     route_->ended = false;
     call_python(process, tick);
@@ -246,19 +249,20 @@ class OperatorScope {
   const nb::object heap_;
   const size_t smallest_;
   nb::object context_;
-  Route* route_ = nullptr;  // which the context keeps alive
+  NumpyRoute* route_ = nullptr;  // kept alive by `context_`
 };
 
-// The default handler is what every thread and tick starts with, and an app's own replaces it.
-// Its arrays may come from any earlier form of it, so each route hands on to the one before.
+// Every thread and tick starts with the default handler, and an app's own handler replaces it. The
+// default handler's arrays may come from any earlier form of it, so each route hands on to the form
+// before.
 void serve_numpy_in_ticks(const Handle& handle) {
   PyDataMemAllocator& table = table_of(PyDataMem_DefaultHandler).allocator;
-  Route* route = make_route(handle, table);
+  NumpyRoute* route = make_route(handle, table);
   route->for_ticks = true;
   table = route->table.allocator;
 }
 
-// None, unless it is memory that NumPy is to have in place of CuPy.
+// Returns None for memory that should become a CuPy array instead.
 nb::object as_numpy_array(const Buffer& buffer, bool even_managed) {
   if (buffer.kind == Kind::device || (buffer.kind == Kind::managed && !even_managed))
     return nb::none();

@@ -1,4 +1,4 @@
-// The sanitizer's bindings, and the Python line that a buffer is made at.
+// Binds the sanitizer for Python, and finds the line of the app that a buffer is made at.
 #include "engine/sanitizer/sanitizer.h"
 
 #include <nanobind/stl/map.h>
@@ -30,7 +30,8 @@ bool is_a_library(std::string_view module) {
   return package == "holopool" && module.find(".apps") == module.npos;
 }
 
-// It runs no Python code, since a library may be asking.
+// The innermost line that is the app's own. This runs no Python code, since it may be called inside
+// a library's allocation hook.
 std::string current_line() {
   if (!may_call_python() || !PyGILState_Check()) return {};
   const nb::error_scope earlier_error;
@@ -84,7 +85,7 @@ void bind_sanitizer(nb::module_& module) {
           [](nb::object on_new_finding) -> Sanitizer& {
             announce = on_new_finding.release();
             Sanitizer::instance().on_new_finding = [] {
-              // Only the end of a tick is sure to be inside nobody's lock.
+              // Only at the end of a tick is it certain that this thread holds no library's lock.
               if (!ticking || !may_call_python()) return run_later(announce_now);
               const WithGil gil;
               announce_now();

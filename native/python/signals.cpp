@@ -25,8 +25,9 @@ class HandlerRunner : public SignalWatch {
   int64_t next_ = read_clock() + kEvery;
 };
 
-// Elsewhere no handler can run, as the main thread may be inside `run()`. So this listens in on
-// Ctrl-C, passes it on untouched, and ends the wait only if it would raise KeyboardInterrupt.
+// On other threads no Python handler can run, and the main thread may be blocked inside `run()`. So
+// this class listens in on Ctrl-C, passes the signal on untouched, and ends the wait only if Python
+// would raise KeyboardInterrupt.
 class InterruptListener : public SignalWatch {
  public:
   InterruptListener() {
@@ -71,8 +72,10 @@ class InterruptListener : public SignalWatch {
 
   static void on_signal(int signal, siginfo_t* info, void* context) {
     ++count_;
-    usual_.sa_flags& SA_SIGINFO ? usual_.sa_sigaction(signal, info, context)
-                                : usual_.sa_handler(signal);
+    if (usual_.sa_flags & SA_SIGINFO)
+      usual_.sa_sigaction(signal, info, context);
+    else
+      usual_.sa_handler(signal);
   }
 
   static inline std::mutex mutex_;
@@ -99,7 +102,10 @@ void raise_later(const nb::python_error& error) {
 
 void pass_on(nb::python_error& error, const char* role) {
   const bool ends_the_program = on_main_thread() && !error.matches(PyExc_Exception);
-  ends_the_program ? raise_later(error) : error.discard_as_unraisable(role);
+  if (ends_the_program)
+    raise_later(error);
+  else
+    error.discard_as_unraisable(role);
 }
 
 }  // namespace holopool::python

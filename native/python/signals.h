@@ -9,7 +9,7 @@ namespace holopool::python {
 
 std::unique_ptr<SignalWatch> watch_signals();
 
-// Raises it when the main thread next runs Python.
+// Raises the error when the main thread next runs Python code.
 void raise_later(const nb::python_error& error);
 // For an error in a callback that has no caller to raise it to. One that is meant to end the
 // program, as KeyboardInterrupt is, is raised later. Any other is printed.

@@ -1,4 +1,5 @@
-// The C entry points through which PyTorch allocates.
+// The C entry points that PyTorch's pluggable allocator loads by name. PyTorch takes whole segments
+// through them, and divides those itself.
 #include "engine/heap/live_block.h"
 #include "hooks.h"
 
@@ -20,7 +21,7 @@ void bind_torch_hook(nb::module_& module) {
       nb::arg().none(), nb::rv_policy::none);
 }
 
-// On null, PyTorch frees its own cache and asks again before it raises.
+// If this returns null, PyTorch frees its own cache and asks again before it raises.
 extern "C" NB_EXPORT void* holopool_torch_alloc(ssize_t size, int device, void* /* stream */) {
   if (!torch_allocator) return nullptr;
   try {
@@ -28,7 +29,7 @@ extern "C" NB_EXPORT void* holopool_torch_alloc(ssize_t size, int device, void* 
       throw Error(Fault::config, "PyTorch asked for memory on device " + std::to_string(device) +
                                      "; give it an allocator with that dev_id");
     Request request{Kind::device, size_t(std::max<ssize_t>(size, 0)), {}, torch_allocator->holder};
-    request.subdivided = true;  // into PyTorch's own blocks
+    request.subdivided = true;  // PyTorch divides the segment into blocks of its own
     return reinterpret_cast<void*>(allocate_in_hook(*torch_allocator->heap, request).address);
   } catch (...) {
     log_current_exception_later(torch_allocator->explainer.ptr());

@@ -1,3 +1,4 @@
+// Binds the trace file and its replay for Python.
 #include <nanobind/stl/string.h>
 
 #include "engine/heap/replay.h"

@@ -180,7 +180,7 @@ class Worker {
     touch(held, true, &queue);
   }
 
-  // In system memory, where the heap takes a short cut for them.
+  // These are in system memory, where the heap takes its short cut for temporaries.
   void make_temporaries() {
     const Subject& subject = world_.subjects.back();
     for (size_t left = dice_.below(12); left--;) {

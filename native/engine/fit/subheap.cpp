@@ -166,7 +166,7 @@ Block* Subheap::take_by_evicting(const BlockNeed& need, HeapLock& lock, Shortage
 }
 
 // Releases free space until the caps have room for a new slab, if releasing can make that much. If
-// the source itself has stretch out, all free space goes back.
+// the source itself has run out, all free space goes back.
 Block* Subheap::trade_free_space_for_a_slab(const BlockNeed& need, size_t under_limit,
                                             HeapLock& lock, Shortage& shortage) {
   const size_t size = block_size_for(need.size);
@@ -380,7 +380,10 @@ Subheap::Survey Subheap::survey() {
 
 bool Subheap::has_room_for(std::vector<size_t> sizes) {
   size_t total = 0;
-  for (size_t& size : sizes) total = std::min(kUnlimited, total + (size = block_size_for(size)));
+  for (size_t& size : sizes) {
+    size = block_size_for(size);
+    total = std::min(kUnlimited, total + size);
+  }
   if (config.block_size || config.limits_blocks)
     return total <= config.limit - counts.in_use.now - counts.set_aside;
   if (!config.fixed && total <= budget.room()) return true;
@@ -396,8 +399,9 @@ bool Subheap::has_room_for(std::vector<size_t> sizes) {
     if (piece != pieces.end() && *piece <= size + size / 4) {
       pieces.erase(piece);
       total -= size;
-    } else
+    } else {
       rest.push_back(round_up(size, config.alignment));
+    }
   }
   if (rest.empty()) return true;
   // The others may leave a remnant in each piece, of nearly the largest's size.
@@ -430,7 +434,7 @@ bool Subheap::has_at_hand(size_t size) const {
 
 void Subheap::validate() {
   const auto require = [](bool holds, const char* what) {
-    if (!holds) throw std::logic_error(std::string("the pool's books are wrong: ") + what);
+    if (!holds) throw std::logic_error(std::string("the subheap's counts are wrong: ") + what);
   };
   size_t by_state[6] = {}, in_slabs = 0;
   uintptr_t end = 0;

@@ -1,6 +1,9 @@
-// The observer that may look into blocks: it gives them their memory, and sees each tick. A heap
-// that has one keeps its books on addresses with nothing behind them, so its caps and counts are
-// what they would be without. Call these with no lock.
+// All that a heap knows of the sanitizer.
+//
+// Guards and a quarantine need more memory than the app asks for, which would change what fits
+// under a cap. So a heap with an inspector carves addresses that have no memory behind them, and
+// its caps and counts stay as they would be without one. The inspector gives each live block real
+// memory of its own, and sees each tick. Call these methods with no lock.
 #pragma once
 
 #include <atomic>
@@ -16,9 +19,9 @@ struct Placement {
 
 class Inspector {
  public:
-  // Before a request, while its thread may still have the GIL.
+  // Called before each request, while its thread may still have the GIL.
   virtual void expect_request() = 0;
-  // No address, if the device or the system has no memory.
+  // The address is 0 if the device or the system has no memory.
   virtual Placement place(Kind kind, const SourceOptions& source, int device, size_t size) = 0;
   virtual void release(uintptr_t address, Kind kind) noexcept = 0;
   // Gives back all that no live block needs.
@@ -26,14 +29,16 @@ class Inspector {
 
   virtual void begin_tick(Operator& op) noexcept = 0;
   virtual void end_tick(Operator& op) noexcept = 0;
-  // Lets other ticks run meanwhile. Returns the nanoseconds that it then took to go on.
+  // Calls `sleep`, and lets other ticks run meanwhile. Returns the nanoseconds that this tick then
+  // had to wait for its turn.
   virtual int64_t while_asleep(const std::function<void()>& sleep) noexcept = 0;
 
  protected:
   ~Inspector() = default;
 };
 
-// Set while any heap has one, since any operator may then touch that heap's memory.
+// Set while any heap has an inspector. Every tick is then inspected, since any operator may touch
+// that heap's memory.
 inline std::atomic<Inspector*> tick_inspector{nullptr};
 
 }  // namespace holopool

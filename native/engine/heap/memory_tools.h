@@ -1,5 +1,5 @@
-// Tells AddressSanitizer and Valgrind which system memory may be touched. To them a slab is one
-// piece, so they would miss a write past a block, or to one that was freed.
+// Tells AddressSanitizer and Valgrind which system memory may be touched. To those tools a slab is
+// one allocation, so they would miss a write past a block, or to a block that was freed.
 #pragma once
 
 #include <dlfcn.h>
@@ -11,8 +11,13 @@ namespace holopool::memory_tools {
 namespace detail {
 
 // Valgrind's client requests. On a real CPU the rotations cancel out, and the answer is 0.
-enum Request : uintptr_t { kIsRunning = 0x1001, kNoAccess = 0x4d430000, kUndefined, kDefined };
-inline uintptr_t ask_valgrind(Request request, uintptr_t address = 0, size_t size = 0) {
+enum ClientRequest : uintptr_t {
+  kIsRunning = 0x1001,
+  kNoAccess = 0x4d430000,
+  kUndefined,
+  kDefined
+};
+inline uintptr_t ask_valgrind(ClientRequest request, uintptr_t address = 0, size_t size = 0) {
   [[maybe_unused]] volatile uintptr_t arguments[6] = {request, address, size};
   uintptr_t answer = 0;
 #if defined(__x86_64__)
@@ -34,11 +39,11 @@ inline uintptr_t ask_valgrind(Request request, uintptr_t address = 0, size_t siz
   return answer;
 }
 
-using Mark = void (*)(uintptr_t address, size_t size);
+using PoisonFunction = void (*)(uintptr_t address, size_t size);
 inline const auto poison =
-    reinterpret_cast<Mark>(dlsym(RTLD_DEFAULT, "__asan_poison_memory_region"));
+    reinterpret_cast<PoisonFunction>(dlsym(RTLD_DEFAULT, "__asan_poison_memory_region"));
 inline const auto unpoison =
-    reinterpret_cast<Mark>(dlsym(RTLD_DEFAULT, "__asan_unpoison_memory_region"));
+    reinterpret_cast<PoisonFunction>(dlsym(RTLD_DEFAULT, "__asan_unpoison_memory_region"));
 
 }  // namespace detail
 

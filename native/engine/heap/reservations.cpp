@@ -25,7 +25,8 @@ void Reservations::arm(uint32_t owner) {
   }
 }
 
-// If its own block is unused and another's was borrowed, it makes that good.
+// If the owner left its block unused, it may have borrowed another reservation's. Its block then
+// replaces that one.
 void Reservations::disarm(uint32_t owner) {
   for (Reservation& own : all_) {
     if (own.owner != owner) continue;

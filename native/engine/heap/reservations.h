@@ -1,7 +1,11 @@
-// A reservation keeps one block aside for one operator. An operator is known by its tick. Where
-// ticks are not watched, ours say who they are, and the others are known by the thread that checked
-// their conditions, which most schedulers then run them on. The event-based scheduler does not, so
-// there an unknown caller borrows one that is due. The heap's lock guards it.
+// A reservation keeps one block aside for one operator, so that the memory which its condition
+// found is still there when it ticks.
+//
+// The difficulty is to tell which request is that operator's. Where ticks are watched, and for
+// PooledOperators, the caller's label says so. Any other operator is recognised by the thread that
+// checked its conditions, on which most schedulers then run it. The event-based scheduler does not,
+// so there an unnamed caller may borrow any reservation that is due. The heap's lock guards this
+// class.
 #pragma once
 
 #include <thread>
@@ -11,7 +15,8 @@
 
 namespace holopool {
 
-// Who will come for it: an operator that says its name, one that cannot, or any request.
+// Who will claim a reservation: an operator that gives its label, an operator that cannot, or any
+// request.
 enum class Claimant { named, unnamed, anyone };
 
 struct Reservation {
@@ -20,7 +25,7 @@ struct Reservation {
   uint32_t owner;
   Claimant claimant;
   Block* block = nullptr;
-  bool due = false;   // its operator was found ready, and has not run yet
+  bool due = false;   // its owner was found ready, and has not ticked yet
   bool lent = false;  // its block went to a caller that may not have been its owner
   std::thread::id armed_on{};
 };
@@ -36,12 +41,12 @@ class Reservations {
   bool any_filled() const { return filled_; }
   void fill(size_t number, Block& block);
 
-  // Around a run of the owner.
+  // Call `arm` when the owner's conditions are met, and `disarm` once it has ticked.
   void arm(uint32_t owner);
   void disarm(uint32_t owner);
 
-  // Gives up the block that best serves the caller, which is 0 if it did not say. Small temporaries
-  // get none while there is other room.
+  // Gives up the block that best serves the caller, whose label is 0 if it is unknown. Unless this
+  // is the `last_resort`, only the owner gets a block, and not for a small temporary.
   struct Claim {
     Block* block = nullptr;
     uint32_t owner = 0;

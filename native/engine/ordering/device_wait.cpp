@@ -18,8 +18,8 @@ namespace {
 // A thread that is put to sleep inside cudaFree looks as if it had waited, so one trial is too few.
 constexpr int kTrialsToPass = 3, kMostTrials = 10;
 
-// Frees a block while a host function holds up a non-blocking stream. None if that function was
-// over too soon to tell.
+// Frees a block while a host function holds up a non-blocking stream, and returns whether the free
+// waited for that function. Returns nothing if the function was over too soon to tell.
 std::optional<bool> free_outlasts_work_on(void* stream) {
   using Flag = std::shared_ptr<std::atomic<bool>>;
   const Flag is_over = std::make_shared<std::atomic<bool>>(false);

@@ -13,8 +13,8 @@
 namespace holopool {
 namespace {
 
-// A fence is a barrier across all blocking streams, so one serves a batch of blocks. The batch is
-// memory that cannot be reused meanwhile, so it is smaller for large blocks and in small pools.
+// A fence is a barrier across all blocking streams, so one fence serves a batch of blocks. The
+// batch cannot be reused meanwhile, so it is smaller for large blocks and under a small cap.
 constexpr size_t kFenceBlocks = 16, kFenceBytes = 32 << 20, kFenceShareOfCap = 4;
 
 // A block that changes hands again and again while the GPU is behind gathers marks.
@@ -26,12 +26,14 @@ uint64_t id_of(void* handle) {
   return id + 1;  // 0 stands for no stream
 }
 
-// Other streams may be blocking too, but asking one for its flags can end its capture.
+// These two are known to be blocking. Other streams may be too, but asking a stream for its flags
+// can end its capture.
 bool is_default_stream(void* handle) {
   return handle == cuda::kLegacyStream || handle == cuda::kPerThreadStream;
 }
 
-// Whether the stream is another thread's per-thread stream, whose handle means another one here.
+// Whether this is another thread's per-thread stream. On this thread the same handle means a
+// different stream.
 bool out_of_reach(const Stream& stream) {
   return stream.handle == cuda::kPerThreadStream && id_of(stream.handle) != stream.id;
 }
@@ -69,7 +71,8 @@ void Ordering::refuse_capturing_stream() {
 Stream Ordering::identify_unless_capturing(void* handle, int device, Operator* asked) {
   if (!handle) handle = cuda::kLegacyStream;
   cuda::OnDevice on_device(device);
-  // Only for the legacy stream can a capture that its caller knows nothing of begin meanwhile.
+  // A caller knows when its own stream begins a capture. But any thread's capture affects the
+  // legacy stream.
   std::optional<cuda::NoCaptureBegins> no_capture;
   if (handle == cuda::kLegacyStream) no_capture.emplace();
   if (cuda::is_capturing(handle)) return Stream::unidentified(handle, device);
@@ -181,7 +184,8 @@ bool Ordering::end_ticks_early() {
 bool Ordering::hasten_marks() {
   settle_late_marks();
   end_ticks_early();
-  // What is still open is on a stream that is capturing. Another thread's tick will soon end that.
+  // A tick end that is still open is on a capturing stream. That is no obstacle if the capture is
+  // in another thread's tick, which will soon end.
   const auto stuck = [](const std::weak_ptr<TickEnd>& known) {
     const std::shared_ptr<TickEnd> end = known.lock();
     return end && (end->on->left_capturing || end->on->owner == OperatorStream::Owner::library ||
@@ -201,7 +205,7 @@ void Ordering::record_late_marks_slowly(const Stream& stream) noexcept {
     cuda::OnDevice on_device(stream.device);
     for (Block* block : std::vector(late_marks_))
       if (std::any_of(block->marks.begin(), block->marks.end(), its_own)) record(*block, stream);
-  } catch (const Error&) {  // the rest stay as they are
+  } catch (const Error&) {  // the remaining marks stay late
   }
 }
 
@@ -243,7 +247,8 @@ bool Ordering::raise_fence() {
   if (!unfenced_blocks_) return true;
   cuda::OnDevice on_device(device_);
   const cuda::NoCaptureBegins no_capture;
-  // These are set first, so that a capture which ends just after CUDA's answer sees them.
+  // These flags are set before CUDA is asked, so that a capture which ends just after the answer
+  // sees them.
   if (cuda::any_capture_reported()) any_fence_was_put_off = fence_was_put_off_ = true;
   if (cuda::capture_under_way()) return false;
   void* event = take_event(device_);
@@ -290,7 +295,7 @@ void Ordering::drop_finished_marks(Block& block) {
   const auto has_finished = [](const Mark& mark) {
     return mark.event ? cuda::event_finished(mark.event) : mark.tick && mark.tick->finished();
   };
-  // Asked before any is dropped, since a question can fail.
+  // CUDA is asked before any mark is dropped, since a query can fail.
   const auto unfinished = std::find_if_not(block.marks.begin(), block.marks.end(), has_finished);
   size_t finished = unfinished - block.marks.begin();
   drop_marks(block, [&](const Mark&) { return finished && finished--; });

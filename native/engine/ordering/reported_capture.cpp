@@ -58,7 +58,7 @@ void catch_up_after_capture() noexcept {
   for (const auto& heap : Heap::all()) {
     try {
       raise_fences_put_off(*heap);
-    } catch (const Error&) {  // the next request tries again, and reports it
+    } catch (const Error&) {  // the next request tries again, and reports the error
     }
   }
 }

@@ -1,5 +1,6 @@
-// A capture that a hook on CuPy or PyTorch reports. Neither its stream nor a fence can take an
-// event while it lasts, so those that will be needed are recorded before it begins.
+// A graph capture that a hook on CuPy or PyTorch reports. While a capture lasts, we can record no
+// event on its stream, and no fence. So the events that will be needed are recorded just before it
+// begins.
 #pragma once
 
 #include "ties.h"

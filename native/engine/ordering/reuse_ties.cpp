@@ -1,5 +1,5 @@
-// The part of reuse.h that covers the streams which are tied to a block. docs/streams.md has the
-// rules as a table.
+// The part of reuse.h that covers the streams which are tied to a block's readers (see ties.h), and
+// the graphs that those streams are capturing. docs/streams.md has the rules as a table.
 #include "cuda/captures.h"
 #include "graphs.h"
 #include "readers.h"
@@ -8,7 +8,8 @@
 namespace holopool {
 namespace {
 
-// An app that keeps a stream for each frame would cost an event for each at every free.
+// An app that keeps a stream for each frame would need an event on every one at each free. Beyond
+// this many, the block waits for the whole device instead.
 constexpr size_t kMostStreamsMarked = 256;
 
 class TieMarker {
@@ -61,7 +62,7 @@ class TieMarker {
            (needs_fence || !follows_pipeline_);
   }
 
-  // An ended stream's handle may be another's by now.
+  // An ended stream's handle may belong to another stream by now.
   bool is_covered(const TiedStream& stream) const {
     return !stream.has_ended() &&
            std::find(covered_.begin(), covered_.end(), stream.handle()) != covered_.end();
@@ -125,7 +126,7 @@ void give_to_captures_on_tied_streams(Block& block) noexcept {
     if (const auto stream = block.own_stream ? TiedStream::find(block.own_stream) : nullptr)
       give_to_graph(block, stream->graph());
     for (const auto& stream : block.export_streams) give_to_graph(block, stream->graph());
-  } catch (const Error&) {  // as above
+  } catch (const Error&) {  // the capture has failed, and so gives no graph
   }
 }
 

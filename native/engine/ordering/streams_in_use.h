@@ -1,5 +1,6 @@
-// The streams that live blocks name. A handle may be touched only while it is listed here.
-// The heap's lock guards it.
+// The streams that live blocks name. Using the handle of a destroyed stream can crash the process.
+// So the heap uses a named stream's handle only while it is listed here, with a reference that
+// keeps it alive, or until the stream's end is reported. The heap's lock guards this class.
 #pragma once
 
 #include <utility>
@@ -35,7 +36,8 @@ class StreamsInUse {
     return false;
   }
 
-  // Ends each use for which `ends(block, use)` is true. That call is the last that may touch it.
+  // Ends each use for which `ends(block, use)` is true. That call is the last that may use the
+  // stream's handle.
   template <typename Ends>
   void end_where(Block& block, Ends ends) {
     if (block.uses.empty()) return;

@@ -46,7 +46,7 @@ OperatorStream::~OperatorStream() {
     cuda::OnDevice on_device(stream.device);
     for (void* event : spare_events_) cuda::succeeded(cuda::api.EventDestroy(event));
     if (owner == Owner::engine) cuda::succeeded(cuda::api.StreamDestroy(stream.handle));
-  } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so are they
+  } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so are its objects
   }
 }
 
@@ -86,7 +86,8 @@ bool OperatorStream::record(TickEnd& end) {
   return true;
 }
 
-// If that fails too, the context is broken and runs no more work.
+// For a tick end that can have no event: waits for the device instead. If that fails too, the
+// context is broken and runs no more work.
 void OperatorStream::wait_in_place_of(TickEnd& end) {
   const uint64_t time = ++tick_clock;
   Ordering::wait_for_device(stream.device, DeviceWait::as_free);

@@ -1,5 +1,6 @@
-// A stream that operators use, and the events that end their ticks on it. One such event
-// serves every block of every heap. Any thread may call both classes.
+// An event for every freed block would cost a CUDA call for each. Instead, one event at the end of
+// an operator's tick serves all the blocks that the tick used, in every heap. This file has that
+// event, and the stream that it is recorded on. Any thread may call both classes.
 #pragma once
 
 #include <atomic>
@@ -11,20 +12,21 @@
 
 namespace holopool {
 
-// Counts the starts and ends of ticks, and their events, so that any two can be put in order.
+// A logical clock. It counts the starts and ends of ticks, and their events, so that any two can be
+// put in order.
 inline std::atomic<uint64_t> tick_clock{1};
 
 class OperatorStream;
 
-// It is open until its event is recorded: as a rule when a tick ends, but sooner if a request needs
-// it. So it comes after all that was queued while it was open.
+// A tick end is open until its event is recorded: as a rule when the tick ends, but sooner if a
+// request needs it. So it comes after all the work that was queued while it was open.
 class TickEnd {
  public:
   explicit TickEnd(std::shared_ptr<OperatorStream> on) : on(std::move(on)) {}
   static std::shared_ptr<TickEnd> of_no_work(std::shared_ptr<OperatorStream> on);
   ~TickEnd();
 
-  uint64_t time() const { return time_; }  // later than any other, while it is open
+  uint64_t time() const { return time_; }  // on the tick clock; UINT64_MAX while it is open
   bool open() const { return time_ == UINT64_MAX; }
   void* event() const { return open() || finished_ ? nullptr : event_; }
   bool finished();
@@ -42,7 +44,8 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
  public:
   // The stream must not be capturing.
   static std::shared_ptr<OperatorStream> adopt(void* handle, int device);
-  // A blocking stream with no work. Its events follow the legacy stream's, and are no barrier.
+  // Makes a blocking stream that has no work. An event on it comes after the legacy stream's work,
+  // but unlike a fence it holds up no other stream.
   static std::shared_ptr<OperatorStream> follow_legacy(int device);
   enum class Owner { framework, library, engine };
   OperatorStream(const Stream& stream, bool blocking, Owner owner)
@@ -50,17 +53,19 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
   ~OperatorStream();
 
   std::shared_ptr<TickEnd> next_end();  // null once the stream has died
-  // Records that, if anyone holds it. False while the stream is capturing.
+  // Records the next end, if any block holds it. Returns false while the stream is capturing.
   bool record() noexcept;
-  // The last touch of the handle.
+  // Call it before the stream is destroyed. The handle is not used again afterwards.
   void die() noexcept;
 
   const Stream stream;
   const bool blocking;
   const Owner owner;
   std::atomic<uint32_t> tied_to{0};  // the label of the last operator to be tied to it
-  std::atomic<bool> will_say_when_it_dies{false};  // and has not yet, so its handle is its own
-  std::atomic<bool> left_capturing{false};         // by the last tick on it
+  // True while the stream is alive and its end will be reported, so that its handle cannot mean
+  // another stream.
+  std::atomic<bool> will_say_when_it_dies{false};
+  std::atomic<bool> left_capturing{false};  // the last tick on this stream ended during a capture
 
  private:
   friend TickEnd;

@@ -17,7 +17,8 @@ struct LiveStreams {
 
 std::atomic<bool> events_on_non_blocking{false}, events_on_blocking{false};
 
-// A capturing stream cannot be asked for its flags. To take it for non-blocking is safe.
+// A capturing stream cannot be asked for its flags. It is then taken to be non-blocking, which is
+// the safe guess.
 std::shared_ptr<TiedStream> describe(void* handle, int device, std::optional<bool> blocking) {
   bool is_capturing = false;
   if (device < 0 || !blocking) {
@@ -40,7 +41,7 @@ std::shared_ptr<TiedStream> describe(void* handle, int device, std::optional<boo
 
 }  // namespace
 
-// Its handle means another stream on each thread, so only a fence covers it.
+// The per-thread handle means a different stream on each thread, so only a fence covers it.
 std::shared_ptr<TiedStream> TiedStream::per_thread() {
   static const auto& stream = *new auto(describe(cuda::kPerThreadStream, 0, true));
   return stream;
@@ -102,7 +103,7 @@ void TiedStream::end(void* handle) noexcept {
   std::unique_lock lock(live_streams.mutex);
   const auto listed = live_streams.by_handle.extract(handle);
   lock.unlock();
-  // With no other share of it, nobody is tied to it.
+  // If this is the only reference, nobody is tied to the stream, and it needs no last event.
   if (listed && listed.mapped().use_count() > 1) listed.mapped()->record_last_event();
   if (listed && listed.mapped()->events->owner == OperatorStream::Owner::library)
     listed.mapped()->events->die();
@@ -150,7 +151,7 @@ void TiedStream::before_capture(bool a_block_names_it) noexcept {
   const std::lock_guard guard(mutex_);
   if (has_ended_) return;
   std::shared_ptr<TickEnd> end = a_block_names_it || wants_events() ? events->next_end() : nullptr;
-  if (!events->record()) return;  // it is capturing already
+  if (!events->record()) return;  // the stream is capturing already
   before_capture_ = std::move(end);
   was_first_seen_capturing_ = false;
 }

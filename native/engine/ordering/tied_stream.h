@@ -1,5 +1,8 @@
-// A stream that an app's own code uses, and the list of those that are alive. ties.h says who is
-// tied to each. Any thread may call it, under a heap's lock too.
+// A stream that an app's own code uses, and the list of those that are alive.
+//
+// The app may destroy such a stream before the blocks that it used are freed. So the stream's end
+// is reported to us, and we record one last event that stands for all its work. ties.h says who is
+// tied to each stream. Any thread may call this class, even under a heap's lock.
 #pragma once
 
 #include <optional>
@@ -8,14 +11,14 @@
 
 namespace holopool {
 
-// A stream whose handle is safe to touch until `end` is called for it. After that, one last event
-// stands for all its work.
+// The stream's handle is safe to use until `end` is called for it.
 class TiedStream {
  public:
-  // A stream whose destruction will be reported. CUDA is asked if `blocking` is not given.
+  // Lists a stream whose destruction will be reported. CUDA is asked if `blocking` is not given.
   static std::shared_ptr<TiedStream> add(void* handle, int device, std::optional<bool> blocking);
   static void add(std::shared_ptr<OperatorStream> from_the_framework);
-  // The same for any stream, which counts as destroyed when the last borrower has given it back.
+  // Lists a stream whose destruction may not be reported. Unless it is added too, it counts as
+  // destroyed once the last borrower has given it back.
   static std::shared_ptr<TiedStream> borrow(void* handle, int device,
                                             std::optional<bool> blocking = {});
   void give_back(bool is_alive = true) noexcept;
@@ -31,15 +34,16 @@ class TiedStream {
   void* handle() const { return events->stream.handle; }
   bool has_ended() const { return has_ended_; }
 
-  // What comes after all its work so far. Null if it ended with no event. Unless `at_once`, the
-  // event is recorded by a later call of `record`, and so serves many blocks.
+  // Returns a tick end that comes after all the stream's work so far, or null if the stream ended
+  // with no event. Unless `at_once` is set, the event is recorded by a later call of `record`, and
+  // so serves many blocks.
   std::shared_ptr<TickEnd> end_of_work(bool at_once);
   void record() noexcept;
   // A capturing stream takes no event, so one from before its capture stands in.
   void before_capture(bool a_block_names_it) noexcept;
   void after_capture();
   std::shared_ptr<TickEnd> end_before_capture();
-  std::shared_ptr<Graph> graph();  // that it is capturing, or null
+  std::shared_ptr<Graph> graph();  // the graph that the stream is capturing, or null
 
   enum class Outcome { may_have_work, finished, ended_with_no_event };
   Outcome outcome();
@@ -53,7 +57,9 @@ class TiedStream {
 
   std::mutex mutex_;
   std::shared_ptr<TickEnd> before_capture_, last_;
-  bool was_first_seen_capturing_;  // and still is, so nobody who is tied to it has queued any work
+  // The stream has been capturing ever since we first saw it, so nobody who is tied to it has
+  // queued any work.
+  bool was_first_seen_capturing_;
   std::atomic<bool> has_ended_{false};
   size_t borrowers_ = 0;  // the list of streams guards these two
   bool is_only_borrowed_ = false;

@@ -10,7 +10,8 @@
 namespace holopool {
 namespace {
 
-// A block can be freed by a later destructor of the same thread, so a plain pointer leads here.
+// As a thread exits, a later destructor can still free a block. So code reaches the thread's
+// streams through a plain pointer, which is cleared when they are destroyed.
 struct ThreadStreams;
 thread_local ThreadStreams* thread_streams = nullptr;
 thread_local uint64_t stream_switch = 0;
@@ -46,8 +47,8 @@ void tie_to_whoever_handed_the_work(const std::shared_ptr<TiedStream>& stream, b
     work.callers_ties->add_for_worker(stream, work.handed_at, is_current);  // step: worker
 }
 
-// Null for the legacy stream, and for one that the framework gave to the ticking operator. Fences
-// and the ends of ticks cover those.
+// Returns null for the legacy stream, and for a stream that the framework gave to the ticking
+// operator. Fences and the ends of ticks cover those.
 std::shared_ptr<TiedStream> borrow_to_tie(void* handle, int device, bool is_reported,
                                           std::optional<bool> blocking) {
   if (!handle || handle == cuda::kLegacyStream) return nullptr;
@@ -79,8 +80,8 @@ StreamTies::Tie& StreamTies::tie_for(std::shared_ptr<TiedStream> stream) {
   return ties_.back();
 }
 
-// This keeps an app that makes a stream for each frame flat. While the GPU is behind, only a few
-// of the unfinished streams are asked about.
+// Without this, an app that makes a stream for each frame would gather ties for ever. While the GPU
+// is behind, CUDA is asked about only a few of the unfinished streams.
 void StreamTies::forget_ended_streams() {
   size_t questions_left = 4;
   const auto is_forgotten = [&](const Tie& tie) {

@@ -3,7 +3,7 @@
 // A fence misses non-blocking streams, and to wait for them all would let one busy background
 // stream freeze a pipeline. So a freed block waits only for the streams of those who may have read
 // it: operators, and threads outside ticks. reuse.cpp decides which. Hooks on CuPy and PyTorch
-// report the streams. Any thread may call all of this, under a heap's lock too.
+// report the streams. Any thread may call all of this, even under a heap's lock.
 #pragma once
 
 #include "tied_stream.h"
@@ -16,29 +16,33 @@ class StreamTies {
   struct Tie {
     std::shared_ptr<TiedStream> stream;
     bool was_current = false, was_made = false;
-    // On the tick clock: it bears only on the blocks that were born before this.
+    // On the tick clock: the tie applies only to blocks that were born before this time.
     uint64_t reaches = 0;
-    size_t scopes = 0;       // in which it is current now
+    size_t scopes = 0;       // the number of open scopes in which the stream is current
     uint64_t last_used = 0;  // on the tick clock: when it was made or last current
     bool used_since(uint64_t time) const { return scopes || last_used > time; }
   };
 
-  // The ticking operator's, or else this thread's. Null if the thread has none, unless `create`.
+  // The ties of the ticking operator, or else of this thread. Null if the thread has none, unless
+  // `create` is set.
   static std::shared_ptr<StreamTies> of_the_caller(bool create);
   explicit StreamTies(std::optional<uint32_t> operator_label = {}) : label_(operator_label) {}
 
-  void add(std::shared_ptr<TiedStream> stream, bool was_made);  // for use by its handle
+  // A stream that is used by its handle.
+  void add(std::shared_ptr<TiedStream> stream, bool was_made);
+  // `enter` and `leave` bracket a scope in which the stream is current.
   void enter(std::shared_ptr<TiedStream> stream);
-  void add_current(std::shared_ptr<TiedStream> stream);  // with no scope to end
-  // For a stream of a thread to which their owner handed work at that time.
+  void add_current(std::shared_ptr<TiedStream> stream);  // as `enter`, with no scope to leave
+  // Ties a stream of a worker thread, to which this operator or thread handed work at that time.
   void add_for_worker(std::shared_ptr<TiedStream> stream, uint64_t handed_at, bool is_current);
   std::vector<std::shared_ptr<TiedStream>> current_streams();
   void leave(const TiedStream& stream);
-  void record_events();  // that frees in a tick have put off until its end
+  void record_events();  // those that frees in a tick have put off until its end
 
   bool is_empty() const { return is_empty_.load(std::memory_order_acquire); }
-  // Appends the ties that can bear on a block that was born at that time. An operator's ties all
-  // count, even unused ones. False if a stream in use since then has ended with no event.
+  // Appends the ties that apply to a block that was born at that time. All of an operator's ties
+  // apply, even unused ones. Returns false if a stream that was used since then has ended with no
+  // event.
   bool list_since(uint64_t born, std::vector<Tie>& ties);
   bool has_a_stream_that_was_never_current();
 
@@ -60,7 +64,7 @@ class StreamTies {
 // Ties a stream to the caller for as long as it is a library's current stream.
 class CurrentStream {
  public:
-  // `is_reported`: its destruction will be reported, or will never come.
+  // `is_reported` says that the stream's destruction will be reported, or will never come.
   CurrentStream(void* handle, int device, bool is_reported, std::optional<bool> blocking);
   CurrentStream(const CurrentStream&) = delete;
   ~CurrentStream();
@@ -76,7 +80,8 @@ class CurrentStream {
 // current meanwhile are tied to that caller, for the blocks that were live at the time.
 struct HandedWork {
   static std::optional<HandedWork> from_the_caller();
-  // On that thread. It lasts until `end`, or until the same caller hands over more.
+  // Call it on the worker thread. The work lasts until `end`, or until the same caller hands over
+  // more.
   void begin() const;
   static void end();
 

@@ -19,8 +19,8 @@ Pipeline::Pipeline(std::vector<OperatorTraits> traits) {
   }
 }
 
-// An unknown operator may put a buffer in its metadata, which even those that forward nothing else
-// pass on.
+// Walks the graph downstream of the maker. An operator that is not known may put a buffer in its
+// metadata, which even operators that forward nothing else pass on.
 void Pipeline::find_readers(Operator& maker) {
   std::set<std::pair<Operator*, bool>> visited;
   std::vector<std::pair<Operator*, bool>> reached{{&maker, false}};
@@ -59,7 +59,7 @@ void Operator::begin_tick(bool computing) {
   if (traits.borrows_streams) {  // step: borrowed streams
     for (Operator* sender : senders_) {
       const std::lock_guard guard(sender->mutex_);
-      for (const Given& given : sender->streams_)
+      for (const GivenStream& given : sender->streams_)
         if (!given.follows_legacy) borrowed.push_back(given.stream);
     }
   }
@@ -72,7 +72,8 @@ void Operator::begin_tick(bool computing) {
 void Operator::give(std::shared_ptr<OperatorStream> stream, bool as_its_own) {
   if (as_its_own) own_stream_ = stream;
   if (traits.needs_blocking && !stream->blocking) doubted_ = true;
-  // A thread of its own may use the stream after the tick, where a fence would not see that.
+  // The operator may have a thread of its own that uses the stream after the tick, and a fence
+  // would miss that work.
   if (!stream->blocking && !traits.known)
     if (auto tied = TiedStream::find(stream->stream.handle)) ties->add(std::move(tied), false);
   const std::lock_guard guard(mutex_);
@@ -80,13 +81,13 @@ void Operator::give(std::shared_ptr<OperatorStream> stream, bool as_its_own) {
 }
 
 void Operator::add_stream(std::shared_ptr<OperatorStream> stream, bool follows_legacy) {
-  for (const Given& given : streams_)
+  for (const GivenStream& given : streams_)
     if (given.stream == stream) return;
   if (!stream->blocking) {
     escapes_fences_ = true;
     covered_ |= uint64_t{1} << stream->stream.device;
   }
-  const auto replaced = [&](const Given& given) {
+  const auto replaced = [&](const GivenStream& given) {
     return given.follows_legacy && stream->blocking &&
            given.stream->stream.device == stream->stream.device;
   };
@@ -96,7 +97,7 @@ void Operator::add_stream(std::shared_ptr<OperatorStream> stream, bool follows_l
 
 // An event on any blocking stream comes after the legacy stream's work.
 void Operator::cover_legacy_stream(int device) {
-  for (const Given& given : streams_)
+  for (const GivenStream& given : streams_)
     if (given.stream->blocking && given.stream->stream.device == device) return;
   try {
     add_stream(pipeline_.legacy_follower(device), true);  // step: legacy work
@@ -113,7 +114,7 @@ void Operator::end_tick(bool succeeded) noexcept {
   const std::lock_guard guard(mutex_);
   const uint64_t devices = covered_;
   for (uint64_t left = devices; left; left &= left - 1) cover_legacy_stream(__builtin_ctzll(left));
-  for (Given& given : streams_) {
+  for (GivenStream& given : streams_) {
     if (auto end = devices ? given.stream->next_end() : nullptr) given.last = std::move(end);
     given.stream->left_capturing = !given.stream->record();
   }
@@ -141,7 +142,7 @@ void Operator::add_ends(uint64_t since, int device, std::vector<std::shared_ptr<
   const bool in_a_tick = began_ > ended_;  // step: tick under way
   if (!in_a_tick && ended_ < since) return;
   if (in_a_tick) cover_legacy_stream(device);
-  for (const Given& given : streams_) {
+  for (const GivenStream& given : streams_) {
     std::shared_ptr<TickEnd> end = in_a_tick ? given.stream->next_end() : nullptr;
     if (end || (end = given.last)) ends.push_back(std::move(end));
   }
@@ -149,14 +150,14 @@ void Operator::add_ends(uint64_t since, int device, std::vector<std::shared_ptr<
 
 std::shared_ptr<OperatorStream> Operator::stream_with(void* handle) {
   const std::lock_guard guard(mutex_);
-  for (const Given& given : streams_)
+  for (const GivenStream& given : streams_)
     if (given.stream->stream.handle == handle) return given.stream;
   return nullptr;
 }
 
 const Stream* Operator::living_stream(void* handle) {
   const std::lock_guard guard(mutex_);
-  for (const Given& given : streams_)
+  for (const GivenStream& given : streams_)
     if (given.stream->stream.handle == handle && given.stream->will_say_when_it_dies)
       return &given.stream->stream;
   return nullptr;

@@ -1,5 +1,10 @@
 // What the engine knows of a running pipeline: its operators, their ticks and streams, and who is
-// downstream. A framework feeds it as plain data. Any thread may call it, under a heap's lock too.
+// downstream of whom.
+//
+// Operators seldom say which buffers they read. But a buffer can reach only the operators
+// downstream of its maker, so a freed block can wait for the ends of their ticks in place of a
+// fence across the device. The framework describes the pipeline as plain data. Any thread may call
+// these classes, even under a heap's lock.
 #pragma once
 
 #include <functional>
@@ -9,7 +14,7 @@
 
 namespace holopool {
 
-// On which stream an operator first writes device memory that it asked for with none.
+// The stream on which an operator first writes device memory that it asked for with no stream.
 enum class FirstWrite { unknown, own_stream, own_or_legacy_stream };
 
 struct OperatorTraits {
@@ -17,19 +22,20 @@ struct OperatorTraits {
   std::vector<size_t> next;      // the operators that it sends to
   bool watched = true;           // its ticks are reported, and it sends only to `next`
   bool known = false;            // by the end of a tick, its streams come after all its work
-  bool needs_blocking = false;   // it is known only while those are blocking streams
+  bool needs_blocking = false;   // it is known only while its streams are blocking ones
   bool forwards = true;          // it may send on what it received
   bool releases_late = false;    // what it sends is released on another thread
   bool borrows_streams = false;  // it may use its senders' streams without being given them
   FirstWrite first_write = FirstWrite::unknown;
-  // Whether another operator can get its message before its tick is over. Asked in that tick.
+  // Whether another operator can get its message before its tick is over. This is called during
+  // that tick.
   std::function<bool()> sends_early = [] { return false; };
 };
 
 class Pipeline;
 class Operator;
-inline thread_local Operator* ticking = nullptr;
-// How many are running that have an operator which releases late.
+inline thread_local Operator* ticking = nullptr;  // the operator whose tick this thread is in
+// How many running pipelines have an operator whose tensors are released late.
 inline std::atomic<int> pipelines_releasing_late{0};
 
 class Operator {
@@ -38,27 +44,32 @@ class Operator {
       : traits(std::move(traits)),
         ties(std::make_shared<StreamTies>(this->traits.label)),
         pipeline_(pipeline) {}
-  std::shared_ptr<Operator> share();  // which keeps all of its pipeline
+  std::shared_ptr<Operator> share();  // the reference keeps the whole pipeline alive
 
-  // Call these on the thread that runs it. Its start and its stop are ticks, but not computing.
+  // Call these on the thread that runs the operator. Its start and its stop count as ticks, in
+  // which it is not computing.
   void begin_tick(bool computing = true);
   void give(std::shared_ptr<OperatorStream> stream, bool as_its_own);
-  void lose_track() { lost_ = true; }  // of a stream that it was given
+  void lose_track() { lost_ = true; }  // it got a stream that we cannot follow
   void end_tick(bool succeeded) noexcept;
   uint64_t tick_began() const { return began_; }
   bool computing() const { return computing_; }
-  // The stream to order a request on that names none, or null.
+  // The stream on which the operator will first use memory that it asks for with no stream, or null
+  // if that is not known.
   const Stream* implied_stream(int device) const;
 
-  // From now on, it and its readers end each tick with events that cover this device.
+  // From now on, this operator and its readers end each tick with events that cover this device.
   void follow_on(int device) {
     if (!(followed_ >> device & 1)) start_following(device);
   }
-  // Adds what covers its work so far, unless it has not run since that time.
+  // Appends the tick ends that cover the operator's work so far, unless it has not run since that
+  // time.
   void add_ends(uint64_t since, int device, std::vector<std::shared_ptr<TickEnd>>& ends);
   std::shared_ptr<OperatorStream> stream_with(void* handle);
-  const Stream* living_stream(void* handle);  // in its tick
-  uint64_t ticks() const { return ticks_; }   // in which it computed
+  // If the operator was given this stream and the stream is surely still alive, returns it. Call it
+  // in the operator's tick.
+  const Stream* living_stream(void* handle);
+  uint64_t ticks() const { return ticks_; }  // those in which it computed
   bool has_run_since(uint64_t time);
   bool has_begun_a_tick_since(uint64_t time);
   bool a_reader_has(void* handle);
@@ -69,13 +80,14 @@ class Operator {
 
   const OperatorTraits traits;
   const std::shared_ptr<StreamTies> ties;
-  // All that may see what it makes, itself first, and what holds for every one or for any.
+  // The operators that may see what this one makes, with itself first. The flags say whether all of
+  // them are known, and whether any releases late.
   std::vector<Operator*> readers;
   bool readers_known = true, readers_release_late = false;
 
  private:
   friend Pipeline;
-  struct Given {
+  struct GivenStream {
     std::shared_ptr<OperatorStream> stream;
     std::shared_ptr<TickEnd> last;
     bool follows_legacy;
@@ -86,15 +98,18 @@ class Operator {
 
   Pipeline& pipeline_;
   std::vector<Operator*> senders_;
-  std::atomic<uint64_t> followed_{0}, covered_{0};  // devices: of its own blocks, and of any
+  // Bit masks of devices: those on which its own blocks follow the pipeline, and those that its
+  // tick ends must cover.
+  std::atomic<uint64_t> followed_{0}, covered_{0};
   std::atomic<bool> doubted_{false}, lost_{false}, escapes_fences_{false};
   std::shared_ptr<OperatorStream> own_stream_;  // in this tick
-  Inspector* inspector_ = nullptr;              // likewise
+  Inspector* inspector_ = nullptr;              // in this tick
   bool computing_ = false;
   std::atomic<uint64_t> ticks_{0};
 
   std::mutex mutex_;
-  std::vector<Given> streams_;  // all that it was ever given, since it may keep the handles
+  std::vector<GivenStream>
+      streams_;  // every stream it was ever given, since it may keep the handles
   uint64_t began_ = 0, ended_ = 0;
 };
 

@@ -14,7 +14,8 @@ constexpr size_t kPeriod = 4096, kDeviceRun = 4 << 20;
 constexpr size_t kSmallSpan = 64 << 10, kWindow = 256 << 10, kMostWindows = 64;
 constexpr int kDirectionByAddress = 4;
 
-// A frame of one value is not taken for it, and it avoids the values that programs write most.
+// The pattern varies, so that a frame of one value is not taken for it, and it avoids the values
+// that programs write most.
 std::vector<uint8_t> make_pattern(size_t run) {
   std::minstd_rand dice;
   std::vector<uint8_t> bytes(kPeriod + run);
@@ -23,7 +24,8 @@ std::vector<uint8_t> make_pattern(size_t run) {
   return bytes;
 }
 
-// What the sanitizer takes for itself is no operator's.
+// Hides the current tick, since the memory that the sanitizer takes for itself belongs to no
+// operator.
 struct OutsideTheTick {
   ~OutsideTheTick() { ticking = outer; }
   Operator* const outer = std::exchange(ticking, nullptr);

@@ -1,5 +1,6 @@
-// The sanitizer's own memory of one kind, and the way to fill and read it whatever that kind is.
-// Memory that nobody has written holds a pattern, whose phase is given by a `salt`.
+// The sanitizer's own memory of one kind, from a hidden heap. The checks must fill and read memory
+// that the CPU may be unable to touch, so this class hides the copies that device memory needs.
+// Memory that nobody has written holds a pattern, shifted by a `salt` that differs for each region.
 #pragma once
 
 #include <map>
@@ -27,18 +28,18 @@ class Backing {
  public:
   Backing(Kind kind, SourceOptions source, int device);
 
-  Placement take(size_t size);  // no address, if there is no memory
+  Placement take(size_t size);  // the address is 0 if there is no memory
   void give_back(Span span);
   void trim();
 
-  void forget_reads() { windows_.clear(); }  // since the app may have written
+  void forget_reads() { windows_.clear(); }  // call it when the app may have written
   void fill(Span span, uint32_t salt);
   // The address of the first byte that is not the pattern's.
   std::optional<uintptr_t> first_written(Span span, uint32_t salt);
-  // Its bytes: the memory itself if the CPU can read that, or else a copy that lasts until the
-  // next.
+  // The span's bytes: the memory itself if the CPU can read it, or else a copy that lasts until the
+  // next call.
   const uint8_t* view(Span span);
-  void forbid(Span span) const;  // to AddressSanitizer and Valgrind
+  void forbid(Span span) const;  // tells AddressSanitizer and Valgrind that it must not be touched
 
   const Kind kind;
   const int device;

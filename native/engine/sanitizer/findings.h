@@ -1,4 +1,5 @@
-// What the sanitizer has found. A repeat is only counted.
+// What the sanitizer has found, as plain data for Python to word. A bug tends to recur in every
+// frame, so a repeat of a finding is only counted.
 #pragma once
 
 #include <cstdint>
@@ -9,10 +10,11 @@
 
 namespace holopool::sanitizer {
 
+// Where a buffer came from.
 struct Origin {
   uint32_t maker = 0;       // an operator's label, or 0 outside a tick
-  int64_t frame = 0;        // from 1. In its start it is 0, and in its stop -1
-  std::string line, shape;  // where they are known
+  int64_t frame = 0;        // counted from 1; it is 0 in the maker's start, and -1 in its stop
+  std::string line, shape;  // empty if they are not known
   size_t size = 0;
   Kind memory = Kind::system;
 };
@@ -25,13 +27,13 @@ struct Finding {
   int64_t offset;  // from the start of the buffer
   size_t length;   // of a stretch that is unwritten
   Origin buffer;
-  bool is_certain = true;  // of its culprit
+  bool is_certain = true;  // false if the culprit is a guess
   uint64_t count = 1;
 };
 
 class Findings {
  public:
-  // Returns whether it is new.
+  // Returns whether there is news: a new finding, or a new culprit for an earlier one.
   bool add(Finding finding) {
     for (Finding& known : all) {
       const bool same_buffer = known.bug == finding.bug &&

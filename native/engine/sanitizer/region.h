@@ -1,4 +1,5 @@
-// The memory of one buffer, between two guards, from its allocation to the end of its quarantine.
+// The sanitizer's record of one buffer: its memory between two guards, and where it has been sent.
+// It lasts from the allocation to the end of the quarantine.
 #pragma once
 
 #include <list>
@@ -15,21 +16,22 @@ constexpr size_t kLargestQuarantine = 256 << 20;
 struct Delivery {
   Layout part;
   uint32_t receiver;
-  bool went_to_several;  // from that one output
+  bool went_to_several;  // the same output sent it to other operators too
 };
 
 struct Region {
   Span front_guard() const { return {whole.address, buffer.address - whole.address}; }
   Span back_guard() const { return {buffer.end(), whole.end() - buffer.end()}; }
-  // Then only its guards are touched: its pages may never be needed.
+  // Only the guards of a huge region are filled, since the app may never need its pages.
   bool is_huge() const { return whole.size > kLargestQuarantine; }
 
   Backing* backing;
   Span whole, buffer;
   uint32_t salt;
   Origin origin;
-  // A round lasts until the next check of everything.
-  uint64_t round_made = 0, round_checked = 0;  // its guards were whole when the second began
+  // A round lasts from one `check_all` to the next. The guards were intact when `round_checked`
+  // began.
+  uint64_t round_made = 0, round_checked = 0;
   std::list<Region*>::iterator in_recent{};
 
   std::set<uint32_t> receivers{};  // the Python operators that it has reached
@@ -38,10 +40,10 @@ struct Region {
   // What a C++ operator left unwritten, in case the buffer turns out to have been sent.
   std::optional<Finding> if_sent{};
 
-  uint64_t release = 0;      // its place among all releases, from 1
-  uint32_t released_by = 0;  // an operator's label, or 0 outside a tick
-  uint64_t released_in = 0;  // a frame of its maker's
-  bool missed_a_tick = false;
+  uint64_t release = 0;        // its place among all releases, from 1
+  uint32_t released_by = 0;    // an operator's label, or 0 outside a tick
+  uint64_t released_in = 0;    // its maker's frame number at the release
+  bool missed_a_tick = false;  // the last check looked only at its ends
 };
 
 }  // namespace holopool::sanitizer

@@ -10,20 +10,23 @@ namespace {
 
 using Bug = Finding::Bug;
 constexpr size_t kSmallestGuard = kTextureAlignment, kLargestGuard = 16 << 10;
-// The quarantine keeps this much for as long as it can, and more only for a frame or two.
+// The quarantine keeps this many bytes for as long as it can, and any more only for a frame or two.
 constexpr size_t kUsualQuarantine = 4 << 20, kMostQuarantined = 256;
-// Up to this, every tick is followed by a look at every byte of it.
+// While the quarantine, or one region, is no larger than this, all its bytes are checked after
+// every tick.
 constexpr size_t kCheapQuarantine = 16 << 20, kCheapRegion = 256 << 10;
-constexpr size_t kEnds = 4096;  // of a larger region, which are always looked at
+// The bytes at each end of a larger region, which are always checked.
+constexpr size_t kEnds = 4096;
 // Each tick checks the guards of the buffers that were last used, and of as many others in turn.
 constexpr size_t kRecent = 256;
-constexpr size_t kMostPutOff = 64 << 20;  // of what other threads release during a run
+// Bytes that other threads may release before we check them.
+constexpr size_t kMostPutOff = 64 << 20;
 
 thread_local std::string line_of_request;
 
 }  // namespace
 
-thread_local Sanitizer::Tick* Sanitizer::tick_ = nullptr;
+thread_local Sanitizer::CheckedTick* Sanitizer::tick_ = nullptr;
 
 Sanitizer& Sanitizer::instance() {
   static Sanitizer& only = *new Sanitizer;  // leaked, since buffers are freed until the very end
@@ -53,7 +56,7 @@ std::shared_ptr<Inspector> Sanitizer::for_a_heap() {
 }
 
 Backing& Sanitizer::backing_for(Kind kind, SourceOptions source, int device) {
-  source.write_combined = false;  // which the CPU could read only very slowly
+  source.write_combined = false;  // the CPU could read such memory only very slowly
   if (kind != Kind::system) devices_ |= uint64_t{1} << device;
   const std::tuple key{kind, device, source.portable, source.read_mostly,
                        source.preferred_location.value_or(-2)};
@@ -113,7 +116,7 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
       std::clamp(round_up(size / 16, kSmallestGuard), kSmallestGuard, kLargestGuard);
   const size_t total = round_up(size, kSmallestGuard) + 2 * guard;
 
-  for (const Session::Wait wait : {Session::at_once, Session::after_the_devices}) {
+  for (const Session::DeviceSync wait : {Session::at_once, Session::after_the_devices}) {
     const Session session(*this, wait);
     if (wait) empty_quarantine();
     Backing& backing = backing_for(kind, source, device);
@@ -125,8 +128,9 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
     if (made.is_huge()) {
       backing.fill(made.front_guard(), made.salt);
       backing.fill(made.back_guard(), made.salt);
-    } else
+    } else {
       backing.fill(made.whole, made.salt);
+    }
     backing.forbid(made.front_guard());
     backing.forbid(made.back_guard());
     if (tick_ && !tick_->op.traits.releases_late) tick_->made.push_back({{made.buffer}, made.salt});
@@ -141,7 +145,7 @@ void Sanitizer::describe(Span buffer, std::string shape) {
   const Session session(*this);
   Region* const region = region_around(buffer.address);
   if (!region) return;
-  if (!region->is_huge()) region->buffer = buffer;  // what it leaves has the guards' pattern
+  if (!region->is_huge()) region->buffer = buffer;  // the rest already has the guards' pattern
   region->origin.size = buffer.size;
   region->origin.shape = shape;
 }
@@ -155,8 +159,9 @@ void Sanitizer::release(uintptr_t address, Kind kind) noexcept {
     region.released_by = tick_ ? tick_->op.traits.label : 0;
     released_.push_back(&region);
     has_piled_up = (in_released_ += region.whole.size) > kMostPutOff;
-    // A tick on another thread may have written it, and will answer for that. And the thread of a
-    // stream's callback must not wait for the device.
+    // The checks are put off if they can be. A tick on another thread may have written the buffer,
+    // and should be the one to be blamed. And the thread of a stream's callback must not wait for
+    // the device.
     const bool can_wait = turns_->any() || (kind != Kind::system && !frames_.empty());
     if (!tick_ && can_wait && !has_piled_up) return;
   }
@@ -244,7 +249,7 @@ void Sanitizer::check_released(Region& region, bool in_full) {
   Finding found = finding(Bug::use_after_free, region, *written);
   const bool in_an_end = *written < whole.address + end || *written >= whole.end() - end;
   if (missed_a_tick && !in_an_end) found.is_certain = false;
-  checks_all_in_full_ = true;  // the app has a bug, and its repeat will say whose it is
+  checks_all_in_full_ = true;  // so that a repeat of the bug is blamed on the right tick
   report(std::move(found));
   region.backing->fill(whole, region.salt);
   region.backing->forbid(whole);
@@ -260,7 +265,8 @@ std::list<Region>::iterator Sanitizer::evict(std::list<Region>::iterator region)
 
 void Sanitizer::check_all() {
   const uint32_t label = tick_ ? tick_->op.traits.label : 0;
-  const bool in_cpp = tick_ && !tick_->op.traits.releases_late;  // whose receipts are not seen
+  // We do not see what such a tick receives.
+  const bool in_cpp = tick_ && !tick_->op.traits.releases_late;
   const bool is_cheap = checks_all_in_full_ || in_quarantine_ <= kCheapQuarantine || !tick_;
   for (auto each = quarantine_.begin(); each != quarantine_.end();) {
     Region& region = *each;
@@ -268,7 +274,8 @@ void Sanitizer::check_all() {
     const bool has_had_it =
         is_its_maker || region.receivers.count(label) || (in_cpp && region.outlived_its_tick);
     check_released(region, is_cheap || has_had_it || region.whole.size <= kCheapRegion);
-    // Its maker has had a tick since, and so have the others if it was sent.
+    // A region is old once its maker has had a tick since the release. If it was sent, the other
+    // operators must have had one too.
     const bool is_old =
         tick_ && is_its_maker && frames_[label] > region.released_in + region.outlived_its_tick;
     each = is_old && in_quarantine_ > kUsualQuarantine ? evict(each) : std::next(each);

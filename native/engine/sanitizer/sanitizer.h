@@ -1,7 +1,12 @@
 // Finds writes outside a buffer, after its release or to one that is shared, and buffers that are
-// sent unwritten. docs/sanitizer.md says what it sees. There is one for the process. Any thread may
-// call it, with or without the GIL. sanitizer.cpp has a buffer's life, ticks.cpp a tick's, and
-// sharing.cpp who else has a buffer.
+// sent unwritten. docs/sanitizer.md says what it sees.
+//
+// It cannot instrument kernels or compiled operators, so it looks at the memory instead. Guards,
+// new buffers and released buffers hold a known pattern. Ticks run one at a time, and the memory is
+// checked after each, so a changed byte has only one suspect.
+//
+// A process has one sanitizer, and any thread may call it, with or without the GIL. sanitizer.cpp
+// follows a buffer, ticks.cpp follows a tick, and sharing.cpp works out who else has a buffer.
 #pragma once
 
 #include <list>
@@ -28,10 +33,11 @@ class Sanitizer final : public Inspector {
   void end_tick(Operator& op) noexcept override;
   int64_t while_asleep(const std::function<void()>& sleep) noexcept override;
 
-  // The part of a new block that is the buffer, once it has been aligned.
+  // Says which part of a new block is the buffer, once that has been aligned.
   void describe(Span buffer, std::string shape);
   void set_outputs(uint32_t label, Outputs outputs);
-  // Of the Python operator that is ticking on this thread. With no port, a copy of it is sent.
+  // These two are for the Python operator that is ticking on this thread. With no port, a copy of
+  // the buffer is sent.
   void emitted(const Layout& layout, const std::string& shape,
                const std::optional<std::string>& port);
   void received(Span span, const std::string& shape);
@@ -44,29 +50,30 @@ class Sanitizer final : public Inspector {
 
  private:
   class Session;
-  struct Sent {
+  struct BufferPart {
     Layout layout;
-    uint32_t salt;  // which tells its region from a later one at that address
+    uint32_t salt;  // tells its region from a later one at the same address
     const std::set<uint32_t>* receivers = nullptr;
   };
-  struct Watched {
-    Sent part;
+  struct WatchedPart {
+    BufferPart part;
     std::vector<uint8_t> before;
   };
-  struct Tick {
+  struct CheckedTick {
     Operator& op;
     Turns::Turn turn;
-    uint64_t settled = 0;  // as it began
-    std::vector<Sent> emitted{};
-    std::vector<Watched> watched{};
-    std::vector<Sent> made{};
+    uint64_t settled = 0;  // the devices that were waited for as the tick began
+    std::vector<BufferPart> emitted{};
+    std::vector<WatchedPart> watched{};
+    std::vector<BufferPart> made{};
   };
-  static thread_local Tick* tick_;
+  static thread_local CheckedTick* tick_;
 
   Sanitizer();
   Backing& backing_for(Kind kind, SourceOptions source, int device);
   Region* region_around(uintptr_t address);
-  Region* region_of(const Sent& sent);
+  Region* region_of(const BufferPart& sent);
+  // Waits for the devices, and returns a bit mask of those that are now idle.
   uint64_t settle() const noexcept;
   bool is_settled(const Backing& backing) const;
   void touch(Region& region) { recent_.splice(recent_.begin(), recent_, region.in_recent); }
@@ -102,11 +109,12 @@ class Sanitizer final : public Inspector {
   Turns* turns_ = new Turns;
   std::map<std::tuple<Kind, int, bool, bool, int>, Backing> backings_;
   std::atomic<uint64_t> devices_{0}, releases_{0};
-  // In this call: the devices that were waited for, and the releases that came before that.
+  // For the current Session: the devices that it waited for, and the number of releases before that
+  // wait.
   uint64_t settled_ = 0, settled_releases_ = 0;
   std::map<uintptr_t, Region> live_;  // by where each begins
-  std::list<Region*> recent_;         // the same, latest used first
-  std::vector<Region*> released_;     // of those, the ones that wait for their quarantine
+  std::list<Region*> recent_;         // the live regions, most recently used first
+  std::vector<Region*> released_;     // the live regions that are waiting for the quarantine
   size_t in_released_ = 0;
   uint64_t round_ = 0;
   uintptr_t next_in_turn_ = 0;
@@ -122,12 +130,13 @@ class Sanitizer final : public Inspector {
   bool has_news_ = false;
 };
 
-// One call's hold on the sanitizer.
+// Holds the sanitizer's mutex for one call, without the GIL. It may first wait for the devices, so
+// that their memory can be read.
 class Sanitizer::Session {
  public:
   // The wait comes before the lock, since the GPU's work may itself wait for another thread.
-  enum Wait { at_once, after_the_devices };
-  explicit Session(Sanitizer& sanitizer, Wait wait = at_once) : sanitizer_(sanitizer) {
+  enum DeviceSync { at_once, after_the_devices };
+  explicit Session(Sanitizer& sanitizer, DeviceSync wait = at_once) : sanitizer_(sanitizer) {
     unblocked_.engage();
     const uint64_t releases = sanitizer_.releases_;
     const auto settle = [&] { return sanitizer_.settle(); };
@@ -142,8 +151,8 @@ class Sanitizer::Session {
     sanitizer_.mutex_.unlock();
     if (has_news) sanitizer_.on_new_finding();
   }
-  // CUDA may have gone, at exit, or the app may have broken its context. It will hear of that
-  // itself.
+  // Runs checks and ignores CUDA's errors. CUDA may have gone, at exit, or the app may have broken
+  // its context, and will get that error itself.
   template <typename Checks>
   void attempt(Checks checks) noexcept {
     try {

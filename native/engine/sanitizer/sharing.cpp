@@ -1,4 +1,5 @@
-// Which operators have a buffer between them, and whether one of them changes it.
+// Finds writes to a buffer that several operators share. It notes where each buffer was sent,
+// copies the shared ones before a receiver's tick, and compares them afterwards.
 #include "engine/erase_where.h"
 #include "engine/pipeline/pipeline.h"
 #include "sanitizer.h"
@@ -6,7 +7,8 @@
 namespace holopool::sanitizer {
 namespace {
 
-// A tick compares at most this much with a copy, of buffers that it did not receive in that tick.
+// The most bytes that a tick compares with a copy, apart from the buffers that it is seen to
+// receive.
 constexpr size_t kMostWatchedInCpp = 64 << 20, kMostWatchedInPython = 8 << 20;
 constexpr size_t kMostDeliveries = 256;
 
@@ -26,7 +28,7 @@ void Sanitizer::set_outputs(uint32_t label, Outputs outputs) {
 
 void Sanitizer::deliver() {
   const OperatorTraits& traits = tick_->op.traits;
-  for (const Sent& sent : tick_->emitted) {
+  for (const BufferPart& sent : tick_->emitted) {
     Region* const region = region_of(sent);
     if (!region) continue;
     auto& all = region->deliveries;
@@ -38,14 +40,15 @@ void Sanitizer::deliver() {
       erase_where(all, is_over);
   }
   if (traits.sends_early()) return;  // with dynamic flows a message need not go to all of them
-  for (const Sent& sent : tick_->emitted)
+  for (const BufferPart& sent : tick_->emitted)
     if (Region* region = region_of(sent))
       for (uint32_t receiver : *sent.receivers)
         if (region->deliveries.size() <= kMostDeliveries)
           region->deliveries.push_back({sent.layout, receiver, sent.receivers->size() > 1});
 }
 
-// Which output it went to is not seen, so an operator that has any link to itself alone is spared.
+// We do not see which output a C++ operator's buffer went to. So a receiver is taken to share the
+// buffer only if all its links from that operator are shared.
 void Sanitizer::deliver_from_cpp(Region& region) {
   if (tick_->op.traits.sends_early()) return;
   std::map<uint32_t, bool> always_shares;
@@ -85,7 +88,7 @@ bool Sanitizer::is_shared(const Region& region, const Delivery& mine) {
 
 void Sanitizer::watch(Region& region, Span span) {
   if (region.is_huge()) return;
-  for (const Watched& each : tick_->watched)
+  for (const WatchedPart& each : tick_->watched)
     if (each.part.salt == region.salt && each.part.layout.span.address <= span.address &&
         span.end() <= each.part.layout.span.end())
       return;
@@ -93,7 +96,8 @@ void Sanitizer::watch(Region& region, Span span) {
   tick_->watched.push_back({{{span}, region.salt}, {bytes, bytes + span.size}});
 }
 
-// In C++, all that it may receive. In Python, what it has kept of what it received earlier.
+// Copies the shared buffers that the tick could write. For a C++ operator, those are all that it
+// may receive. For a Python operator, they are those that it has kept from earlier ticks.
 void Sanitizer::watch_what_is_shared() {
   const OperatorTraits& traits = tick_->op.traits;
   const bool in_python = traits.releases_late;
@@ -120,7 +124,7 @@ void Sanitizer::compare(Region& region, Span span, std::vector<uint8_t>& before)
   if (!std::memcmp(now, before.data(), span.size)) return;
   const size_t at = std::mismatch(now, now + span.size, before.data()).first - now;
   report(finding(Finding::Bug::shared_write, region, span.address + at));
-  before.assign(now, now + span.size);  // so that it is counted once
+  before.assign(now, now + span.size);  // so that the write is reported once
 }
 
 }  // namespace holopool::sanitizer

@@ -9,16 +9,16 @@ constexpr int64_t kLongestLateRelease = 50 * kMillisecond;
 
 }  // namespace
 
-Region* Sanitizer::region_of(const Sent& sent) {
+Region* Sanitizer::region_of(const BufferPart& sent) {
   Region* region = region_around(sent.layout.span.address);
   return region && region->salt == sent.salt && is_settled(*region->backing) ? region : nullptr;
 }
 
 void Sanitizer::begin_tick(Operator& op) noexcept {
-  if (tick_) return;  // an app that runs inside a tick
+  if (tick_) return;  // another app is running inside this tick
   Unblocked unblocked;
   unblocked.engage();
-  auto* tick = new Tick{op, {op.traits.label}};
+  auto* tick = new CheckedTick{op, {op.traits.label}};
   turns_->take(tick->turn);
   // What was dropped before this tick must be in quarantine before it runs.
   if (pipelines_releasing_late) interpreter.finish_late_releases(kLongestLateRelease);
@@ -32,7 +32,7 @@ void Sanitizer::begin_tick(Operator& op) noexcept {
 
 void Sanitizer::end_tick(Operator& op) noexcept {
   if (!tick_ || &tick_->op != &op) return;
-  const std::unique_ptr<Tick> tick(tick_);
+  const std::unique_ptr<CheckedTick> tick(tick_);
   Session session(*this, Session::after_the_devices);
   session.attempt([&] {
     check_watched();
@@ -46,10 +46,11 @@ void Sanitizer::end_tick(Operator& op) noexcept {
 }
 
 int64_t Sanitizer::while_asleep(const std::function<void()>& sleep) noexcept {
+  // With a `tick_` but nothing `ticking`, it is the sanitizer's own heap that waits.
   if (!tick_ || !ticking) {
     sleep();
     return 0;
-  }  // the second: it is the sanitizer that waits
+  }
   {
     Session session(*this, Session::after_the_devices);
     session.attempt([&] {
@@ -63,7 +64,7 @@ int64_t Sanitizer::while_asleep(const std::function<void()>& sleep) noexcept {
   turns_->take(tick_->turn);
   Session session(*this, Session::after_the_devices);
   session.attempt([&] {
-    for (const Watched& each : std::exchange(tick_->watched, {}))
+    for (const WatchedPart& each : std::exchange(tick_->watched, {}))
       if (Region* region = region_of(each.part)) watch(*region, each.part.layout.span);
   });
   return read_clock() - woke;
@@ -94,7 +95,7 @@ void Sanitizer::received(Span span, const std::string& shape) {
   const uint32_t label = tick_->op.traits.label;
   region->receivers.insert(label);
   touch(*region);
-  settled_ = tick_->settled;  // since it was sent before this tick began
+  settled_ = tick_->settled;  // the buffer was sent before this tick began
   if (!is_settled(*region->backing)) return;
   session.attempt([&] {
     report_if_unwritten(*region);
@@ -116,7 +117,8 @@ std::optional<Finding> Sanitizer::unwritten_in(Region& region, const Layout& lay
   return found;
 }
 
-// Its maker may have written it in a later tick, so it is looked at again.
+// The buffer's maker may have written it in a later tick, so it is checked again before the earlier
+// finding is reported.
 void Sanitizer::report_if_unwritten(Region& region) {
   const std::optional<Finding> earlier = std::exchange(region.if_sent, {});
   if (auto found = earlier ? unwritten_in(region, {region.buffer}) : std::nullopt) {
@@ -126,18 +128,19 @@ void Sanitizer::report_if_unwritten(Region& region) {
   }
 }
 
-// Not at the emit, since a message leaves only when its tick is over.
+// Looks for unwritten bytes in what the tick sent. This is not done at the emit, since a message
+// leaves only when its tick is over.
 void Sanitizer::check_sent() {
   const Operator& op = tick_->op;
-  for (const Sent& sent : tick_->emitted) {
+  for (const BufferPart& sent : tick_->emitted) {
     Region* region = region_of(sent);
     if (!region || (region->was_judged && region->origin.maker != op.traits.label)) continue;
     if (auto found = unwritten_in(*region, sent.layout)) report(std::move(*found));
   }
-  for (const Sent& sent : tick_->emitted)
+  for (const BufferPart& sent : tick_->emitted)
     if (Region* region = region_of(sent)) region->was_judged = true;
   if (!op.computing() || op.traits.next.empty()) return;
-  for (const Sent& made : tick_->made) {
+  for (const BufferPart& made : tick_->made) {
     if (Region* region = region_of(made); region && !region->release) {
       region->if_sent = unwritten_in(*region, {region->buffer});
       region->was_judged = true;
@@ -146,7 +149,8 @@ void Sanitizer::check_sent() {
   }
 }
 
-// So that a leak's finding can say what it is made of.
+// Notes which line's buffers the operator keeps the most bytes of, so that a leak's finding can
+// name that line.
 void Sanitizer::note_what_is_kept() {
   const uint32_t label = tick_->op.traits.label;
   if (!tick_->op.computing()) return;

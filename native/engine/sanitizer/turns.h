@@ -1,4 +1,8 @@
-// Lets one tick run at a time, in the order of asking, so that a write has only one suspect.
+// Lets one tick run at a time, in the order of asking, so that a bad write has only one suspect.
+//
+// A tick may be blocked until another has run, and strict turns would then deadlock. So the next
+// tick waits only for so long, and then overtakes. It waits much less for an operator that has been
+// overtaken before.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +14,6 @@
 
 namespace holopool::sanitizer {
 
-// A tick may be blocked until another has run, so the next does not wait for it for ever.
 class Turns {
  public:
   struct Turn {
@@ -48,8 +51,8 @@ class Turns {
     changed_.notify_all();
   }
 
-  // A tick that waits for the device is not blocked by the next, which would have to wait for it
-  // too. To overtake it would let the next tick write what its checks are about to read.
+  // Runs a wait for the device, during which no tick overtakes. That wait does not depend on the
+  // next tick, which could otherwise write what this tick's checks are about to read.
   template <typename Wait>
   auto without_overtaking(Wait wait) {
     std::unique_lock lock(mutex_);

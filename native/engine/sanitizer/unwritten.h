@@ -1,5 +1,6 @@
-// Finds a stretch of a buffer that still holds the pattern, and is not just the padding of its
-// rows.
+// Finds a stretch of a buffer that its operator never wrote, which therefore still holds the
+// pattern. Padding between rows is never written either, and must not be reported. So only a
+// stretch that stands out from the others, or that covers a whole row, counts.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +21,8 @@ namespace detail {
 
 constexpr size_t kProbe = 8, kFineStep = 32, kShortestStretch = 64, kCoarseProbes = 4096;
 
-// The two longest stretches that probes at that step come upon.
+// Probes the buffer at every `step` bytes, and returns the two longest unwritten stretches that it
+// finds.
 inline std::pair<Span, Span> longest_two(const uint8_t* bytes, Span span, uint32_t salt,
                                          size_t step) {
   const auto is_unwritten = [&](size_t at, size_t size) {
@@ -43,7 +45,8 @@ inline std::pair<Span, Span> longest_two(const uint8_t* bytes, Span span, uint32
 
 }  // namespace detail
 
-// Of size 0 if there is none. Padding is many stretches alike, each shorter than a row.
+// Returns an empty span if there is no such stretch. Padding shows as many stretches alike, each
+// shorter than a row.
 inline Span unwritten_stretch(const uint8_t* bytes, const Layout& layout, uint32_t salt) {
   using namespace detail;
   const Span& span = layout.span;

@@ -1,4 +1,5 @@
-// Addresses with no memory behind them, for replaying a trace.
+// Addresses with no memory behind them. They let a heap do all its bookkeeping at no cost in
+// memory, for the replay of a trace and under the sanitizer.
 #pragma once
 
 #include <atomic>
@@ -10,7 +11,8 @@ namespace holopool {
 class AddressSource : public Source {
  public:
   uintptr_t acquire(size_t size) override {
-    // Slabs pass between pools, so no two sources may give one address. No real one is this high.
+    // Slabs pass between subheaps, so no two sources may give the same address. No real address has
+    // the top bit set.
     static std::atomic<uintptr_t> next{0};
     return next.fetch_add(round_up(size, page_size())) % kUnlimited | uintptr_t{1} << 63;
   }

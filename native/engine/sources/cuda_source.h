@@ -1,4 +1,5 @@
-// What the sources of CUDA memory share.
+// What the sources of CUDA memory share. They make their calls in relaxed capture mode, so that
+// growing a subheap does not invalidate another thread's graph capture.
 #pragma once
 
 #include "errors.h"
@@ -8,6 +9,7 @@ namespace holopool {
 
 inline void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
 
+// Returns 0 if the call ran out of memory, and throws for any other error.
 inline uintptr_t allocated(int status, void* address, const char* call) {
   if (status != cuda::kOutOfMemory) cuda::check(status, call);
   return cuda::succeeded(status) ? reinterpret_cast<uintptr_t>(address) : 0;

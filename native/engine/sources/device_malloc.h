@@ -1,4 +1,5 @@
-// Device memory from cudaMalloc, on which IPC and RDMA work.
+// Device memory from cudaMalloc. Unlike memory from a CUDA memory pool, it works with IPC and RDMA,
+// but its release waits for the whole device.
 #pragma once
 
 #include "cuda_source.h"

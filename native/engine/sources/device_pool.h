@@ -1,5 +1,6 @@
-// A private CUDA memory pool. Its stream carries nothing but these allocations and frees, so
-// waiting for it never waits for the app's work.
+// Device memory from a private CUDA memory pool, whose release does not wait for the device. The
+// source has a stream that carries nothing but these allocations and frees, so waiting for that
+// stream never waits for the app's work.
 #pragma once
 
 #include <algorithm>
@@ -79,7 +80,8 @@ class DevicePoolSource final : public CudaSource {
     const cuda::PoolProperties properties{
         1 /* Pinned */, 0, {cuda::kLocationDevice, device_}, {}, {}};
     if (!pool_) CUDA_CHECK(MemPoolCreate, &pool_, &properties);
-    // CUDA applies its threshold at every synchronise, mid-run too. Ours acts only on idle memory.
+    // CUDA would apply its own threshold at every synchronise, even in mid-run. It is turned off,
+    // since the heap's threshold acts only on idle memory.
     uint64_t never = UINT64_MAX;
     CUDA_CHECK(MemPoolSetAttribute, pool_, 4 /* ReleaseThreshold */, &never);
     open_ = true;

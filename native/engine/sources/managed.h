@@ -1,4 +1,5 @@
-// Managed memory, with the advice that the device takes.
+// Managed memory from cudaMallocManaged. The configured advice is given once for each slab, so that
+// it costs a request nothing.
 #pragma once
 
 #include "cuda_source.h"
@@ -25,7 +26,7 @@ class ManagedSource : public CudaSource {
  private:
   void advise(void* address, size_t size) const {
     if (!options_.read_mostly && !options_.preferred_location) return;
-    if (!cuda::shares_managed_memory(device_)) return;  // such devices take no advice either
+    if (!cuda::shares_managed_memory(device_)) return;  // such a device takes no advice
     if (options_.read_mostly) cuda::advise(address, size, 1 /* SetReadMostly */, device_);
     const std::optional<int> place = options_.preferred_location;
     if (place && (*place == cuda::kCpuDeviceId || cuda::shares_managed_memory(*place)))

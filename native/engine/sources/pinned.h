@@ -1,4 +1,5 @@
-// Page-locked host memory.
+// Page-locked host memory from cudaHostAlloc. Write-combined memory can have another address on the
+// device, so its source also keeps a map between the two.
 #pragma once
 
 #include <mutex>

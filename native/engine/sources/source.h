@@ -1,5 +1,6 @@
-// Where slabs come from. To add a kind of memory, derive from Source in a file here, and extend
-// `make_source`.
+// Where slabs come from. Each kind of memory has its own calls to allocate and release it, and a
+// Source hides those from the rest of the engine. The three predicates at the end give the
+// differences that a subheap must know. docs/engine.md says how to add a source.
 #pragma once
 
 #include <memory>
@@ -17,30 +18,34 @@ struct SourceOptions {
   bool portable = true, write_combined = false;  // pinned
   bool read_mostly = false;                      // managed
   std::optional<int> preferred_location;         // managed: a device, or -1 for the host
-  bool addresses_only = false;                   // no memory behind them: for replaying a trace
+  bool addresses_only = false;  // for replay and the sanitizer: there is no memory behind them
 };
 
 class Source {
  public:
   virtual ~Source() = default;
 
-  // Memory that any stream may use at once, aligned to 256, or 0 if there is not enough.
+  // Returns memory that any stream may use at once, aligned to 256 bytes, or 0 if there is not
+  // enough.
   virtual uintptr_t acquire(size_t size) = 0;
-  // No work may be queued on it, unless the release waits: then any thread may call this, with
-  // no lock. If it throws, the memory is still the caller's.
+  // If `release_waits`, the memory may still have work queued on it, and any thread may call this
+  // with no lock. Otherwise its work must have finished. If this throws, the memory is still the
+  // caller's.
   virtual void release(uintptr_t address, size_t size) = 0;
   virtual cuda::MemoryInfo memory_info() = 0;
 
-  // Makes the first touch as fast as the rest. False if the memory turns out not to be there.
+  // Makes the first access as fast as later ones. Returns false if the memory turns out not to be
+  // there.
   virtual bool make_resident(uintptr_t, size_t) { return true; }
-  // For a source that remaps: give the device back what it holds beyond `size`.
+  // For a source that remaps: gives the device back what the source holds beyond `size`.
   virtual void keep_only(size_t /* size */) {}
   virtual std::optional<size_t> driver_reserved() { return std::nullopt; }
-  // The two addresses of write-combined memory can differ. `to_host` gives 0 for any other.
+  // The host's and the device's address of write-combined memory can differ. `to_host` returns 0
+  // for any other memory.
   virtual uintptr_t to_device(uintptr_t address) const { return address; }
   virtual uintptr_t to_host(uintptr_t /* address */) const { return 0; }
   virtual void grant_access(int /* peer */) {}
-  // Lets go of its CUDA objects, once it has no memory out.
+  // Destroys the source's CUDA objects. Call it once all memory has been released.
   virtual void close() noexcept {}
 };
 

@@ -1,4 +1,5 @@
-// Pageable memory, straight from the OS.
+// Pageable memory, from mmap. Unlike malloc, that lets a subheap give back any whole pages of a
+// slab, and tells it which bytes are still zeros.
 #pragma once
 
 #include <sys/mman.h>
@@ -11,7 +12,8 @@ namespace holopool {
 class SystemSource : public Source {
  public:
   uintptr_t acquire(size_t size) override {
-    // The OS refuses more than the machine has. In a container it would kill at the touch instead.
+    // The OS refuses more than the machine has. But it grants more than a container's limit, and
+    // kills the process when the pages are touched.
     if (size >= kMayPassALimit && size > memory_info().total) return 0;
     void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address == MAP_FAILED) return 0;

@@ -23,12 +23,16 @@ std::unique_ptr<File>& file = *new std::unique_ptr<File>;
 std::unique_ptr<Ring>& ring = *new std::unique_ptr<Ring>;
 
 void write_out(const Record* records, size_t count) {
-  ring ? ring->append(file, records, count) : file->append(records, count);
+  if (ring)
+    ring->append(file, records, count);
+  else
+    file->append(records, count);
 }
 
 void flush() { write_out(buffer.data(), std::exchange(buffered, 0)); }
 
-// On a thread, since an app that stalls before it crashes adds no event to flush at.
+// This runs on a thread of its own, since an app that stalls before it crashes adds no further
+// event that could trigger a flush.
 void keep_flushing() {
   for (;;) {
     std::this_thread::sleep_for(kFlushEvery);
@@ -65,7 +69,10 @@ void start(const std::string& path, uint64_t limit, bool keeps_latest) {
 void add(const Record& record) {
   std::lock_guard guard(lock);
   if (!tracing) return;
-  if (!room) return void(++dropped);
+  if (!room) {
+    ++dropped;
+    return;
+  }
   --room;
   if (buffered == buffer.size()) flush();
   Record& slot = buffer[buffered++] = record;

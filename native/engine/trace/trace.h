@@ -1,4 +1,9 @@
-// The process's one trace file. docs/traces.md describes the format.
+// The process's one trace file, to which every ledger adds its events. docs/traces.md describes the
+// format.
+//
+// Tracing must cost a request little, and must survive a crash. So records have a fixed size, are
+// gathered in a buffer, and are written by a thread ten times a second. Any thread may call these
+// functions.
 #pragma once
 
 #include <cstdint>
@@ -30,11 +35,11 @@ struct Record {
 };
 static_assert(sizeof(Record) == 32);
 
-// Appends to a file, which has its header, until `limit` records are written. With `keeps_latest`
-// it goes on, and the oldest make way. Its path must be absolute.
+// Starts appending to a file that already has its header, until `limit` records are written. With
+// `keeps_latest` the trace goes on, and the oldest records make way. The path must be absolute.
 void start(const std::string& path, uint64_t limit, bool keeps_latest);
 void add(const Record& record);
-// A later one on the same subject takes its place.
+// Adds a line of text. Where the oldest records make way, the latest note on each subject is kept.
 void note(const std::string& subject, const std::string& line);
 // Returns errno of the write that ended the trace early, or 0.
 int finish();

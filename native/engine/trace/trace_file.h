@@ -1,4 +1,6 @@
-// A file that trace records are appended to.
+// A file that trace records are appended to. The app may close every descriptor and then open files
+// of its own, which we must never write to. So our descriptor has a number that the app is unlikely
+// to get, and is checked before each write.
 #pragma once
 
 #include <fcntl.h>
@@ -12,8 +14,6 @@
 
 namespace holopool::trace {
 
-// The app may close every descriptor, and open files of its own. So ours has a number that theirs
-// are unlikely to get, and is checked before each write.
 class File {
  public:
   explicit File(std::string path, int flags = 0) : path(std::move(path)) { open_again(flags); }
@@ -38,15 +38,21 @@ class File {
 
   std::string path;
   uint64_t written = 0;
-  int error = 0;  // errno of the call that ended it
+  int error = 0;  // errno of the call that ended the writing
 
  private:
   void open_again(int flags) {
     constexpr int kHigh = 900;
     const int low = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0666);
-    if (low < 0) return void(error = errno);
+    if (low < 0) {
+      error = errno;
+      return;
+    }
     descriptor_ = fcntl(low, F_DUPFD_CLOEXEC, kHigh);
-    descriptor_ < 0 ? void(descriptor_ = low) : void(close(low));
+    if (descriptor_ < 0)
+      descriptor_ = low;
+    else
+      close(low);
     fstat(descriptor_, &identity_);
   }
   bool is_still_open() const {

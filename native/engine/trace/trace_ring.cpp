@@ -19,7 +19,10 @@ std::vector<Record> records_of_note(const std::string& line) {
 
 void Ring::note(const std::string& subject, const std::string& line) {
   const auto [place, is_new] = places_.emplace(subject, notes_.size());
-  is_new ? notes_.push_back(line) : void(notes_[place->second] = line);
+  if (is_new)
+    notes_.push_back(line);
+  else
+    notes_[place->second] = line;
 }
 
 void Ring::append(std::unique_ptr<File>& file, const Record* records, size_t count) {
@@ -39,7 +42,8 @@ void Ring::append(std::unique_ptr<File>& file, const Record* records, size_t cou
     } else if (!replace(file)) {
       begin_next(file->path + ".next");
       if (replace(file)) continue;
-      // As on a full disk. The file is whole up to here, and the next call tries again.
+      // The second file cannot be written, as on a full disk. The first is whole up to here, and
+      // the next call tries again.
       file->error = next_->error ? next_->error : errno;
       finish();
       next_.reset();
@@ -83,7 +87,7 @@ void Ring::begin_next(const std::string& path) {
   std::nth_element(carried.begin(), carried.begin() + kept, carried.end(),
                    [](const Record& a, const Record& b) { return a.size > b.size; });
   carried.resize(kept);
-  for (const auto& [subheap, record] : reserved_) carried.push_back(record);
+  for (const auto& [heap_and_kind, record] : reserved_) carried.push_back(record);
   for (Record& record : carried) {
     record.time = time_;
     record.detail = 0;

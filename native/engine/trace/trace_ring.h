@@ -1,6 +1,7 @@
-// Keeps a trace's latest events. Once the file is half full, events also go to a second one, which
-// begins with all that is needed to read on from there, and takes the first's name when that is
-// full. So the file is a whole trace at every moment, and nothing is ever copied or read back.
+// Keeps a trace's latest events in a file of bounded size. Once the file is half full, events also
+// go to a second file. That one begins with all that a reader needs to start there, and replaces
+// the first when the first is full. So the file is a whole trace at every moment, and nothing is
+// ever copied or read back.
 #pragma once
 
 #include <map>
@@ -27,6 +28,7 @@ class Ring {
   std::vector<std::unique_ptr<File>> retired;
 
  private:
+  // Keeps track of the live blocks and reserved bytes, which the next file must begin with.
   void follow(const Record& record);
   bool replace(std::unique_ptr<File>& file);
   void begin_next(const std::string& path);
@@ -35,10 +37,11 @@ class Ring {
   const uint64_t limit_;
   std::unique_ptr<File> next_;
   std::vector<std::string> notes_;
-  std::map<std::string, size_t> places_;            // in `notes_`, by subject
-  std::unordered_map<uint64_t, Record> live_;       // by heap and serial
-  std::map<uint32_t, Record> reserved_;             // by heap and kind
-  uint64_t time_ = 0, events_ = 0, beginning_ = 0;  // the last: records before a file's events
+  std::map<std::string, size_t> places_;       // in `notes_`, by subject
+  std::unordered_map<uint64_t, Record> live_;  // by heap and serial
+  std::map<uint32_t, Record> reserved_;        // by heap and kind
+  uint64_t time_ = 0, events_ = 0;
+  uint64_t beginning_ = 0;  // how many records come before a file's first event
 };
 
 }  // namespace holopool::trace

@@ -1,6 +1,7 @@
-// Holoscan queues the deleter of a tensor that was made from a Python object, for a thread that
-// needs the GIL. The queue keeps its order, so we wait for it by sending a tensor of our own
-// through.
+// Waits for Holoscan's late releases (see engine/heap/late_releases.h). Holoscan queues the deleter
+// of a tensor that was made from a Python object, for a thread that needs the GIL, and offers no
+// way to wait for that queue. But the queue keeps its order, so we send a marker tensor of our own
+// through it.
 #include <pthread.h>
 
 #include <condition_variable>
@@ -25,18 +26,19 @@ struct Markers {
   Clock::time_point moved_at;
 }* markers = new Markers;
 
-// Never released. None of them runs Python code.
+// These references are never released. None of the callables runs Python code.
 nb::handle as_tensor, as_array, make_namespace, marker_interface;
 
 void note_arrival(void*) noexcept {
   const std::lock_guard guard(markers->mutex);
-  ++markers->arrived, markers->moved_at = Clock::now();
+  ++markers->arrived;
+  markers->moved_at = Clock::now();
   markers->moved.notify_all();
 }
 
 void note_thread(void*) noexcept { is_releasing_thread = true; }
 
-// Returns its number. It is wrapped twice, as users' tensors often are.
+// Returns the marker's number. The marker is wrapped in two tensors, as users' arrays often are.
 uint64_t send_marker() {
   const WithGil gil;
   const nb::error_scope earlier_error;
@@ -63,7 +65,8 @@ uint64_t send_marker() {
   return number;
 }
 
-// Under `Fragment.run` there is no such thread. So a queue that has stood still is not waited for.
+// Under `Fragment.run` no thread serves the queue. So a queue that has stood still for the whole
+// timeout is not waited for again.
 void finish_late_releases(int64_t nanoseconds) {
   if (!as_tensor || in_torch_hook || is_releasing_thread || !may_call_python()) return;
   const auto deadline = [&] { return markers->moved_at + std::chrono::nanoseconds(nanoseconds); };
@@ -83,11 +86,16 @@ void finish_late_releases(int64_t nanoseconds) {
 
 void bind_late_releases(nb::module_& module) {
   interpreter.finish_late_releases = finish_late_releases;
-  pthread_atfork(nullptr, nullptr, [] { markers = new Markers, as_tensor = {}; });
+  pthread_atfork(nullptr, nullptr, [] {
+    markers = new Markers;
+    as_tensor = {};
+  });
   module.def("set_tensor_maker",
              [](nb::object maker, nb::object array, nb::object carrier, nb::dict interface) {
-               make_namespace = carrier.release(), marker_interface = interface.release();
-               as_array = array.release(), as_tensor = maker.release();
+               make_namespace = carrier.release();
+               marker_interface = interface.release();
+               as_array = array.release();
+               as_tensor = maker.release();
              });
   module.def("finish_late_releases", [](double seconds) {
     Unblocked unblocked;

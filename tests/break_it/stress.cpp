@@ -76,8 +76,7 @@ class Worker {
   void run(size_t operations) {
     running_operator = number_;
     for (int count = 0; count < 3; ++count) queues_.push_back(Queue::create(dice_));
-    reservation_ =
-        first_heap().locked()->reservations.add({Kind::device, 65536, number_, Claimant::named});
+    reservation_ = first_heap().add_reservation({Kind::device, 65536, number_, Claimant::named});
     while (operations--) step();
     while (!held_.empty()) release(take_one());
     for (const Queue& queue : queues_) destroy(queue);
@@ -110,9 +109,10 @@ class Worker {
     try {
       if (roll < 5) return upkeep();
       if (roll < 8) return replace_a_queue();
-      if (roll < 12)
-        return first_heap().fill_reservation(reservation_),
-               first_heap().locked()->reservations.arm(number_);
+      if (roll < 12) {
+        first_heap().fill_reservation(reservation_);
+        return first_heap().locked()->reservations.arm(number_);
+      }
       if (roll < 40) return make_temporaries();
       if (held_.empty() || (roll < 400 && held_.size() < kMostHeld)) return allocate();
     } catch (const Exhausted&) {
@@ -180,7 +180,7 @@ class Worker {
     touch(held, true, &queue);
   }
 
-  // In system memory, where the heap takes a short cut for them.
+  // These are in system memory, where the heap takes its short cut for temporaries.
   void make_temporaries() {
     const Subject& subject = world_.subjects.back();
     for (size_t left = dice_.below(12); left--;) {
@@ -265,7 +265,8 @@ void settle(const Subject& subject, Tally& tally) {
   for (const SubheapSnapshot& subheap : snapshot.subheaps) {
     require(subheap.allocations == subheap.frees, "allocations and frees differ");
     require(subheap.reserved.peak <= subheap.limit, "a cap was passed");
-    tally.allocations += subheap.allocations, tally.waits += subheap.waits;
+    tally.allocations += subheap.allocations;
+    tally.waits += subheap.waits;
   }
 }
 

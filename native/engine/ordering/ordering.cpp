@@ -6,15 +6,16 @@
 
 #include "cuda/captures.h"
 #include "device_wait.h"
+#include "engine/erase_where.h"
 #include "engine/pipeline/pipeline.h"
 #include "errors.h"
 
 namespace holopool {
 namespace {
 
-// A fence is a barrier across all blocking streams, so one serves a batch of blocks. The batch is
-// memory that cannot be reused meanwhile, so it is smaller for large blocks and in small pools.
-constexpr size_t kFenceBlocks = 16, kFenceBytes = 32 << 20, kFenceShareOfPool = 4;
+// A fence is a barrier across all blocking streams, so one fence serves a batch of blocks. The
+// batch cannot be reused meanwhile, so it is smaller for large blocks and under a small cap.
+constexpr size_t kFenceBlocks = 16, kFenceBytes = 32 << 20, kFenceShareOfCap = 4;
 
 // A block that changes hands again and again while the GPU is behind gathers marks.
 constexpr size_t kManyMarks = 8;
@@ -25,12 +26,14 @@ uint64_t id_of(void* handle) {
   return id + 1;  // 0 stands for no stream
 }
 
-// Other streams may be blocking too, but asking one for its flags can end its capture.
+// These two are known to be blocking. Other streams may be too, but asking a stream for its flags
+// can end its capture.
 bool is_default_stream(void* handle) {
   return handle == cuda::kLegacyStream || handle == cuda::kPerThreadStream;
 }
 
-// Whether the stream is another thread's per-thread stream, whose handle means another one here.
+// Whether this is another thread's per-thread stream. On this thread the same handle means a
+// different stream.
 bool out_of_reach(const Stream& stream) {
   return stream.handle == cuda::kPerThreadStream && id_of(stream.handle) != stream.id;
 }
@@ -45,7 +48,10 @@ void Ordering::close() noexcept {
     } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so is the event
     }
   }
-  all_events_.clear(), spare_events_.clear(), fences_.clear(), open_ends_.clear();
+  all_events_.clear();
+  spare_events_.clear();
+  fences_.clear();
+  open_ends_.clear();
   passed_ = raised_;
 }
 
@@ -65,7 +71,8 @@ void Ordering::refuse_capturing_stream() {
 Stream Ordering::identify_unless_capturing(void* handle, int device, Operator* asked) {
   if (!handle) handle = cuda::kLegacyStream;
   cuda::OnDevice on_device(device);
-  // Only for the legacy stream can a capture that its caller knows nothing of begin meanwhile.
+  // A caller knows when its own stream begins a capture. But any thread's capture affects the
+  // legacy stream.
   std::optional<cuda::NoCaptureBegins> no_capture;
   if (handle == cuda::kLegacyStream) no_capture.emplace();
   if (cuda::is_capturing(handle)) return Stream::unidentified(handle, device);
@@ -78,7 +85,8 @@ void* Ordering::take_event(int device) {
   if (spare_events_.size() <= size_t(device) || spare_events_[device].empty())
     return create_event(device);
   void* const event = spare_events_[device].back();
-  return spare_events_[device].pop_back(), event;
+  spare_events_[device].pop_back();
+  return event;
 }
 
 void* Ordering::create_event(int device) {
@@ -98,8 +106,7 @@ void Ordering::drop_marks(Block& block, Covered covered) {
     if (mark.late()) late_marks_.erase(std::find(late_marks_.begin(), late_marks_.end(), &block));
     return true;
   };
-  block.marks.erase(std::remove_if(block.marks.begin(), block.marks.end(), dropped),
-                    block.marks.end());
+  erase_where(block.marks, dropped);
 }
 
 void Ordering::record(Block& block, const Stream& stream) {
@@ -116,12 +123,17 @@ bool Ordering::mark(Block& block, const Stream& stream, bool just_identified) no
   bool is_capturing = false;
   try {
     cuda::OnDevice on_device(stream.device);
-    if (just_identified && stream.handle != cuda::kLegacyStream)
-      return record(block, stream), false;
+    if (just_identified && stream.handle != cuda::kLegacyStream) {
+      record(block, stream);
+      return false;
+    }
     const cuda::NoCaptureBegins no_capture;
     is_capturing =
         (!just_identified || cuda::any_capture_reported()) && cuda::is_capturing(stream.handle);
-    if (!is_capturing && !out_of_reach(stream)) return record(block, stream), false;
+    if (!is_capturing && !out_of_reach(stream)) {
+      record(block, stream);
+      return false;
+    }
   } catch (const Error&) {
     if (!wait_for_device(stream.device, DeviceWait::as_free))
       mark_later(block, stream.id, stream.device);
@@ -158,21 +170,22 @@ void Ordering::forget_recorded_ends() {
     const std::shared_ptr<TickEnd> end = known.lock();
     return !end || !end->open();
   };
-  open_ends_.erase(std::remove_if(open_ends_.begin(), open_ends_.end(), recorded),
-                   open_ends_.end());
+  erase_where(open_ends_, recorded);
 }
 
 bool Ordering::end_ticks_early() {
   if (open_ends_.empty() || cuda::lost_to_fork()) return false;
   for (const auto& known : open_ends_)
     if (const auto end = known.lock(); end && end->open()) end->on->record();
-  return forget_recorded_ends(), true;
+  forget_recorded_ends();
+  return true;
 }
 
 bool Ordering::hasten_marks() {
   settle_late_marks();
   end_ticks_early();
-  // What is still open is on a stream that is capturing. Another thread's tick will soon end that.
+  // A tick end that is still open is on a capturing stream. That is no obstacle if the capture is
+  // in another thread's tick, which will soon end.
   const auto stuck = [](const std::weak_ptr<TickEnd>& known) {
     const std::shared_ptr<TickEnd> end = known.lock();
     return end && (end->on->left_capturing || end->on->owner == OperatorStream::Owner::library ||
@@ -192,7 +205,7 @@ void Ordering::record_late_marks_slowly(const Stream& stream) noexcept {
     cuda::OnDevice on_device(stream.device);
     for (Block* block : std::vector(late_marks_))
       if (std::any_of(block->marks.begin(), block->marks.end(), its_own)) record(*block, stream);
-  } catch (const Error&) {  // the rest stay as they are
+  } catch (const Error&) {  // the remaining marks stay late
   }
 }
 
@@ -201,7 +214,10 @@ void Ordering::settle_late_marks() {
   std::set<int> devices;
   for (Block* block : late_marks_)
     for (Mark& mark : block->marks)
-      if (mark.late()) mark.awaited = true, devices.insert(mark.device);
+      if (mark.late()) {
+        mark.awaited = true;
+        devices.insert(mark.device);
+      }
   std::packaged_task<bool()> wait([devices] {
     const auto waited = [](int device) { return wait_for_device(device, DeviceWait::as_free); };
     return std::all_of(devices.begin(), devices.end(), waited);
@@ -218,20 +234,21 @@ void Ordering::poll_late_marks() {
     drop_marks(*block, [](const Mark& mark) { return mark.awaited; });
 }
 
-void Ordering::require_fence(Block& block, size_t pool_limit) noexcept {
+void Ordering::require_fence(Block& block, size_t subheap_limit) noexcept {
   block.fence = raised_ + 1;
   ++unfenced_blocks_;
   unfenced_bytes_ += block.size;
   fence_due_ = fence_due_ || unfenced_blocks_ >= kFenceBlocks ||
                (unfenced_blocks_ > 1 && unfenced_bytes_ >= kFenceBytes) ||
-               unfenced_bytes_ >= pool_limit / kFenceShareOfPool;
+               unfenced_bytes_ >= subheap_limit / kFenceShareOfCap;
 }
 
 bool Ordering::raise_fence() {
   if (!unfenced_blocks_) return true;
   cuda::OnDevice on_device(device_);
   const cuda::NoCaptureBegins no_capture;
-  // These are set first, so that a capture which ends just after CUDA's answer sees them.
+  // These flags are set before CUDA is asked, so that a capture which ends just after the answer
+  // sees them.
   if (cuda::any_capture_reported()) any_fence_was_put_off = fence_was_put_off_ = true;
   if (cuda::capture_under_way()) return false;
   void* event = take_event(device_);
@@ -278,7 +295,7 @@ void Ordering::drop_finished_marks(Block& block) {
   const auto has_finished = [](const Mark& mark) {
     return mark.event ? cuda::event_finished(mark.event) : mark.tick && mark.tick->finished();
   };
-  // Asked before any is dropped, since a question can fail.
+  // CUDA is asked before any mark is dropped, since a query can fail.
   const auto unfinished = std::find_if_not(block.marks.begin(), block.marks.end(), has_finished);
   size_t finished = unfinished - block.marks.begin();
   drop_marks(block, [&](const Mark&) { return finished && finished--; });
@@ -314,7 +331,10 @@ void Ordering::make_wait(const Stream& stream, const Block& block) {
 void Ordering::hand_over(Block& block, const Stream& stream) {
   if (block.marks.size() > kManyMarks) drop_finished_marks(block);
   make_wait(stream, block);
-  for (Mark& mark : block.marks) mark.stream_id = stream.id, mark.at = tick_clock;
+  for (Mark& mark : block.marks) {
+    mark.stream_id = stream.id;
+    mark.at = tick_clock;
+  }
 }
 
 void Ordering::make_follow(const Stream& stream, const Stream& other) {

@@ -4,12 +4,14 @@
 #include <map>
 
 #include "cuda/calls.h"
+#include "engine/erase_where.h"
 #include "engine/pipeline/pipeline.h"
 
 namespace holopool {
 namespace {
 
-// A block can be freed by a later destructor of the same thread, so a plain pointer leads here.
+// As a thread exits, a later destructor can still free a block. So code reaches the thread's
+// streams through a plain pointer, which is cleared when they are destroyed.
 struct ThreadStreams;
 thread_local ThreadStreams* thread_streams = nullptr;
 thread_local uint64_t stream_switch = 0;
@@ -45,8 +47,8 @@ void tie_to_whoever_handed_the_work(const std::shared_ptr<TiedStream>& stream, b
     work.callers_ties->add_for_worker(stream, work.handed_at, is_current);  // step: worker
 }
 
-// Null for the legacy stream, and for one that the framework gave to the ticking operator. Fences
-// and the ends of ticks cover those.
+// Returns null for the legacy stream, and for a stream that the framework gave to the ticking
+// operator. Fences and the ends of ticks cover those.
 std::shared_ptr<TiedStream> borrow_to_tie(void* handle, int device, bool is_reported,
                                           std::optional<bool> blocking) {
   if (!handle || handle == cuda::kLegacyStream) return nullptr;
@@ -78,20 +80,23 @@ StreamTies::Tie& StreamTies::tie_for(std::shared_ptr<TiedStream> stream) {
   return ties_.back();
 }
 
-// This keeps an app that makes a stream for each frame flat. While the GPU is behind, only a few
-// of the unfinished streams are asked about.
+// Without this, an app that makes a stream for each frame would gather ties for ever. While the GPU
+// is behind, CUDA is asked about only a few of the unfinished streams.
 void StreamTies::forget_ended_streams() {
   size_t questions_left = 4;
   const auto is_forgotten = [&](const Tie& tie) {
     if (tie.scopes || !tie.stream->has_ended() || !questions_left) return false;
     const TiedStream::Outcome outcome = tie.stream->outcome();
-    if (outcome == TiedStream::Outcome::may_have_work) return --questions_left, false;
+    if (outcome == TiedStream::Outcome::may_have_work) {
+      --questions_left;
+      return false;
+    }
     if (outcome == TiedStream::Outcome::ended_with_no_event)
       unrecorded_use_ = std::max(unrecorded_use_, tie.last_used);
     forgot_one_never_current_ |= tie.was_made && !tie.was_current;
     return true;
   };
-  ties_.erase(std::remove_if(ties_.begin(), ties_.end(), is_forgotten), ties_.end());
+  erase_where(ties_, is_forgotten);
 }
 
 void StreamTies::add(std::shared_ptr<TiedStream> stream, bool was_made) {
@@ -101,11 +106,16 @@ void StreamTies::add(std::shared_ptr<TiedStream> stream, bool was_made) {
   tie.reaches = UINT64_MAX;
 }
 
-void StreamTies::add_current(std::shared_ptr<TiedStream> stream) {
-  const std::lock_guard guard(mutex_);
+StreamTies::Tie& StreamTies::tie_as_current(std::shared_ptr<TiedStream> stream) {
   Tie& tie = tie_for(std::move(stream));
   tie.was_current = true;
   tie.reaches = UINT64_MAX;
+  return tie;
+}
+
+void StreamTies::add_current(std::shared_ptr<TiedStream> stream) {
+  const std::lock_guard guard(mutex_);
+  tie_as_current(std::move(stream));
 }
 
 void StreamTies::add_for_worker(std::shared_ptr<TiedStream> stream, uint64_t handed_at,
@@ -126,10 +136,7 @@ std::vector<std::shared_ptr<TiedStream>> StreamTies::current_streams() {
 
 void StreamTies::enter(std::shared_ptr<TiedStream> stream) {
   const std::lock_guard guard(mutex_);
-  Tie& tie = tie_for(std::move(stream));
-  tie.was_current = true;
-  tie.reaches = UINT64_MAX;
-  ++tie.scopes;
+  ++tie_as_current(std::move(stream)).scopes;
 }
 
 void StreamTies::leave(const TiedStream& stream) {
@@ -175,7 +182,7 @@ CurrentStream::~CurrentStream() {
     void* const inner = current_stream();
     auto& scopes = thread_streams->scopes;
     const auto is_this = [&](const auto& scope) { return scope.first == number_; };
-    scopes.erase(std::remove_if(scopes.begin(), scopes.end(), is_this), scopes.end());
+    erase_where(scopes, is_this);
     if (current_stream() != inner) stream_switch = ++tick_clock;
   }
   if (!stream_) return;
@@ -197,7 +204,7 @@ void HandedWork::begin() const {
   const auto is_replaced = [&](const HandedWork& each) {
     return each.callers_ties == callers_ties;
   };
-  work.erase(std::remove_if(work.begin(), work.end(), is_replaced), work.end());
+  erase_where(work, is_replaced);
   if (work.size() == kMostCallers) work.erase(work.begin());
   work.push_back(*this);
   for (const auto& stream : thread->ties->current_streams())

@@ -14,7 +14,8 @@ constexpr size_t kPeriod = 4096, kDeviceRun = 4 << 20;
 constexpr size_t kSmallSpan = 64 << 10, kWindow = 256 << 10, kMostWindows = 64;
 constexpr int kDirectionByAddress = 4;
 
-// A frame of one value is not taken for it, and it avoids the values that programs write most.
+// The pattern varies, so that a frame of one value is not taken for it, and it avoids the values
+// that programs write most.
 std::vector<uint8_t> make_pattern(size_t run) {
   std::minstd_rand dice;
   std::vector<uint8_t> bytes(kPeriod + run);
@@ -23,7 +24,8 @@ std::vector<uint8_t> make_pattern(size_t run) {
   return bytes;
 }
 
-// What the sanitizer takes for itself is no operator's.
+// Hides the current tick, since the memory that the sanitizer takes for itself belongs to no
+// operator.
 struct OutsideTheTick {
   ~OutsideTheTick() { ticking = outer; }
   Operator* const outer = std::exchange(ticking, nullptr);
@@ -39,10 +41,13 @@ const uint8_t* pattern_at(uintptr_t address, uint32_t salt) {
 Backing::Backing(Kind kind, SourceOptions source, int device) : kind(kind), device(device) {
   if (remaps(source.type)) source.type = SourceType::device_malloc;
   HeapConfig config;
-  config.cuda = kind != Kind::system, config.device = device;
+  config.cuda = kind != Kind::system;
+  config.device = device;
   config.unknown_readers = UnknownReaders::trust;
   SubheapConfig& subheap = config.subheaps.emplace_back();
-  subheap.kind = kind, subheap.source = source, subheap.alignment = kTextureAlignment;
+  subheap.kind = kind;
+  subheap.source = source;
+  subheap.alignment = kTextureAlignment;
   heap_ = Heap::create_hidden(config);
   if (!needs_copies()) return;
   SourceOptions staging;
@@ -82,7 +87,10 @@ void Backing::give_back(Span span) {
 
 void Backing::trim() {
   heap_->trim(true);
-  if (staging_.size > kDeviceRun) pinned_->release(staging_.address, staging_.size), staging_ = {};
+  if (staging_.size > kDeviceRun) {
+    pinned_->release(staging_.address, staging_.size);
+    staging_ = {};
+  }
 }
 
 void Backing::copy(uintptr_t to, uintptr_t from, size_t size) {
@@ -123,7 +131,7 @@ const uint8_t* Backing::view(Span span) {
 
 const uint8_t* Backing::view_in_a_window(Span span) {
   if (!needs_copies() || span.size > kSmallSpan) return view(span);
-  const Slab slab = *heap_->locked()->subheaps.live_block_around(span.address)->slab;
+  const Slab slab = *heap_->locked()->live_block_around(span.address)->slab;
   const uintptr_t begin = slab.address + (span.address - slab.address) / kWindow * kWindow;
   if (windows_.size() > kMostWindows) forget_reads();
   std::vector<uint8_t>& window = windows_[begin];
@@ -149,7 +157,8 @@ std::optional<uintptr_t> Backing::first_written(Span span, uint32_t salt) {
     if (std::memcmp(run, pattern, size))
       found = span.address + at + (std::mismatch(run, run + size, pattern).first - run);
   }
-  return forbid(span), found;
+  forbid(span);
+  return found;
 }
 
 void Backing::forbid(Span span) const {

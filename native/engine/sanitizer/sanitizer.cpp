@@ -10,20 +10,23 @@ namespace {
 
 using Bug = Finding::Bug;
 constexpr size_t kSmallestGuard = kTextureAlignment, kLargestGuard = 16 << 10;
-// The quarantine keeps this much for as long as it can, and more only for a frame or two.
+// The quarantine keeps this many bytes for as long as it can, and any more only for a frame or two.
 constexpr size_t kUsualQuarantine = 4 << 20, kMostQuarantined = 256;
-// Up to this, every tick is followed by a look at every byte of it.
+// While the quarantine, or one region, is no larger than this, all its bytes are checked after
+// every tick.
 constexpr size_t kCheapQuarantine = 16 << 20, kCheapRegion = 256 << 10;
-constexpr size_t kEnds = 4096;  // of a larger region, which are always looked at
+// The bytes at each end of a larger region, which are always checked.
+constexpr size_t kEnds = 4096;
 // Each tick checks the guards of the buffers that were last used, and of as many others in turn.
 constexpr size_t kRecent = 256;
-constexpr size_t kMostPutOff = 64 << 20;  // of what other threads release during a run
+// Bytes that other threads may release before we check them.
+constexpr size_t kMostPutOff = 64 << 20;
 
 thread_local std::string line_of_request;
 
 }  // namespace
 
-thread_local Sanitizer::Tick* Sanitizer::tick_ = nullptr;
+thread_local Sanitizer::CheckedTick* Sanitizer::tick_ = nullptr;
 
 Sanitizer& Sanitizer::instance() {
   static Sanitizer& only = *new Sanitizer;  // leaked, since buffers are freed until the very end
@@ -34,7 +37,9 @@ Sanitizer::Sanitizer() {
   pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
                  [] {
                    Sanitizer& self = instance();
-                   self.turns_ = new Turns, self.findings_ = {}, tick_ = nullptr;
+                   self.turns_ = new Turns;
+                   self.findings_ = {};
+                   tick_ = nullptr;
                    self.mutex_.unlock();
                  });
 }
@@ -46,11 +51,12 @@ std::shared_ptr<Inspector> Sanitizer::for_a_heap() {
     const std::lock_guard guard(mutex);
     tick_inspector = (heaps += change) ? &instance() : nullptr;
   };
-  return count(1), std::shared_ptr<Inspector>(&instance(), [=](Inspector*) { count(-1); });
+  count(1);
+  return std::shared_ptr<Inspector>(&instance(), [=](Inspector*) { count(-1); });
 }
 
 Backing& Sanitizer::backing_for(Kind kind, SourceOptions source, int device) {
-  source.write_combined = false;  // which the CPU could read only very slowly
+  source.write_combined = false;  // the CPU could read such memory only very slowly
   if (kind != Kind::system) devices_ |= uint64_t{1} << device;
   const std::tuple key{kind, device, source.portable, source.read_mostly,
                        source.preferred_location.value_or(-2)};
@@ -110,7 +116,7 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
       std::clamp(round_up(size / 16, kSmallestGuard), kSmallestGuard, kLargestGuard);
   const size_t total = round_up(size, kSmallestGuard) + 2 * guard;
 
-  for (const Session::Wait wait : {Session::at_once, Session::after_the_devices}) {
+  for (const Session::DeviceSync wait : {Session::at_once, Session::after_the_devices}) {
     const Session session(*this, wait);
     if (wait) empty_quarantine();
     Backing& backing = backing_for(kind, source, device);
@@ -119,11 +125,14 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
     Region made{
         &backing, {at.address, total}, {at.address + guard, size}, salt_ += 61, origin, round_,
         round_};
-    if (made.is_huge())
-      backing.fill(made.front_guard(), made.salt), backing.fill(made.back_guard(), made.salt);
-    else
+    if (made.is_huge()) {
+      backing.fill(made.front_guard(), made.salt);
+      backing.fill(made.back_guard(), made.salt);
+    } else {
       backing.fill(made.whole, made.salt);
-    backing.forbid(made.front_guard()), backing.forbid(made.back_guard());
+    }
+    backing.forbid(made.front_guard());
+    backing.forbid(made.back_guard());
     if (tick_ && !tick_->op.traits.releases_late) tick_->made.push_back({{made.buffer}, made.salt});
     Region& region = live_.emplace(at.address, std::move(made)).first->second;
     region.in_recent = recent_.insert(recent_.begin(), &region);
@@ -136,8 +145,9 @@ void Sanitizer::describe(Span buffer, std::string shape) {
   const Session session(*this);
   Region* const region = region_around(buffer.address);
   if (!region) return;
-  if (!region->is_huge()) region->buffer = buffer;  // what it leaves has the guards' pattern
-  region->origin.size = buffer.size, region->origin.shape = shape;
+  if (!region->is_huge()) region->buffer = buffer;  // the rest already has the guards' pattern
+  region->origin.size = buffer.size;
+  region->origin.shape = shape;
 }
 
 void Sanitizer::release(uintptr_t address, Kind kind) noexcept {
@@ -145,11 +155,13 @@ void Sanitizer::release(uintptr_t address, Kind kind) noexcept {
   {
     const Session session(*this);
     Region& region = *region_around(address);
-    region.release = ++releases_, region.released_by = tick_ ? tick_->op.traits.label : 0;
+    region.release = ++releases_;
+    region.released_by = tick_ ? tick_->op.traits.label : 0;
     released_.push_back(&region);
     has_piled_up = (in_released_ += region.whole.size) > kMostPutOff;
-    // A tick on another thread may have written it, and will answer for that. And the thread of a
-    // stream's callback must not wait for the device.
+    // The checks are put off if they can be. A tick on another thread may have written the buffer,
+    // and should be the one to be blamed. And the thread of a stream's callback must not wait for
+    // the device.
     const bool can_wait = turns_->any() || (kind != Kind::system && !frames_.empty());
     if (!tick_ && can_wait && !has_piled_up) return;
   }
@@ -164,8 +176,10 @@ void Sanitizer::check_guards(Region& region) {
     if (const auto written = region.backing->first_written(guard, region.salt)) {
       Finding found = finding(Bug::overrun, region, *written);
       found.is_certain &= region.round_checked >= round_;
-      report(std::move(found)), touch(region);
-      region.backing->fill(guard, region.salt), region.backing->forbid(guard);
+      report(std::move(found));
+      touch(region);
+      region.backing->fill(guard, region.salt);
+      region.backing->forbid(guard);
     }
   }
 }
@@ -175,11 +189,14 @@ void Sanitizer::check_live() {
   auto next = live_.lower_bound(next_in_turn_);
   for (size_t count = live_.size() > kRecent ? kRecent : 0; count--; ++next) {
     if (next == live_.end()) next = live_.begin();
-    chosen.push_back(&next->second), next_in_turn_ = next->first + 1;
+    chosen.push_back(&next->second);
+    next_in_turn_ = next->first + 1;
   }
   for (Region* region : chosen)
-    if (region->round_checked <= round_ && is_settled(*region->backing))
-      check_guards(*region), region->round_checked = round_ + 1;
+    if (region->round_checked <= round_ && is_settled(*region->backing)) {
+      check_guards(*region);
+      region->round_checked = round_ + 1;
+    }
 }
 
 void Sanitizer::quarantine_released() {
@@ -195,7 +212,8 @@ void Sanitizer::quarantine_released() {
       for (auto& [part, before] : tick_->watched)
         if (part.salt == region.salt) compare(region, part.layout.span, before);
     check_guards(region);
-    released_.erase(released_.begin() + at), in_released_ -= region.whole.size;
+    released_.erase(released_.begin() + at);
+    in_released_ -= region.whole.size;
     quarantine(region);
   }
 }
@@ -207,11 +225,14 @@ void Sanitizer::quarantine(Region& live) {
   if (region.is_huge()) return void(evict(std::prev(quarantine_.end())));
   region.outlived_its_tick = region.round_made < round_;
   region.released_in = frames_.count(region.origin.maker) ? frames_[region.origin.maker] : 0;
-  region.backing->fill(region.buffer, region.salt), region.backing->forbid(region.buffer);
+  region.backing->fill(region.buffer, region.salt);
+  region.backing->forbid(region.buffer);
   const size_t most = frames_.empty() ? kCheapQuarantine + region.whole.size : kLargestQuarantine;
   while (in_quarantine_ > std::min(most, kLargestQuarantine) ||
-         quarantine_.size() > kMostQuarantined)
-    check_released(quarantine_.front(), true), evict(quarantine_.begin());
+         quarantine_.size() > kMostQuarantined) {
+    check_released(quarantine_.front(), true);
+    evict(quarantine_.begin());
+  }
 }
 
 void Sanitizer::check_released(Region& region, bool in_full) {
@@ -228,21 +249,24 @@ void Sanitizer::check_released(Region& region, bool in_full) {
   Finding found = finding(Bug::use_after_free, region, *written);
   const bool in_an_end = *written < whole.address + end || *written >= whole.end() - end;
   if (missed_a_tick && !in_an_end) found.is_certain = false;
-  checks_all_in_full_ = true;  // the app has a bug, and its repeat will say whose it is
+  checks_all_in_full_ = true;  // so that a repeat of the bug is blamed on the right tick
   report(std::move(found));
-  region.backing->fill(whole, region.salt), region.backing->forbid(whole);
+  region.backing->fill(whole, region.salt);
+  region.backing->forbid(whole);
 }
 
 std::list<Region>::iterator Sanitizer::evict(std::list<Region>::iterator region) {
   const auto [backing, whole] = std::pair(region->backing, region->whole);
   in_quarantine_ -= whole.size;
   const auto next = quarantine_.erase(region);
-  return backing->give_back(whole), next;
+  backing->give_back(whole);
+  return next;
 }
 
 void Sanitizer::check_all() {
   const uint32_t label = tick_ ? tick_->op.traits.label : 0;
-  const bool in_cpp = tick_ && !tick_->op.traits.releases_late;  // whose receipts are not seen
+  // We do not see what such a tick receives.
+  const bool in_cpp = tick_ && !tick_->op.traits.releases_late;
   const bool is_cheap = checks_all_in_full_ || in_quarantine_ <= kCheapQuarantine || !tick_;
   for (auto each = quarantine_.begin(); each != quarantine_.end();) {
     Region& region = *each;
@@ -250,19 +274,23 @@ void Sanitizer::check_all() {
     const bool has_had_it =
         is_its_maker || region.receivers.count(label) || (in_cpp && region.outlived_its_tick);
     check_released(region, is_cheap || has_had_it || region.whole.size <= kCheapRegion);
-    // Its maker has had a tick since, and so have the others if it was sent.
+    // A region is old once its maker has had a tick since the release. If it was sent, the other
+    // operators must have had one too.
     const bool is_old =
         tick_ && is_its_maker && frames_[label] > region.released_in + region.outlived_its_tick;
     each = is_old && in_quarantine_ > kUsualQuarantine ? evict(each) : std::next(each);
   }
-  quarantine_released(), check_live();
+  quarantine_released();
+  check_live();
   ++round_;
 }
 
 void Sanitizer::empty_quarantine() {
   quarantine_released();
-  while (!quarantine_.empty())
-    check_released(quarantine_.front(), true), evict(quarantine_.begin());
+  while (!quarantine_.empty()) {
+    check_released(quarantine_.front(), true);
+    evict(quarantine_.begin());
+  }
   for (auto& [key, backing] : backings_) backing.trim();
 }
 

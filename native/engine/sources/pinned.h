@@ -1,10 +1,11 @@
-// Page-locked host memory.
+// Page-locked host memory from cudaHostAlloc. Write-combined memory can have another address on the
+// device, so its source also keeps a map between the two.
 #pragma once
 
-#include <algorithm>
 #include <mutex>
 
 #include "cuda_source.h"
+#include "engine/erase_where.h"
 
 namespace holopool {
 
@@ -46,7 +47,7 @@ class WriteCombinedSource final : public PinnedSource {
     {
       std::lock_guard guard(mutex_);
       const auto ends = [&](const Mapping& each) { return each.host == address; };
-      mappings_.erase(std::remove_if(mappings_.begin(), mappings_.end(), ends), mappings_.end());
+      erase_where(mappings_, ends);
     }
     PinnedSource::release(address, size);
   }

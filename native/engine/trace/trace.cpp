@@ -23,12 +23,16 @@ std::unique_ptr<File>& file = *new std::unique_ptr<File>;
 std::unique_ptr<Ring>& ring = *new std::unique_ptr<Ring>;
 
 void write_out(const Record* records, size_t count) {
-  ring ? ring->append(file, records, count) : file->append(records, count);
+  if (ring)
+    ring->append(file, records, count);
+  else
+    file->append(records, count);
 }
 
 void flush() { write_out(buffer.data(), std::exchange(buffered, 0)); }
 
-// On a thread, since an app that stalls before it crashes adds no event to flush at.
+// This runs on a thread of its own, since an app that stalls before it crashes adds no further
+// event that could trigger a flush.
 void keep_flushing() {
   for (;;) {
     std::this_thread::sleep_for(kFlushEvery);
@@ -55,7 +59,8 @@ void start(const std::string& path, uint64_t limit, bool keeps_latest) {
     std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof header);
   file = std::make_unique<File>(path);
   ring = keeps_latest ? std::make_unique<Ring>(header, limit) : nullptr;
-  tracing = true, room = keeps_latest ? UINT64_MAX : limit;
+  tracing = true;
+  room = keeps_latest ? UINT64_MAX : limit;
   started = read_clock();
   buffered = dropped = 0;
   std::thread(keep_flushing).detach();
@@ -64,7 +69,10 @@ void start(const std::string& path, uint64_t limit, bool keeps_latest) {
 void add(const Record& record) {
   std::lock_guard guard(lock);
   if (!tracing) return;
-  if (!room) return void(++dropped);
+  if (!room) {
+    ++dropped;
+    return;
+  }
   --room;
   if (buffered == buffer.size()) flush();
   Record& slot = buffer[buffered++] = record;
@@ -78,7 +86,8 @@ void note(const std::string& subject, const std::string& line) {
   if (!tracing) return;
   const std::vector<Record> records = records_of_note(line);
   const size_t count = std::min<uint64_t>(records.size(), room);
-  room -= count, dropped += records.size() - count;
+  room -= count;
+  dropped += records.size() - count;
   flush();
   write_out(records.data(), count);
   if (ring) ring->note(subject, line);
@@ -92,7 +101,8 @@ int finish() {
   file->append(&end, 1);
   if (ring) ring->finish();
   const int error = file->error;
-  file.reset(), ring.reset();
+  file.reset();
+  ring.reset();
   return error;
 }
 

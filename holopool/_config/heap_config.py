@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from holopool import _core
-from holopool._core import Kind, Source, UnknownReaders
+from holopool._core import Kind, MemorySource, UnknownReaders
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class SubheapConfig:
     """One kind of an allocator's memory."""
 
     kind: Kind
-    source: Source
+    source: MemorySource
     keys: str | None = None  # the start of the keys that size it, such as "device_memory"
     initial: int = 0
     limit: int | None = None
@@ -32,7 +32,7 @@ class SubheapConfig:
     def alignment(self) -> int:
         """Textures need 512 bytes. A pool whose cap the gaps would eat into uses the usual 256."""
         caps_slabs = self.limit and not (self.limits_blocks or self.has_the_budget)
-        packed = self.fixed or (self.source == Source.device_malloc and caps_slabs)
+        packed = self.fixed or (self.source == MemorySource.device_malloc and caps_slabs)
         return _core.ALIGNMENT if packed or self.kind != Kind.device else _core.TEXTURE_ALIGNMENT
 
 

@@ -10,7 +10,7 @@ from holopool._config import parameters as read
 from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.parameters import Reader
 from holopool._config.sizes import LARGEST_SIZE, MB, spell_size
-from holopool._core import Kind, Source, UnknownReaders
+from holopool._core import Kind, MemorySource, UnknownReaders
 from holopool._errors import bad_parameter
 
 Settings: TypeAlias = dict[str, Any]  # sizes are in bytes, and times in seconds
@@ -18,10 +18,10 @@ Settings: TypeAlias = dict[str, Any]  # sizes are in bytes, and times in seconds
 _DEFAULT_INITIAL = 8 * MB if platform.machine() == "aarch64" else 16 * MB
 _DEFAULT_MAX = 32 * MB
 _SOURCES = {
-    Kind.device: Source.device_malloc,
-    Kind.pinned: Source.pinned,
-    Kind.managed: Source.managed,
-    Kind.system: Source.system,
+    Kind.device: MemorySource.device_malloc,
+    Kind.pinned: MemorySource.pinned,
+    Kind.managed: MemorySource.managed,
+    Kind.system: MemorySource.system,
 }
 
 # Says which pool an entry of a tuned file is for. It may have been pasted into the app's config.
@@ -105,7 +105,7 @@ class AllocatorSchema:
     def heap_config(
         self, settings: Settings, *, cuda: bool, memory_pools: bool = True
     ) -> HeapConfig:
-        device = Source.device_pool if memory_pools else Source.device_malloc
+        device = MemorySource.device_pool if memory_pools else MemorySource.device_malloc
         pools = self._pools(settings, device) if cuda else [self._host_pool(settings)]
         return HeapConfig(
             tuple(replace(pool, release_threshold=settings["release_threshold"]) for pool in pools),
@@ -128,13 +128,13 @@ class AllocatorSchema:
         for prefix in self.sized:
             _fill_in_sizes(settings, prefix, _DEFAULT_INITIAL)
 
-    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
+    def _pools(self, settings: Settings, device: MemorySource) -> list[SubheapConfig]:
         raise NotImplementedError
 
     def _host_pool(self, settings: Settings) -> SubheapConfig:
         return SubheapConfig(
             Kind.system,
-            Source.system,
+            MemorySource.system,
             self.sized[0],
             initial=min(LARGEST_SIZE, sum(settings[f"{key}_initial_size"] for key in self.sized)),
             limit=min(LARGEST_SIZE, sum(settings[f"{key}_max_size"] for key in self.sized)),
@@ -159,7 +159,7 @@ def _fill_in_sizes(
     settings[initial_key], settings[max_key] = initial, most
 
 
-def _sized_pool(settings: Settings, prefix: str, kind: Kind, source: Source) -> SubheapConfig:
+def _sized_pool(settings: Settings, prefix: str, kind: Kind, source: MemorySource) -> SubheapConfig:
     initial, most = settings[f"{prefix}_initial_size"], settings[f"{prefix}_max_size"]
     return SubheapConfig(kind, source, prefix, initial, most)
 
@@ -168,7 +168,7 @@ class StreamOrderedSchema(AllocatorSchema):
     name, default_name = "StreamOrderedAllocator", "stream_ordered_allocator"
     sized = ("device_memory",)
 
-    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
+    def _pools(self, settings: Settings, device: MemorySource) -> list[SubheapConfig]:
         return [_sized_pool(settings, "device_memory", Kind.device, device)]
 
 
@@ -176,12 +176,12 @@ class RmmSchema(AllocatorSchema):
     name, default_name = "RMMAllocator", "rmm_pool"
     sized = ("device_memory", "host_memory")
 
-    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
+    def _pools(self, settings: Settings, device: MemorySource) -> list[SubheapConfig]:
         # As with the stock class, since IPC and RDMA do not work on a CUDA pool's memory.
-        plain = _sized_pool(settings, "device_memory", Kind.device, Source.device_malloc)
+        plain = _sized_pool(settings, "device_memory", Kind.device, MemorySource.device_malloc)
         return [
             replace(plain, limits_blocks=True),
-            _sized_pool(settings, "host_memory", Kind.pinned, Source.pinned),
+            _sized_pool(settings, "host_memory", Kind.pinned, MemorySource.pinned),
         ]
 
 
@@ -206,7 +206,7 @@ class BlockSchema(AllocatorSchema):
     def _total(settings: Settings) -> int:
         return int(aligned(settings["block_size"]) * settings["num_blocks"])
 
-    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
+    def _pools(self, settings: Settings, device: MemorySource) -> list[SubheapConfig]:
         kind, total = Kind[settings["storage_type"]], self._total(settings)
         size = settings["block_size"]
         return [
@@ -220,7 +220,7 @@ class BlockSchema(AllocatorSchema):
                 f"storage_type is {settings['storage_type']!r}, which needs a CUDA device, and the "
                 "back end is host; write storage_type: system, or run with a GPU",
             )
-        return self._pools(settings, Source.system)[0]
+        return self._pools(settings, MemorySource.system)[0]
 
 
 class UnboundedSchema(AllocatorSchema):
@@ -234,11 +234,11 @@ class UnboundedSchema(AllocatorSchema):
         sync = settings["unknown_readers"] == "sync"
         return UnknownReaders.free if sync else super()._policy(settings)
 
-    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
+    def _pools(self, settings: Settings, device: MemorySource) -> list[SubheapConfig]:
         return [SubheapConfig(kind, source) for kind, source in _SOURCES.items()]
 
     def _host_pool(self, settings: Settings) -> SubheapConfig:
-        return SubheapConfig(Kind.system, Source.system)
+        return SubheapConfig(Kind.system, MemorySource.system)
 
 
 class ManagerSchema(AllocatorSchema):
@@ -284,16 +284,16 @@ class ManagerSchema(AllocatorSchema):
                 f'those, or write max_memory: "{spell_size(initial)}"',
             )
 
-    def _pools(self, settings: Settings, device: Source) -> list[SubheapConfig]:
+    def _pools(self, settings: Settings, device: MemorySource) -> list[SubheapConfig]:
         plain = settings["rdma"] or settings["strategy"] == "direct"
         sources = _SOURCES if plain else _SOURCES | {Kind.device: device}
         return [self._pool(settings, kind, source) for kind, source in sources.items()]
 
     def _host_pool(self, settings: Settings) -> SubheapConfig:
-        return self._pool(settings, Kind.system, Source.system)
+        return self._pool(settings, Kind.system, MemorySource.system)
 
     @staticmethod
-    def _pool(settings: Settings, kind: Kind, source: Source) -> SubheapConfig:
+    def _pool(settings: Settings, kind: Kind, source: MemorySource) -> SubheapConfig:
         place = settings["managed_preferred_location"]
         return replace(
             _sized_pool(settings, f"{kind.name}_memory", kind, source),

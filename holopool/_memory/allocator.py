@@ -15,7 +15,7 @@ from holopool._config.kinds import to_kind
 from holopool._config.schemas import AllocatorSchema, Settings, spelled
 from holopool._config.sections import Section
 from holopool._config.sizes import parse_size, shown, whole_number
-from holopool._core import Kind, Source
+from holopool._core import Kind, MemorySource
 from holopool._errors import ClosedError, ConfigError, bad_parameter
 from holopool._holders import holder_number
 from holopool._libraries import numpy, streams, threads
@@ -34,7 +34,7 @@ from holopool._supervisor.supervisor import supervisor
 _Self = TypeVar("_Self", bound="Allocator")
 _HOT_METHODS = ("empty", "allocate", "free", "allocate_async", "free_async")
 # The config of a pool that cannot work on this machine. Every request fails, with the reason.
-_NO_MEMORY = HeapConfig((SubheapConfig(Kind.system, Source.system, limit=0),), cuda=False)
+_NO_MEMORY = HeapConfig((SubheapConfig(Kind.system, MemorySource.system, limit=0),), cuda=False)
 
 
 class _ResolvedSettings(NamedTuple):

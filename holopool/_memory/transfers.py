@@ -14,7 +14,7 @@ from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import MB
-from holopool._core import Kind, Source
+from holopool._core import Kind, MemorySource
 from holopool._cudart import PER_THREAD_STREAM
 from holopool._errors import CaptureError
 from holopool._memory import strided
@@ -196,7 +196,7 @@ def _have_peer_access(one: int, other: int) -> bool:
 @cache
 def _staging_heap(device: int) -> _core.Heap:
     """Apart from the user's allocators, so that a copy never fails on their caps."""
-    pool = SubheapConfig(Kind.pinned, Source.pinned, release_threshold=_STAGING_BYTES)
+    pool = SubheapConfig(Kind.pinned, MemorySource.pinned, release_threshold=_STAGING_BYTES)
     config = HeapConfig((pool,), cuda=True, device=device)
     return _core.Heap(
         config,

@@ -17,7 +17,7 @@ _WHAT_TO_DO = {
 }
 
 
-def describe_finding(found: _core.Finding) -> Finding:
+def describe_finding(found: _core.RawFinding) -> Finding:
     """The engine's finding has numbers and labels. The one in the results has names and words."""
     offset, size = found.offset, found.buffer.size
     buffer = f"a buffer of {size:,} bytes"

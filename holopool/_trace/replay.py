@@ -23,7 +23,7 @@ class Replay:
     def __init__(
         self, trace: Trace, pools: Mapping[int, AllocatorInfo], stops_at_failure: bool = False
     ) -> None:
-        self._replay, self._heaps = _core.Replay(), {}
+        self._replay, self._heaps = _core.ReplayEngine(), {}
         for number, info in pools.items():
             for kind in trace.kinds_used.get(number, ()):
                 if info.heap_config.subheap(kind) is None:

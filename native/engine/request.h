@@ -61,7 +61,7 @@ struct Request {
   bool direct = false;             // it bypasses the cache, and its free releases the memory
   bool subdivided = false;         // another allocator reuses its parts, without telling this one
   bool is_exported = false;        // the block starts with one export, and no owner
-  uint64_t arena = 0;              // requests share memory only if this number is the same
+  uint64_t partition = 0;          // requests share memory only if this number is the same
   void* library_stream = nullptr;  // the one stream that uses that memory, as in CuPy's pool
   bool library_stream_captures = false;
   bool for_cpp = false;  // a C++ operator's tensor, which its app has to outlive

@@ -44,7 +44,7 @@ Result serve(void* component, Call call) noexcept {
 bool has_live_blocks(Heap& heap) {
   const Heap::Locked parts = heap.locked();
   for (size_t kind = 0; kind < kKinds; ++kind)
-    if (parts->subheaps.sum_of(Kind(kind), &Counts::in_use)) return true;
+    if (parts->ledger.sum_of(Kind(kind), &Counts::in_use)) return true;
   return false;
 }
 
@@ -135,7 +135,7 @@ ExpectedSize pool_size(void* self, int32_t storage) {
   serve(self, [&](const Bridge& bridge) {
     const Heap::Locked parts = bridge.heap->locked();
     const Kind served = parts->subheaps.for_kind(Kind(storage)).config.kind;
-    result = {false, nullptr, parts->subheaps.sum_of(served, &Counts::in_use)};
+    result = {false, nullptr, parts->ledger.sum_of(served, &Counts::in_use)};
     return kSuccess;
   });
   return result;

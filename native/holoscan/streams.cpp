@@ -54,7 +54,7 @@ void note_stream(void* handle, bool as_its_own) noexcept {
     const std::lock_guard guard(known_streams.mutex);
     KnownStreams::KnownStream& entry = known_streams.all[handle];
     if (!entry.stream) entry.stream = OperatorStream::adopt(handle, cuda::current_device());
-    if (entry.pool && !entry.stream->will_say_when_it_dies.exchange(true))
+    if (entry.pool && !entry.stream->destruction_is_reported.exchange(true))
       TiedStream::add(entry.stream);
     ticking->give(entry.stream, as_its_own);
   } catch (const std::exception&) {
@@ -112,7 +112,7 @@ Result end_streams(void* pool) {
   for (const auto& [handle, entry] : ending) {
     for (const auto& heap : Heap::all()) forget_stream(*heap, handle);
     if (entry.pool) TiedStream::end(handle);
-    if (entry.stream) entry.pool ? entry.stream->die() : void(entry.stream->record());
+    if (entry.stream) entry.pool ? entry.stream->note_destroyed() : void(entry.stream->record());
   }
   return stock.deinitialize(pool);
 }

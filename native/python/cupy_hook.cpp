@@ -36,7 +36,7 @@ LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle curr
   request.wait_policy = wait_policy;
   void* const stream = read_stream_handle(current_stream);
   if (stream && stream != cuda::kLegacyStream) {
-    request.arena = stream == cuda::kPerThreadStream ? pthread_self() : uintptr_t(stream);
+    request.partition = stream == cuda::kPerThreadStream ? pthread_self() : uintptr_t(stream);
     request.library_stream = stream;
     request.library_stream_captures = cuda::is_capturing(stream);
   }

@@ -13,7 +13,7 @@ void bind_enums(nb::module_& module) {
       .V(pinned).V(device).V(system).V(managed); }
   { using E = trace::Event; nb::enum_<E>(module, "TraceEvent", nb::is_arithmetic())
       .V(note).V(allocate).V(free).V(give).V(take).V(reserved).V(wait).V(failure).V(end); }
-  { using E = SourceType; nb::enum_<E>(module, "Source")
+  { using E = SourceType; nb::enum_<E>(module, "MemorySource")
       .V(system).V(pinned).V(managed).V(device_malloc).V(device_pool); }
   { using E = UnknownReaders; nb::enum_<E>(module, "UnknownReaders")
       .V(fence).V(pipeline).V(sync).V(trust).V(free); }

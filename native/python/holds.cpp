@@ -31,7 +31,7 @@ nb::object add_hold(uintptr_t address, bool from_a_share) {
     bool counts = true;
     if (LiveBlock block(*heap, address); block) {
       number = block.add_hold(running_operator, from_a_share);
-      counts = from_a_share || !block.is_a_shares();
+      counts = from_a_share || !block.came_from_a_share();
     }
     if (number)
       return nb::cast(

@@ -97,11 +97,6 @@ void bind_late_releases(nb::module_& module) {
                as_array = array.release();
                as_tensor = maker.release();
              });
-  module.def("finish_late_releases", [](double seconds) {
-    Unblocked unblocked;
-    unblocked.engage();
-    finish_late_releases(int64_t(seconds * kSecond));
-  });
 }
 
 }  // namespace holopool::python

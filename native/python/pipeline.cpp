@@ -41,7 +41,7 @@ PipelineHandle::PipelineHandle(nb::sequence nodes) {
 
 PipelineHandle::~PipelineHandle() {
   end();
-  for (const auto& [handle, stream] : streams) stream->die();
+  for (const auto& [handle, stream] : streams) stream->note_destroyed();
 }
 
 void bind_pipeline(nb::module_& module) {

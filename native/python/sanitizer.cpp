@@ -73,7 +73,7 @@ void bind_sanitizer(nb::module_& module) {
 #define FIELD(type, name) .def_ro(#name, &type::name)
   nb::class_<Origin>(module, "Origin") FIELD(Origin, maker) FIELD(Origin, frame) FIELD(Origin, line)
       FIELD(Origin, shape) FIELD(Origin, size) FIELD(Origin, memory);
-  nb::class_<Finding>(module, "Finding") FIELD(Finding, bug) FIELD(Finding, culprit)
+  nb::class_<Finding>(module, "RawFinding") FIELD(Finding, bug) FIELD(Finding, culprit)
       FIELD(Finding, frame) FIELD(Finding, offset) FIELD(Finding, length) FIELD(Finding, buffer)
           FIELD(Finding, is_certain) FIELD(Finding, count);
 #undef FIELD

@@ -1,4 +1,4 @@
-// What the hooks in holopool/_memory/ties report of CuPy's and PyTorch's streams. They run inside
+// What the hooks in holopool/_libraries report of CuPy's and PyTorch's streams. They run inside
 // an app's own calls, so none of this raises: with no usable CUDA it does nothing.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/unique_ptr.h>

@@ -13,12 +13,12 @@ thread_local const Handle* torch_allocator = nullptr;
 
 void bind_torch_hook(nb::module_& module) {
   module.def(
-      "swap_torch_allocator",
+      "set_torch_allocator",
       [](const Handle* handle) {
         drop_references();
-        return std::exchange(torch_allocator, handle);
+        torch_allocator = handle;
       },
-      nb::arg().none(), nb::rv_policy::none);
+      nb::arg().none());
 }
 
 // If this returns null, PyTorch frees its own cache and asks again before it raises.

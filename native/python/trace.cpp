@@ -11,7 +11,7 @@ void bind_trace(nb::module_& module) {
   module.def("trace_note", trace::note);
   module.def("finish_trace", trace::finish);
 
-  nb::class_<Replay>(module, "Replay")
+  nb::class_<Replay>(module, "ReplayEngine")
       .def(nb::init<>())
       .def(
           "add",

@@ -166,7 +166,7 @@ size_t run_pipeline(Dice& dice) {
   for (Stage& stage : stages) {
     if (!stage.stream) continue;
     forget_stream(*heap, stage.handle);
-    stage.stream->die();
+    stage.stream->note_destroyed();
     CUDA_CHECK(StreamDestroy, stage.handle);
   }
   stages.clear();

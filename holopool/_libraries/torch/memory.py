@@ -28,12 +28,12 @@ def torch_entry_points_serve(heap: _core.Heap) -> Iterator[None]:
             "route for the whole thread; end that block before the task's next await"
         )
     routes[key] = heap, task
-    _core.swap_torch_allocator(heap)
+    _core.set_torch_allocator(heap)
     try:
         yield
     finally:
         del routes[key]
-        _core.swap_torch_allocator(next(reversed(routes.values()))[0] if routes else None)
+        _core.set_torch_allocator(next(reversed(routes.values()))[0] if routes else None)
         if not routes:
             del _torch_routes[thread]
 

@@ -48,12 +48,11 @@ class SubheapSet {
 
   // One entry for each kind, over all devices. `thorough` walks every block, and asks CUDA.
   Snapshot snapshot(bool thorough);
-  size_t sum_of(Kind kind, Gauge Counts::* gauge) const { return ledger_.sum_of(kind, gauge); }
 
   TotalCap cap;
 
  private:
-  // One subheap of each kind. There is a group for each device, and for each `Request::arena`,
+  // One subheap of each kind. There is a group for each device, and for each `Request::partition`,
   // which is called a partition here.
   struct Group {
     Group(int device, uint64_t partition)

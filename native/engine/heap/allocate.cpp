@@ -124,7 +124,7 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
   {
     // 2. Choose the subheap, and do any upkeep that is due.
     HeapLock lock(mutex_);
-    Subheap& subheap = parts_.subheaps.for_kind(request.kind, request.arena);
+    Subheap& subheap = parts_.subheaps.for_kind(request.kind, request.partition);
     const int64_t time = parts_.ledger.now();
     parts_.lifecycle.prepare_for_request(subheap, time, lock);
     if (on.is_named) subheap.ordering.record_late_marks(on.stream);

@@ -52,7 +52,7 @@ class LiveBlock {
   // Counts the block under an operator that received it. A block that a share asked for stays under
   // that share, unless `from_a_share` is set. Returns the number that ends the hold.
   uint64_t add_hold(uint32_t label, bool from_a_share);
-  bool is_a_shares() const { return block_->of_a_share; }
+  bool came_from_a_share() const { return block_->of_a_share; }
   void end_hold(uint64_t number);
   void count_under(uint32_t label);  // replaces the block's requester
   void grant_access(int peer) { block_->subheap->budget.source->grant_access(peer); }

@@ -95,13 +95,13 @@ void OperatorStream::wait_in_place_of(TickEnd& end) {
   end.time_ = time;
 }
 
-void OperatorStream::die() noexcept {
+void OperatorStream::note_destroyed() noexcept {
   record();
   const std::lock_guard guard(mutex_);
   if (const std::shared_ptr<TickEnd> end = next_.lock()) wait_in_place_of(*end);
   next_.reset();
   dead_ = true;
-  will_say_when_it_dies = false;
+  destruction_is_reported = false;
 }
 
 }  // namespace holopool

@@ -56,7 +56,7 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
   // Records the next end, if any block holds it. Returns false while the stream is capturing.
   bool record() noexcept;
   // Call it before the stream is destroyed. The handle is not used again afterwards.
-  void die() noexcept;
+  void note_destroyed() noexcept;
 
   const Stream stream;
   const bool blocking;
@@ -64,7 +64,7 @@ class OperatorStream : public std::enable_shared_from_this<OperatorStream> {
   std::atomic<uint32_t> tied_to{0};  // the label of the last operator to be tied to it
   // True while the stream is alive and its end will be reported, so that its handle cannot mean
   // another stream.
-  std::atomic<bool> will_say_when_it_dies{false};
+  std::atomic<bool> destruction_is_reported{false};
   std::atomic<bool> left_capturing{false};  // the last tick on this stream ended during a capture
 
  private:

@@ -106,7 +106,7 @@ void TiedStream::end(void* handle) noexcept {
   // If this is the only reference, nobody is tied to the stream, and it needs no last event.
   if (listed && listed.mapped().use_count() > 1) listed.mapped()->record_last_event();
   if (listed && listed.mapped()->events->owner == OperatorStream::Owner::library)
-    listed.mapped()->events->die();
+    listed.mapped()->events->note_destroyed();
 }
 
 void TiedStream::want_events(bool on_blocking_streams) {
@@ -122,7 +122,7 @@ void TiedStream::record_last_event(bool is_alive) noexcept {
   const std::lock_guard guard(mutex_);
   if (is_alive && wants_events()) last_ = end_of_work_locked(true);  // step: last event
   before_capture_.reset();
-  if (events->owner == OperatorStream::Owner::library) events->die();
+  if (events->owner == OperatorStream::Owner::library) events->note_destroyed();
   has_ended_ = true;
 }
 

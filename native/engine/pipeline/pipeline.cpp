@@ -158,7 +158,7 @@ std::shared_ptr<OperatorStream> Operator::stream_with(void* handle) {
 const Stream* Operator::living_stream(void* handle) {
   const std::lock_guard guard(mutex_);
   for (const GivenStream& given : streams_)
-    if (given.stream->stream.handle == handle && given.stream->will_say_when_it_dies)
+    if (given.stream->stream.handle == handle && given.stream->destruction_is_reported)
       return &given.stream->stream;
   return nullptr;
 }

@@ -42,6 +42,8 @@ STACK_3.11 := existing
 STACK_4.6 := cu12
 STACK_4.6-cu13 := cu13
 FIRST_3.11 := 'holoscan-cu12==3.11.*' nvidia-cuda-runtime-cu12 nvidia-cuda-nvrtc-cu12
+FIRST_4.6 := 'holoscan-cu12==4.6.*'
+FIRST_4.6-cu13 := 'holoscan-cu13==4.6.*'
 TORCH ?= torch==2.13.0
 
 test-all: test test-numpy test-torch test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13 \

@@ -101,7 +101,7 @@ def _graph_of(plan: dict[str, Any]) -> Graph:
 
     def node(owner: int) -> OperatorNode:
         # A message leaves as soon as it is emitted, before the tick has ended.
-        traits = OperatorTraits(watched=owner in in_python, releases_late=True, sends_early=True)
+        traits = OperatorTraits(watched=owner in in_python, in_python=True, sends_early=True)
         name = paths[owner]
         return OperatorNode(name, holder_number(name), sorted(following[owner]), traits)
 

@@ -1,6 +1,7 @@
 """Writes the message for a finding: who did what to which buffer, and what to do about it."""
 
 import ast
+from typing import NamedTuple
 
 from holopool import _core
 from holopool._config.sizes import format_size
@@ -8,38 +9,68 @@ from holopool._core import Bug
 from holopool._holders import holder_name
 from holopool._supervisor.results import Finding
 
-_WHAT_TO_DO = {
-    Bug.overrun: "Check the size, the strides and the last index of that write.",
-    Bug.use_after_free: "Keep the array or tensor for as long as its address is used.",
-    Bug.uninitialized: "Write it before it is sent, or make it with `zeros`.",
-    Bug.partly_unwritten: "Write all of it, send only the part that is written, or use `zeros`.",
-    Bug.shared_write: "Copy it first, or write the result to a new buffer.",
+
+class _Wording(NamedTuple):
+    kind: str  # as users see it
+    severity: str
+    deed: str  # a template for `describe_finding`
+    what_to_do: str
+
+
+_EMITTED_UNWRITTEN = "emitted {buffer} with {part} of it unwritten, from offset {offset:,}"
+_WORDINGS = {
+    Bug.overrun: _Wording(
+        "overrun",
+        "error",
+        "wrote {side} {buffer}, at offset {offset:,}",
+        "Check the size, the strides and the last index of that write.",
+    ),
+    Bug.use_after_free: _Wording(
+        "use_after_free",
+        "error",
+        "wrote to {buffer} after its release, at offset {offset:,}",
+        "Keep the array or tensor for as long as its address is used.",
+    ),
+    Bug.uninitialized: _Wording(
+        "uninitialized",
+        "error",
+        _EMITTED_UNWRITTEN,
+        "Write it before it is sent, or make it with `zeros`.",
+    ),
+    Bug.partly_unwritten: _Wording(
+        "uninitialized",
+        "warning",
+        _EMITTED_UNWRITTEN,
+        "Write all of it, send only the part that is written, or use `zeros`.",
+    ),
+    Bug.shared_write: _Wording(
+        "shared_write",
+        "error",
+        "changed {buffer} that other operators also received, at offset {offset:,}",
+        "Copy it first, or write the result to a new buffer.",
+    ),
 }
 
 
 def describe_finding(found: _core.RawFinding) -> Finding:
     """The engine's finding has numbers and labels. The one in the results has names and words."""
-    offset, size = found.offset, found.buffer.size
-    buffer = f"a buffer of {size:,} bytes"
-    if found.bug == Bug.overrun:
-        deed = f"wrote {'before' if offset < 0 else 'past'} {buffer}, at offset {offset:,}"
-    elif found.bug == Bug.use_after_free:
-        deed = f"wrote to {buffer} after its release, at offset {offset:,}"
-    elif found.bug == Bug.shared_write:
-        deed = f"changed {buffer} that other operators also received, at offset {offset:,}"
-    else:
-        part = "all" if found.length == size else f"{found.length:,} bytes"
-        deed = f"emitted {buffer} with {part} of it unwritten, from offset {offset:,}"
+    wording, size = _WORDINGS[found.bug], found.buffer.size
+    deed = wording.deed.format(
+        buffer=f"a buffer of {size:,} bytes",
+        offset=found.offset,
+        side="before" if found.offset < 0 else "past",
+        part="all" if found.length == size else f"{found.length:,} bytes",
+    )
     doubt = "" if found.is_certain else " Another operator that ran at about that time may have."
     return _finding(
-        "uninitialized" if found.bug == Bug.partly_unwritten else found.bug.name,
-        "warning" if found.bug == Bug.partly_unwritten else "error",
+        wording.kind,
+        wording.severity,
         found.culprit,
         found.count,
         f"{_who(found.culprit, found.frame)} {deed}.{doubt} It is {_origin(found.buffer)}. "
-        f"{_WHAT_TO_DO[found.bug]}",
+        f"{wording.what_to_do}",
         found.frame,
-        offset,
+        found.offset,
         found.buffer,
     )
 

@@ -19,7 +19,7 @@ class OperatorTraits:
     known: bool = False
     needs_blocking: bool = False
     forwards: bool = True
-    releases_late: bool = False
+    in_python: bool = False
     borrows_streams: bool = False
     sends_early: bool = False
     first_write: _core.FirstWrite = _core.FirstWrite.unknown

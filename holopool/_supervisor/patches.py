@@ -135,7 +135,7 @@ SCHEDULER_TIMEOUT = Patch(
     "in a run that has one of our conditions",
     "Sets 200 ms on a threaded scheduler that has none, or a pause could end the run early",
 )
-TORCH_MEASUREMENT = Patch(
+COMPUTE_MEASUREMENT = Patch(
     "Holoscan 3 and 4",
     "Operator.__init__",
     _WHOLE_APP,

@@ -114,7 +114,7 @@ void watch_ticks(python::PipelineHandle& handle, const std::vector<uintptr_t>& w
   const std::shared_ptr<Traffic> traffic = counter ? counter->traffic : nullptr;
   for (size_t index = 0; index < wrappers.size(); ++index) {
     Operator& op = (*handle.pipeline)[index];
-    handle.awaits_late_releases |= op.traits.releases_late;
+    handle.awaits_late_releases |= op.traits.in_python;
     if (wrappers[index])
       watch(reinterpret_cast<void*>(wrappers[index]), {op.share(), traffic, index});
   }

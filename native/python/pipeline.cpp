@@ -21,7 +21,7 @@ OperatorTraits read_traits(nb::handle node) {
   traits.known = flag("known");
   traits.needs_blocking = flag("needs_blocking");
   traits.forwards = flag("forwards");
-  traits.releases_late = flag("releases_late");
+  traits.in_python = flag("in_python");
   traits.borrows_streams = flag("borrows_streams");
   traits.first_write = nb::cast<FirstWrite>(described.attr("first_write"));
   const auto wrapper = reinterpret_cast<void*>(nb::cast<uintptr_t>(node.attr("wrapper")));

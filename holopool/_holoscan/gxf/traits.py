@@ -39,9 +39,9 @@ def traits_of(operator: Any) -> OperatorTraits:
         return _FORWARDS
     in_python = isinstance(operator, Operator)
     if known := _known_traits(type(operator)):
-        return replace(known, releases_late=in_python)
+        return replace(known, in_python=in_python)
     # A C++ operator can take a stream from a message in ways that we do not see.
-    return OperatorTraits(releases_late=in_python, borrows_streams=not in_python)
+    return OperatorTraits(in_python=in_python, borrows_streams=not in_python)
 
 
 def _known_traits(kind: type) -> OperatorTraits | None:

@@ -8,7 +8,7 @@ from holopool._errors import ConfigError
 
 import holoscan
 
-TESTED_VERSIONS = ("3.11", "4.6")
+TESTED_VERSIONS = ("3.11", "4.6")  # the newest last: the doctor recommends it
 
 
 def is_a_tested_version() -> bool:

@@ -22,7 +22,7 @@ def take_over(replacements: Iterable[type]) -> None:
     """Put each of our allocator classes in the place of the stock class of its name."""
     for kind in replacements:
         patches.ALLOCATOR_CLASSES.replace(stock, kind.__name__, kind)
-    patches.TORCH_MEASUREMENT.wrap(Operator, "__init__", _construct_measured)
+    patches.COMPUTE_MEASUREMENT.wrap(Operator, "__init__", _construct_measured)
 
 
 def serve_run(context: Context) -> None:

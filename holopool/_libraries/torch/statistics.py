@@ -68,7 +68,9 @@ class TorchMeter(Subscriber):
         stats = _read() if hasattr(sys.modules.get("torch"), "cuda") else []
         for device, each in enumerate(stats or ()):
             if reserved := _figures(each, "reserved_bytes")["current"]:
-                result.unpooled_by_device[device] = reserved
+                result.unpooled_by_device[device] = (
+                    result.unpooled_by_device.get(device, 0) + reserved
+                )
 
 
 def _read() -> list[Any] | None:

@@ -31,7 +31,7 @@ void Pipeline::find_readers(Operator& maker) {
     const OperatorTraits& traits = reader->traits;
     if (!maker.sends_to(*reader)) maker.readers.push_back(reader);
     maker.readers_known &= traits.known;
-    maker.readers_release_late |= traits.releases_late;
+    maker.readers_release_late |= traits.in_python;
     in_metadata |= !traits.known;
     if (reader == &maker || traits.forwards || in_metadata)  // step: forwarding
       for (size_t next : traits.next) reached.emplace_back(&(*this)[next], in_metadata);

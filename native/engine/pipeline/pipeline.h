@@ -24,7 +24,7 @@ struct OperatorTraits {
   bool known = false;            // by the end of a tick, its streams come after all its work
   bool needs_blocking = false;   // it is known only while its streams are blocking ones
   bool forwards = true;          // it may send on what it received
-  bool releases_late = false;    // what it sends is released on another thread
+  bool in_python = false;        // so what it sends is released late, on another thread
   bool borrows_streams = false;  // it may use its senders' streams without being given them
   FirstWrite first_write = FirstWrite::unknown;
   // Whether another operator can get its message before its tick is over. This is called during

@@ -36,7 +36,7 @@ struct Region {
 
   std::set<uint32_t> receivers{};  // the Python operators that it has reached
   std::vector<Delivery> deliveries{};
-  bool outlived_its_tick = false, was_judged = false;
+  bool outlived_its_tick = false, was_checked_for_unwritten = false;
   // What a C++ operator left unwritten, in case the buffer turns out to have been sent.
   std::optional<Finding> if_sent{};
 

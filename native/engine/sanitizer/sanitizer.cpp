@@ -133,7 +133,7 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
     }
     backing.forbid(made.front_guard());
     backing.forbid(made.back_guard());
-    if (tick_ && !tick_->op.traits.releases_late) tick_->made.push_back({{made.buffer}, made.salt});
+    if (tick_ && !tick_->op.traits.in_python) tick_->made.push_back({{made.buffer}, made.salt});
     Region& region = live_.emplace(at.address, std::move(made)).first->second;
     region.in_recent = recent_.insert(recent_.begin(), &region);
     return {at.address + guard, at.device_address + guard};
@@ -209,7 +209,7 @@ void Sanitizer::quarantine_released() {
     if (region.released_by && region.released_by != region.origin.maker)
       report_if_unwritten(region);
     if (tick_)
-      for (auto& [part, before] : tick_->watched)
+      for (auto& [part, before] : tick_->copies)
         if (part.salt == region.salt) compare(region, part.layout.span, before);
     check_guards(region);
     released_.erase(released_.begin() + at);
@@ -266,7 +266,7 @@ std::list<Region>::iterator Sanitizer::evict(std::list<Region>::iterator region)
 void Sanitizer::check_all() {
   const uint32_t label = tick_ ? tick_->op.traits.label : 0;
   // We do not see what such a tick receives.
-  const bool in_cpp = tick_ && !tick_->op.traits.releases_late;
+  const bool in_cpp = tick_ && !tick_->op.traits.in_python;
   const bool is_cheap = checks_all_in_full_ || in_quarantine_ <= kCheapQuarantine || !tick_;
   for (auto each = quarantine_.begin(); each != quarantine_.end();) {
     Region& region = *each;

@@ -55,7 +55,7 @@ class Sanitizer final : public Inspector {
     uint32_t salt;  // tells its region from a later one at the same address
     const std::set<uint32_t>* receivers = nullptr;
   };
-  struct WatchedPart {
+  struct CopiedPart {
     BufferPart part;
     std::vector<uint8_t> before;
   };
@@ -64,7 +64,7 @@ class Sanitizer final : public Inspector {
     Turns::Turn turn;
     uint64_t settled = 0;  // the devices that were waited for as the tick began
     std::vector<BufferPart> emitted{};
-    std::vector<WatchedPart> watched{};
+    std::vector<CopiedPart> copies{};
     std::vector<BufferPart> made{};
   };
   static thread_local CheckedTick* tick_;
@@ -95,9 +95,9 @@ class Sanitizer final : public Inspector {
   void deliver_from_cpp(Region& region);
   bool leads_to(uint32_t from, uint32_t to);
   bool is_shared(const Region& region, const Delivery& delivery);
-  void watch(Region& region, Span span);
-  void watch_what_is_shared();
-  void check_watched();
+  void copy_for_comparison(Region& region, Span span);
+  void copy_what_is_shared();
+  void compare_with_copies();
   void compare(Region& region, Span span, std::vector<uint8_t>& before);
 
   void check_sent();

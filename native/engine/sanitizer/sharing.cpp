@@ -9,7 +9,7 @@ namespace {
 
 // The most bytes that a tick compares with a copy, apart from the buffers that it is seen to
 // receive.
-constexpr size_t kMostWatchedInCpp = 64 << 20, kMostWatchedInPython = 8 << 20;
+constexpr size_t kMostCopiedInCpp = 64 << 20, kMostCopiedInPython = 8 << 20;
 constexpr size_t kMostDeliveries = 256;
 
 // Views with gaps may lie between one another, as the two halves of a stereo frame do.
@@ -86,36 +86,35 @@ bool Sanitizer::is_shared(const Region& region, const Delivery& mine) {
   return shared;
 }
 
-void Sanitizer::watch(Region& region, Span span) {
+void Sanitizer::copy_for_comparison(Region& region, Span span) {
   if (region.is_huge()) return;
-  for (const WatchedPart& each : tick_->watched)
+  for (const CopiedPart& each : tick_->copies)
     if (each.part.salt == region.salt && each.part.layout.span.address <= span.address &&
         span.end() <= each.part.layout.span.end())
       return;
   const uint8_t* bytes = region.backing->view(span);
-  tick_->watched.push_back({{{span}, region.salt}, {bytes, bytes + span.size}});
+  tick_->copies.push_back({{{span}, region.salt}, {bytes, bytes + span.size}});
 }
 
 // Copies the shared buffers that the tick could write. For a C++ operator, those are all that it
 // may receive. For a Python operator, they are those that it has kept from earlier ticks.
-void Sanitizer::watch_what_is_shared() {
+void Sanitizer::copy_what_is_shared() {
   const OperatorTraits& traits = tick_->op.traits;
-  const bool in_python = traits.releases_late;
-  size_t room = in_python ? kMostWatchedInPython : kMostWatchedInCpp;
+  size_t room = traits.in_python ? kMostCopiedInPython : kMostCopiedInCpp;
   for (Region* region : most_recent()) {
     if (region->release || !is_settled(*region->backing)) continue;
-    if (in_python && !region->receivers.count(traits.label)) continue;
+    if (traits.in_python && !region->receivers.count(traits.label)) continue;
     for (const Delivery& each : region->deliveries) {
-      const bool fits = each.part.span.size <= room || (!in_python && tick_->watched.empty());
+      const bool fits = each.part.span.size <= room || (!traits.in_python && tick_->copies.empty());
       if (each.receiver != traits.label || !fits || !is_shared(*region, each)) continue;
       room -= std::min(room, each.part.span.size);
-      watch(*region, each.part.span);
+      copy_for_comparison(*region, each.part.span);
     }
   }
 }
 
-void Sanitizer::check_watched() {
-  for (auto& [part, before] : tick_->watched)
+void Sanitizer::compare_with_copies() {
+  for (auto& [part, before] : tick_->copies)
     if (Region* region = region_of(part)) compare(*region, part.layout.span, before);
 }
 

@@ -27,7 +27,7 @@ void Sanitizer::begin_tick(Operator& op) noexcept {
   tick_ = tick;
   tick->settled = settled_;
   frames_[op.traits.label] = op.ticks();
-  session.attempt([&] { watch_what_is_shared(); });
+  session.attempt([&] { copy_what_is_shared(); });
 }
 
 void Sanitizer::end_tick(Operator& op) noexcept {
@@ -35,7 +35,7 @@ void Sanitizer::end_tick(Operator& op) noexcept {
   const std::unique_ptr<CheckedTick> tick(tick_);
   Session session(*this, Session::after_the_devices);
   session.attempt([&] {
-    check_watched();
+    compare_with_copies();
     check_sent();
     deliver();
     check_all();
@@ -54,7 +54,7 @@ int64_t Sanitizer::while_asleep(const std::function<void()>& sleep) noexcept {
   {
     Session session(*this, Session::after_the_devices);
     session.attempt([&] {
-      check_watched();
+      compare_with_copies();
       check_all();
     });
     turns_->give_up(tick_->turn);
@@ -64,8 +64,9 @@ int64_t Sanitizer::while_asleep(const std::function<void()>& sleep) noexcept {
   turns_->take(tick_->turn);
   Session session(*this, Session::after_the_devices);
   session.attempt([&] {
-    for (const WatchedPart& each : std::exchange(tick_->watched, {}))
-      if (Region* region = region_of(each.part)) watch(*region, each.part.layout.span);
+    for (const CopiedPart& each : std::exchange(tick_->copies, {}))
+      if (Region* region = region_of(each.part))
+        copy_for_comparison(*region, each.part.layout.span);
   });
   return read_clock() - woke;
 }
@@ -101,7 +102,7 @@ void Sanitizer::received(Span span, const std::string& shape) {
     report_if_unwritten(*region);
     for (const Delivery& each : region->deliveries)
       if (each.receiver == label && each.part.span.overlaps(span) && is_shared(*region, each))
-        watch(*region, each.part.span);
+        copy_for_comparison(*region, each.part.span);
   });
 }
 
@@ -134,16 +135,17 @@ void Sanitizer::check_sent() {
   const Operator& op = tick_->op;
   for (const BufferPart& sent : tick_->emitted) {
     Region* region = region_of(sent);
-    if (!region || (region->was_judged && region->origin.maker != op.traits.label)) continue;
+    if (!region || (region->was_checked_for_unwritten && region->origin.maker != op.traits.label))
+      continue;
     if (auto found = unwritten_in(*region, sent.layout)) report(std::move(*found));
   }
   for (const BufferPart& sent : tick_->emitted)
-    if (Region* region = region_of(sent)) region->was_judged = true;
+    if (Region* region = region_of(sent)) region->was_checked_for_unwritten = true;
   if (!op.computing() || op.traits.next.empty()) return;
   for (const BufferPart& made : tick_->made) {
     if (Region* region = region_of(made); region && !region->release) {
       region->if_sent = unwritten_in(*region, {region->buffer});
-      region->was_judged = true;
+      region->was_checked_for_unwritten = true;
       deliver_from_cpp(*region);
     }
   }

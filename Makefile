@@ -64,7 +64,7 @@ test-holoscan-%: wheel
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
 	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \
 	  tests/apps/test_launcher.py tests/apps/test_messages.py tests/apps/test_safe_defaults.py \
-	  tests/engine/test_contract.py tests/kernels
+	  tests/apps/test_counting.py tests/apps/test_verdicts.py tests/engine/test_contract.py tests/kernels
 
 # It needs Python 3.12 and a new libstdc++, which micromamba brings.
 test-holoscan-5:

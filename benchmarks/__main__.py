@@ -27,13 +27,14 @@ GROUPS = {
     "footprint": ["cuda", "host"],
     "steady": ["cuda", "host"],
     "frames": ["host"],
+    "threshold": ["host"],
     "pages": ["host"],
     "frame_rate": ["cuda"],
     "tracing": ["host"],
     "sanitizer": ["host"],
     "tuning": ["host", "simulated"],
 }
-SLOW = {"tuning"}
+SLOW = {"tuning", "threshold"}
 NEED_NO_HOLOSCAN = {"python_pairs", "libraries", "scaling", "footprint", "pages", "tracing"}
 RESULTS = build.BUILD / "benchmarks.json"
 

@@ -16,10 +16,18 @@ WAYS = {
     "pooled": (APP, "pooled"),
     "run": ("-m", "holopool", "run", APP, "plain"),
 }
+# With another size from which NumPy's arrays are served.
+_WITH_THRESHOLD = f"""
+import runpy, holopool._memory.library_pools as pools
+pools.LARGE_ARRAY = {{}}
+runpy.run_path({str(APP)!r})
+"""
+for _name, _size in (("all served", 2048), ("all counted", 2**60)):
+    WAYS[_name] = ("-m", "holopool", "run", "-c", _WITH_THRESHOLD.format(_size), "temporaries")
 TURNS = 20
 
 
-def _times(size, frames, processes, *ways):
+def frame_times(size, frames, processes, *ways):
     """Turns are short, since a shared machine changes speed from one second to the next."""
     times = {way: [] for way in ways}
     for _ in range(max(1, processes * measuring.ROUNDS // 100)):
@@ -43,7 +51,7 @@ def _start(way, size, frames):
 
 
 def measure(_):
-    times = _times("4 KB", 100, 15, "pooled", "run", "python")
+    times = frame_times("4 KB", 100, 15, "pooled", "run", "python")
     plain = times["python"]
     yield row(
         "Frame time, two PooledOperators, 4 KB",
@@ -56,7 +64,7 @@ def measure(_):
     yield row("Frame time under run, 4 KB", "python", "µs", times["run"], plain, 1.05)
     for size, frames in (("1080p", 10), ("4K", 5)):
         times, title = (
-            _times(size, frames, 4, "run", "premade", "python"),
+            frame_times(size, frames, 4, "run", "premade", "python"),
             f"Frame time under run, {size} float32",
         )
         for by, most in (("median", 1.05), ("p99", 1.2)):

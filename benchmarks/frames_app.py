@@ -1,8 +1,10 @@
 """An app that prints the microseconds between its frames. Only "pooled" knows of holopool.
 
-Arguments: "plain", "premade" or "pooled"; one of SHAPES; the frames in a turn; and the number of
-turns. After each turn it prints a line, and waits for one. A small frame goes from a source to a
-sink. A large one is doubled into another on the way.
+Arguments: "plain", "premade", "pooled" or "temporaries"; one of SHAPES, or a size in KB; the
+frames in a turn; and the number of turns.
+
+After each turn it prints a line, and waits for one. A 4 KB frame goes from a
+source to a sink. Any other is doubled into another on the way.
 """
 
 import itertools
@@ -23,7 +25,8 @@ from holoscan.conditions import CountCondition  # noqa: E402
 from holoscan.core import Application  # noqa: E402
 
 SHAPES = {"4 KB": (32, 32), "1080p": (1080, 1920, 3), "4K": (2160, 3840, 3)}
-SHAPE, WARM_UP, starts = SHAPES[size], 1 + frames // 5, []
+SHAPE = SHAPES.get(size) or (int(size.removesuffix(" KB")), 256)
+WARM_UP, starts = 1 + frames // 5, []
 TURN = WARM_UP + frames + 1
 
 
@@ -66,6 +69,8 @@ class Gain(Operator):
 
     def plain(self, op_input, op_output, context):
         frame = np.asarray(op_input.receive("in")["frame"])
+        if way == "temporaries":
+            sum([frame * weight for weight in range(4)])
         op_output.emit({"frame": np.multiply(frame, 2, out=self.new_frame())}, "out")
 
 

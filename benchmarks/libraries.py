@@ -6,7 +6,8 @@ import numpy as np
 
 from benchmarks.measuring import FRAME_1080P, calls_of, interleaved, row, timed
 from holopool import Pool, _core
-from holopool._libraries.cupy import memory as cupy_memory
+from holopool._core import Kind
+from holopool._libraries.cupy.serving import DefaultPoolStandIn
 from holopool._memory import library_pools
 from holopool._memory.failures import FailureExplainer
 from holopool._supervisor.graph import OperatorNode
@@ -30,14 +31,21 @@ def _numpy():
         yield row(f"numpy.empty and drop, {name}", "NumPy's own", "ns", *times.values(), 1.1)
 
 
-def _as_under_run(cupy):
-    """Gives a context in which CuPy is served as it is in an unedited app's tick."""
-    info, own = library_pools.describe("CuPy"), cupy.cuda.get_allocator()
+def _served(cupy):
+    info = library_pools.describe("CuPy", Kind.device)
     heap = _core.Heap(info.heap_config, FailureExplainer(info))
-    pipeline = _core.Pipeline([OperatorNode("operator", 0, [])])
-    cupy_memory.serve_in_ticks(lambda _: heap, is_freshly_imported=False)
-    ours = cupy.cuda.get_allocator()
-    cupy.cuda.set_allocator(own)
+    return DefaultPoolStandIn(cupy, lambda _: heap).allocator.allocate
+
+
+def _counted(cupy):
+    """CuPy's own frees pass our hook too from now on, which costs them a few nanoseconds."""
+    _core.watch_cupy_memory(cupy.cuda)
+    return _core.CountingAllocator(cupy.get_default_memory_pool().malloc)
+
+
+def _in_a_tick(cupy, ours):
+    """Gives a context in which CuPy has that allocator, as it does in an unedited app's tick."""
+    own, pipeline = cupy.cuda.get_allocator(), _core.Pipeline([OperatorNode("operator", 0, [])])
 
     @contextmanager
     def tick():
@@ -56,7 +64,8 @@ def _cupy(cuda):
     empty = timed("empty(shape, 'uint8')", empty=cupy.empty, shape=FRAME_1080P)
     routes = {
         "own": nullcontext,
-        "under run": _as_under_run(cupy),
+        "counted under run": _in_a_tick(cupy, _counted(cupy)),
+        "served under --budget": _in_a_tick(cupy, _served(cupy)),
         "use_for_cupy()": Pool(max_memory="1GB").use_for_cupy,
     }
     contenders = {name: within(route, empty) for name, route in routes.items()}
@@ -66,7 +75,8 @@ def _cupy(cuda):
     for name in list(routes)[1:]:
         sides = times[name], times["own"]
         title = f"cupy.empty and drop, {name}"
-        yield row(title, "CuPy's pool", "ns", *sides, 0.9, calls=(calls[name], calls["own"]))
+        target = 1.15 if name.startswith("counted") else 0.9
+        yield row(title, "CuPy's pool", "ns", *sides, target, calls=(calls[name], calls["own"]))
 
 
 def measure(cuda):

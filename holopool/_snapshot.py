@@ -17,6 +17,7 @@ class SubheapSnapshot(TypedDict):
     in_use: int
     peak_in_use: int
     requested: int
+    peak_requested: int
     pending: int
     set_aside: int
     reserved: int
@@ -39,6 +40,7 @@ class SubheapSnapshot(TypedDict):
     # By label: the fields of `HolderStats`, and those of `Growth`.
     holders: dict[int, tuple[int, int, int, int]]
     waits_and_rises: dict[int, tuple[int, int, int, int, int]]
+    allocated_by: dict[int, int]  # by label, the bytes that all its allocations asked for
     # By label, the frees that needed a fence because that operator may read on a private stream, or
     # because we could not follow the buffer through it. And the frees that waited for the device.
     unknown_for: dict[int, int]
@@ -49,7 +51,7 @@ class SubheapSnapshot(TypedDict):
 
 class Snapshot(TypedDict):
     subheaps: list[SubheapSnapshot]
-    on_devices: dict[int, int]  # reserved bytes, by device
+    peak_cached_in_ticks: int  # of counted memory: how much its cache grew by in ticks
     fences: int
     limit: int
     peak_in_use: int

@@ -82,7 +82,7 @@ def stats_of(
     reserved = sum(each["reserved"] for each in subheaps)
     allocations = sum(each["allocations"] for each in subheaps)
     idle = reserved - in_use - pending - set_aside
-    limit = min(snapshot["limit"], sum(each["limit"] for each in subheaps))
+    limit = min(snapshot["limit"], sum(each["limit"] for each in subheaps) or _core.UNLIMITED)
     hits = sum(each["cache_hits"] for each in subheaps)
     return Stats(
         in_use=in_use,
@@ -95,7 +95,7 @@ def stats_of(
         peak_reserved=whole["peak_reserved"],
         driver_reserved=sum(each["driver_reserved"] for each in subheaps),
         limit=None if limit >= _core.UNLIMITED else limit,
-        largest_free=max(each["largest_free"] for each in subheaps),
+        largest_free=max((each["largest_free"] for each in subheaps), default=0),
         fragmentation=1 - sum(each["largest_idle"] for each in subheaps) / idle if idle else 0.0,
         allocations=allocations,
         frees=sum(each["frees"] for each in subheaps),

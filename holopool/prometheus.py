@@ -33,7 +33,7 @@ class PoolCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         pools = [RegisteredPool(0, it._info, it._heap, lambda: True) for it in self._allocators]
-        yield from pool_metrics([measure_pool(pool, {}, thorough=True) for pool in pools])
+        yield from pool_metrics([measure_pool(pool, {}, {}, thorough=True) for pool in pools])
 
 
 def _checked(allocator: Allocator) -> Allocator:

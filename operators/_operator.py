@@ -8,7 +8,7 @@ from holopool import _core
 from holopool._errors import ConfigError
 from holopool._holders import holder_number
 from holopool._holoscan.gxf.fragment_pools import FragmentPools
-from holopool._libraries.cupy.memory import CupyRoute
+from holopool._libraries.cupy.routes import CupyRoute
 from holopool._memory.allocator import Allocator
 from holopool.operators._outgoing import Receivers
 from holopool.operators._tick import Tick

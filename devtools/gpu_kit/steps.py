@@ -35,6 +35,7 @@ _APPS = {
     "demo": "-n4 tests/gpu/test_demo.py",
     "C++ operators": "-n4 tests/apps/test_cpp_operators.py",
     "whole apps": "-n4 tests/apps/test_whole_app.py -m on_cuda",
+    "counted memory": "-s tests/apps/test_counting.py -m on_cuda",  # alone, for its estimates
     "twins": "-n4 tests/test_twins.py -m on_cuda",
     "sanitizer": "-n6 tests/apps/test_sanitizer.py -m on_cuda",
     "drop-in apps": f"-n4 tests/apps/{_UNMODIFIED} -k cuda",

@@ -49,6 +49,14 @@ int cuDevicePrimaryCtxRetain(void** context, int device) {
   });
 }
 
+int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+  return simulate(__func__, [&] {
+    require_device(device);
+    *flags = 0;
+    *is_active = machine.devices[device].has_context;
+  });
+}
+
 int cuCtxGetCurrent(void** context) {
   *context = context_depth ? context_of(contexts[context_depth - 1]) : nullptr;
   return kSuccess;
@@ -75,6 +83,7 @@ SIM_API int cudaGetDriverEntryPointByVersion(const char* name, void** function, 
   OFFER(cuDeviceGet);
   OFFER(cuDeviceGetName);
   OFFER(cuDevicePrimaryCtxRetain);
+  OFFER(cuDevicePrimaryCtxGetState);
   OFFER(cuCtxGetCurrent);
   OFFER(cuCtxPushCurrent);
   OFFER(cuCtxPopCurrent);
@@ -176,7 +185,10 @@ SIM_API int cudaMemGetInfo(size_t* available, size_t* total) {
 SIM_API int cudaRuntimeGetVersion(int* version) {
   return *version = CUDA_MAJOR * 1000 + 90, kSuccess;
 }
-SIM_API int cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
+// It is counted, since on a real machine it starts the driver.
+SIM_API int cudaDriverGetVersion(int* version) {
+  return simulate(__func__, [&] { cudaRuntimeGetVersion(version); });
+}
 SIM_API int cudaPeekAtLastError() { return last_error; }
 
 SIM_API int cudaGetLastError() {

@@ -16,6 +16,13 @@ struct AccessDescription {
   Location location;
   int flags;
 };
+struct PitchedPointer {
+  void* address;
+  size_t pitch, width, height;
+};
+struct Extent {
+  size_t width, height, depth;
+};
 struct PointerAttributes {
   int type, device;
   const void *device_pointer, *host_pointer;
@@ -131,6 +138,18 @@ int prefetch(const void* address, int device, void* stream) {
 
 SIM_API int cudaMalloc(void** address, size_t size) {
   return simulate(__func__, [&] { allocate("cudaMalloc", address, size, Memory::device); });
+}
+
+// Each row starts at a multiple of the texture alignment.
+SIM_API int cudaMallocPitch(void** address, size_t* pitch, size_t width, size_t height) {
+  *pitch = (width + 511) / 512 * 512;
+  return cudaMalloc(address, *pitch * height);
+}
+
+SIM_API int cudaMalloc3D(PitchedPointer* pointer, Extent extent) {
+  *pointer = {nullptr, 0, extent.width, extent.height};
+  return cudaMallocPitch(&pointer->address, &pointer->pitch, extent.width,
+                         extent.height * extent.depth);
 }
 
 SIM_API int cudaHostAlloc(void** address, size_t size, unsigned flags) {

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from simulator import build
-from twins import known, runs
+from twins import known, runs, tally
 from twins.diagnose import diagnose, smallest_with
 from twins.generate import draw
 from twins.source import source_of
@@ -95,6 +95,8 @@ def main():
     print(f"Of {len(seeds)} twins, {clean} showed no fault, and {new} one with no known cause.")
     for name, count in counts.most_common():
         print(f"{count:5} showed that {name}")
+    for line in tally.lines():
+        print(line)
     return int(new > 0)
 
 

@@ -7,7 +7,7 @@ its entry here fails the tests, and from then on the generator reports that symp
 from dataclasses import dataclass
 
 from twins.plan import KB, MB, Plan, Stage, chain
-from twins.traits import STREAMS, WORKERS, without
+from twins.traits import without
 
 
 @dataclass(frozen=True)
@@ -26,44 +26,7 @@ class Cause:
         return without(plan, self.traits)
 
 
-_COSTS = {"device memory": "", "resident memory": "", "blocking calls": ""}
-_STALL = {"complaint": "an unrelated stream"}
 CAUSES = [
-    Cause(
-        "CuPy's own pool no longer counts its arrays",
-        ("AsksCupysPool",),
-        {"complaint": "CuPy's pool"},
-        chain("OnDevice AsksCupysPool"),
-        ("run", "complaint"),
-    ),
-    Cause(
-        "a resized NumPy array keeps all its memory",
-        ("ShrinksArrays",),
-        {"resident memory": ""},
-        chain("ShrinksArrays"),
-        ("run", "resident memory"),
-    ),
-    Cause(
-        "small arrays cannot use the slabs of large ones",
-        ("ScratchInTwoSizes",),
-        _COSTS,
-        chain("OnDevice ScratchInTwoSizes"),
-        ("run", "device memory"),
-    ),
-    Cause(
-        "CuPy's pool and ours each keep a cache",
-        (*WORKERS, "WorksAfterTheRun"),
-        _COSTS | _STALL,
-        chain(("OnDevice", 8 * MB), traits=["WorksAfterTheRun"]),
-        ("run", "device memory"),
-    ),
-    Cause(
-        "the sanitizer does not see CuPy's pinned arrays",
-        ("KeepsPinnedArrays",),
-        {"missed finding": "leak"},
-        chain("OnDevice KeepsPinnedArrays", frames=24),
-        ("sanitize", "missed finding"),
-    ),
     Cause(
         "the sanitizer blames a write that every other reader has finished with",
         ("DrawsInPlace",),
@@ -85,13 +48,6 @@ CAUSES = [
         ("budget", "device memory"),
     ),
     Cause(
-        "each CuPy stream takes a slab of its own",
-        ("ScratchOnManyStreams", *STREAMS),
-        _COSTS,
-        chain("OnDevice ScratchOnManyStreams"),
-        ("run", "device memory"),
-    ),
-    Cause(
         "frames that wait for a fence take another step of a CUDA pool",
         ("OnStreamOrdered",),
         {"device memory": "against"},
@@ -100,7 +56,7 @@ CAUSES = [
     ),
     Cause(
         "a tuned budget still frees and allocates as frames flow",
-        ("OnRmm", "Grows", "KeepsAGrowingArray"),
+        ("OnRmm", "Grows", "KeepsAGrowingArray", "StreamPerFrame"),
         {"blocking calls": ""},
         chain(("OnDevice Replayer OnRmm", 300 * KB), ("OnDevice", 8 * MB), frames=8),
         ("budget", "blocking calls"),

@@ -67,6 +67,7 @@ def variables_to_repeat(plan, cuda_runtime, seed):
     if runtime == "simulated":
         return f"SIMULATOR_SEED={seed} PYTHONPATH={shlex.quote(str(ROOT / 'devtools'))}"
     names = ["LD_LIBRARY_PATH", *["CUDA_VISIBLE_DEVICES"] * (runtime == "host")]
+    names.append("PYTHONPATH")
     return " ".join(f"{name}={shlex.quote(environment(runtime)[name])}" for name in names)
 
 
@@ -78,7 +79,8 @@ def run(plan, mode, cuda_runtime="simulated", seed=0):
         variables = environment(runtime_of(plan, cuda_runtime), seed)
         app = ["app.py", *arguments_of(plan)]
         if mode == "python":
-            return _start(folder, variables, app)
+            records = {"TWIN_RECORDS": "1"} if uses_cuda(plan) else {}
+            return _start(folder, variables | records, app)
         options, budget = ["--sanitize"] * (mode == "sanitize"), None
         if mode == "budget":
             tuned = _start(folder, variables, ["-m", "holopool", "tune", "--json", *app])

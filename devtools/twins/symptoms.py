@@ -3,10 +3,11 @@
 import re
 from typing import NamedTuple
 
-from twins import runs
+from twins import counted, runs, tally
 from twins.plan import KB, MB
 from twins.traits import (
     CAPTURES,
+    DIRECT_CALLS,
     HOARDS,
     LATE_READS,
     SIZE_PATTERNS,
@@ -18,7 +19,7 @@ from twins.traits import (
 
 # These depend on how threads took turns, so a new one counts only if it comes again.
 MEASURED = ("device memory", "resident memory", "blocking calls", "time", "complaint")
-_SHARE = 1.1
+_SHARE, _SHARE_COUNTED = 1.1, 0.99
 _MORE_DEVICE_MEMORY = 4 * MB
 _MORE_RESIDENT_MEMORY = 32 * MB  # holopool's own modules take most of this
 _MORE_CALLS = 10  # a pool takes its memory at the start, and gives it back at the end
@@ -58,7 +59,10 @@ def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0, on_stock=N
         raise InvalidTwinError(plan, stock)
     if right.code != 0 or right.violations or not right.output:
         raise InvalidTwinError(safe_plan, right)
-    return [it for mode in modes for it in compare(plan, mode, run(mode), stock, right.output)]
+    ours = {mode: run(mode) for mode in modes}
+    if "run" in ours:
+        tally.add(plan, ours["run"], stock)
+    return [it for mode in modes for it in compare(plan, mode, ours[mode], stock, right.output)]
 
 
 def compare(plan, mode, ours, stock, right_output):
@@ -74,7 +78,17 @@ def compare(plan, mode, ours, stock, right_output):
         found += _costs(plan, ours, stock)
     if mode == "run" and _has_frames_to_count(plan) and not ours.results.get("operators"):
         found.append(("unwatched", "no operator's memory was counted"))
+    if mode == "run" and "allocated" in stock.figures:
+        found += _miscounts(plan, ours, stock)
     return [Symptom(mode, *each) for each in found]
+
+
+def _miscounts(plan, ours, stock):
+    right, nameless, expected = counted.share_counted(plan, ours, stock)
+    if right + nameless < _SHARE_COUNTED * expected:
+        yield "miscounted", f"{right / expected:.1%} of the bytes are under the right operator"
+    if names := counted.falsely_estimated(plan, ours, stock):
+        yield "miscounted", f"too large an estimate for {names[0]}"
 
 
 def _failure(ours):
@@ -97,8 +111,8 @@ def _results(mode, ours, stock, right_output):
             yield "output", min(set(output) - set(right_output), default="lines are missing")
             break
     for complaint in set(ours.lines("complaint:")) - set(stock.lines("complaint:")):
-        # The sanitizer waits for the device. It and a budget must take the place of CuPy's pool.
-        if mode == "run" or (mode == "budget" and "CuPy's pool" not in complaint):
+        # The sanitizer waits for the device.
+        if mode != "sanitize":
             yield "complaint", complaint
 
 
@@ -147,8 +161,14 @@ def _findings(plan, ours):
         if not _is_true(finding, plan):
             yield "false finding", f"{finding['kind']} by {finding['operator']}"
             break
-    leakers = _in_ticks(plan, "KeepsSmallArrays", "KeepsPinnedArrays") if plan.frames >= 24 else []
-    for kind, stages in (("overrun", _in_ticks(plan, "Overruns")), ("leak", leakers)):
+    leakers = (
+        _in_ticks(plan, "KeepsSmallArrays", "KeepsPinnedArrays", "LeaksCudaMemory")
+        if plan.frames >= 24
+        else []
+    )
+    # The sanitizer says that it cannot check the arrays of an app's own allocator.
+    overrunners = [] if plan.has("HasItsOwnCupyPool") else _in_ticks(plan, "Overruns")
+    for kind, stages in (("overrun", overrunners), ("leak", leakers)):
         named = " ".join(each["operator"] for each in findings if each["kind"] == kind)
         if missed := [stage.name for stage in stages if stage.name not in named]:
             yield "missed finding", f"{kind} by {missed[0]}"
@@ -169,10 +189,18 @@ def _costs(plan, ours, stock):
 
     device, stock_device = (each.figures.get("device", 0) for each in (ours, stock))
     if ours.budget is None:
+        cache, stock_cache = (each.figures.get("cupy", 0) for each in (ours, stock))
+        # Threads take turns differently in each run, and so leave CuPy's pool other gaps.
+        if cache > (
+            _SHARE * stock_cache + _queued_bytes(plan) if plan.has(*THREADED) else stock_cache
+        ):
+            yield "device memory", f"{in_mb(cache, stock_cache)} in CuPy's pool"
         if device > _SHARE * stock_device + _MORE_DEVICE_MEMORY + _queued_bytes(plan):
             yield "device memory", in_mb(device, stock_device)
     else:
-        is_partly_outside = plan.has(*WORKERS, *CAPTURES, "CallsCudaMalloc", "WorksAfterTheRun")
+        is_partly_outside = plan.has(
+            *WORKERS, *CAPTURES, *DIRECT_CALLS, "WorksAfterTheRun", "HasItsOwnCupyPool"
+        )
         if device > ours.budget + stock_device * is_partly_outside:
             yield "device memory", f"{in_mb(device, ours.budget)} of budget"
 

@@ -15,9 +15,11 @@ HOLOSCANS_STREAMS = ("HoloscansStream", "NonBlockingHoloscansStream")
 OWN_STREAMS = ("PrivateStream", "NonBlockingStream", "StreamPerFrame")
 STREAMS = (*HOLOSCANS_STREAMS, *OWN_STREAMS)
 CAPTURES = ("CapturesAtStart", "CapturesInCompose", "CapturesEachFrame")
-LATE_READS = ("ReadsLateByHandle", "ReadsLateOnAWorker")
+LATE_READS = ("ReadsLateByHandle", "ReadsLateOnAWorker", "ReadsLateOnACppStream")
+DIRECT_CALLS = ("CallsCudaMalloc", "CallsCudaInEachFrame", "LeaksCudaMemory")
 WORKERS = ("WorksOnAThread", "TakesTurnsWithAThread")
 HOARDS = ("KeepsEveryFrame", "KeepsSmallArrays", "KeepsPinnedArrays", "KeepsAGrowingArray")
+HOARDS += ("LeaksCudaMemory",)
 SIZE_PATTERNS = ("Bursts", "Phases", "Grows", "RandomSizes")
 MESSAGES = ("SendsTensors", "SendsBareArrays", "SendsNestedValues", "SendsOddObjects")
 MESSAGES += ("SendsADeadProxy", "SendsGuardedContainers")
@@ -211,6 +213,7 @@ STAGE_GROUPS = [
             "KeepsSmallArrays": lambda place: place.computes and place.plan.copies == 1,
             "KeepsAGrowingArray": _computes,
             "KeepsPinnedArrays": _on_device,
+            "LeaksCudaMemory": _on_device,
         },
     ),
     Group(
@@ -220,6 +223,7 @@ STAGE_GROUPS = [
             "ScratchOnManyStreams": lambda place: _on_device(place) and place.plan.copies == 1,
             "ShrinksArrays": lambda it: it.computes and it.plan.copies == 1,
             "CallsCudaMalloc": _on_device,
+            "CallsCudaInEachFrame": _on_device,
             "AsksCupysPool": _on_device,
             "Overruns": _on_device,
         },
@@ -236,11 +240,19 @@ def uses_cuda(plan):
 def _can_have_a_busy_stream(plan):
     """UnboundedAllocator waits for the device with the GIL, which that stream's work needs."""
     places = [Place(stage, plan) for stage in plan.stages]
-    return uses_cuda(plan) and all(
-        place.has(*STOCK_POOLS)
-        for place in places
-        if _has_a_device_allocator(place) or _replays_on_the_device(place)
+    return (
+        uses_cuda(plan)
+        and not plan.has("CallsCudaInEachFrame")
+        and all(
+            place.has(*STOCK_POOLS)
+            for place in places
+            if _has_a_device_allocator(place) or _replays_on_the_device(place)
+        )
     )
+
+
+def _can_have_its_own_cupy_pool(plan):
+    return plan.has("OnDevice") and not plan.has("AsksCupysPool")
 
 
 def _can_fork(plan):
@@ -256,6 +268,13 @@ APP_GROUPS = [
     Group(0.15, {"HasAnUnusedPool": lambda plan: True}),
     Group(0.1, {"TakesArguments": lambda plan: True}),
     Group(0.1, {"EmptiesItsTemporaryFolder": lambda plan: True}),
+    Group(
+        0.15,
+        {
+            "LimitsCupysPool": lambda plan: plan.has("OnDevice"),
+            "HasItsOwnCupyPool": _can_have_its_own_cupy_pool,
+        },
+    ),
 ]
 STAGE_RULES = {name: rule for group in STAGE_GROUPS for name, rule in group.rules.items()}
 APP_RULES = {name: rule for group in APP_GROUPS for name, rule in group.rules.items()}

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +17,12 @@ from typing import Any
 
 from holopool._cli import systemd
 from holopool._cli.signals import SignalRelay, die_with_the_launcher
+from holopool._cli.survivors import surviving_processes
 from holopool._errors import ConfigError
 from holopool._report.verdict import Ending, Verdict, judge
 from holopool._supervisor.channel import Collector, signals_blocked
 from holopool._supervisor.options import Options
-from holopool._supervisor.results import Results
+from holopool._supervisor.results import ProcessResult, Results
 
 _SHIELD = "\0"  # put before each of the app's arguments. No real argument has one
 # Our options that take no value.
@@ -36,13 +37,15 @@ class Outcome:
     options: Options
     results: Results
     started_children: bool
+    survivors: Sequence[int]
 
     @property
     def code(self) -> int:
         return self.status if self.status >= 0 else 128 - self.status
 
     def judge(self) -> Verdict:
-        return judge(self.results, self.options, Ending(not self.status, self.started_children))
+        ending = Ending(not self.status, self.started_children, self.survivors)
+        return judge(self.results, self.options, ending)
 
     def end_as_it_did(self) -> int:
         """Die of the signal that killed the app, if one did. Otherwise return its exit code."""
@@ -80,11 +83,16 @@ def arguments_of(command: argparse.Namespace) -> list[str]:
     return [each.removeprefix(_SHIELD) for each in (command.script, *command.arguments)]
 
 
-def launch(command: argparse.Namespace, metrics_port: str | None = None, **options: Any) -> Outcome:
+def launch(
+    command: argparse.Namespace,
+    metrics_port: str | None = None,
+    on_result: Callable[[ProcessResult], None] | None = None,
+    **options: Any,
+) -> Outcome:
     arguments = arguments_of(command)
     _check(arguments)
     with ExitStack() as stack:
-        collector = stack.enter_context(closing(Collector()))
+        collector = stack.enter_context(closing(Collector(on_result)))
         if metrics_port is not None:
             from holopool._report.metrics import serve_metrics  # slow to import
 
@@ -94,7 +102,8 @@ def launch(command: argparse.Namespace, metrics_port: str | None = None, **optio
         status, started_children = _run(
             [sys.executable, *arguments], asked, collector, command.json
         )
-        return Outcome(status, asked, collector.results(), started_children)
+        survivors = surviving_processes(collector.address) if asked.guarantees else []
+        return Outcome(status, asked, collector.results(), started_children, survivors)
 
 
 def _check(arguments: Sequence[str]) -> None:

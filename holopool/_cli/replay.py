@@ -31,7 +31,8 @@ def main(options: argparse.Namespace) -> int:
     if not trace.heaps:
         raise ConfigError(f"{options.trace} holds no allocator, so there is nothing to replay")
     sections = _sections(trace, options.config) if options.config else {}
-    infos = {n: _info(trace, heap, sections.get(n)) for n, heap in trace.heaps.items()}
+    heaps = trace.servable_heaps
+    infos = {n: _info(trace, heap, sections.get(n)) for n, heap in heaps.items()}
     if trace.budget and not options.config:
         infos = under_a_budget(trace, infos, _core.SharedCap(*trace.budget), keeps_limits=True)
     replay, display_names = Replay(trace, infos), trace.display_names()
@@ -39,7 +40,7 @@ def main(options: argparse.Namespace) -> int:
         {"name": heap.name}
         | trace.identity_of(heap).as_json(display_names[number])
         | _outcome(replay, number, infos[number], trace.app)
-        for number, heap in trace.heaps.items()
+        for number, heap in heaps.items()
         if not heap.library or number in trace.kinds_used
     ]
     fits = not any(pool["failures"] for pool in pools)

@@ -8,6 +8,7 @@ from holopool import _core
 from holopool._cli.output import print_json
 from holopool._outputs import check_output, replacing
 from holopool._report.timeline import Timeline, timelines
+from holopool._report.usage import print_usage, usage_as_json
 from holopool._trace.reader import Trace
 from holopool._trace.sizing import DEFAULT_HEADROOM, size_budget, size_pool, with_display_names
 from holopool._trace.tuned_file import as_yaml
@@ -33,7 +34,7 @@ def main(options: argparse.Namespace) -> int:
     display_names = trace.display_names()
     pools = [(each, _figures(trace, each, display_names[each.heap.number])) for each in shown]
     busiest = {timeline.heap.number for timeline in shown}
-    heaps = [heap for n, heap in trace.heaps.items() if n in busiest or not left_out]
+    heaps = [heap for n, heap in trace.servable_heaps.items() if n in busiest or not left_out]
     budget = size_budget([trace], DEFAULT_HEADROOM)
     sizings = with_display_names(
         [size_pool(trace, heap, DEFAULT_HEADROOM, budget) for heap in heaps]
@@ -52,8 +53,11 @@ def main(options: argparse.Namespace) -> int:
             "sizes": [each.as_json() for each in sizings],
             "budget": budget and vars(budget),
         }
-        print_json({"page": str(output)} | figures | results)
+        print_json(
+            {"page": str(output)} | figures | usage_as_json(trace.totals, trace.uses) | results
+        )
     else:
+        print_usage(trace.totals, trace.uses, stderr=False)
         print(f"Wrote {output}. {trace.caveat or ''}".strip())
     return 0
 
@@ -61,7 +65,8 @@ def main(options: argparse.Namespace) -> int:
 def _figures(trace: Trace, timeline: Timeline, display_name: str) -> dict[str, Any]:
     heap, kind = timeline.heap, timeline.kind
     pool, limit = trace.info(heap).heap_config.subheap(kind), None
-    if trace.budget and not heap.condition_sizes and _core.SharedCap(*trace.budget).counts(kind):
+    is_under_the_budget = not heap.condition_sizes and not heap.is_outside_budget
+    if trace.budget and is_under_the_budget and _core.SharedCap(*trace.budget).counts(kind):
         limit = trace.budget[0]
     in_use, reserved = timeline.levels()
     # A block can be larger than its request, which only the engine's own figure allows for.

@@ -1,9 +1,10 @@
 """Run an unmodified app on holopool's allocators, and pass on its exit code."""
 
 import argparse
+import shlex
 from pathlib import Path
 
-from holopool._cli.launcher import add_script_arguments, launch
+from holopool._cli.launcher import add_script_arguments, arguments_of, launch
 from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
 from holopool._report.summary import print_summary, summary_as_json
@@ -37,7 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for every pool, in place of its own: one of %(choices)s",
     )
     parser.add_argument(
-        "--no-libraries", action="store_true", help="leave CuPy and NumPy their own allocators"
+        "--no-libraries",
+        action="store_true",
+        help="neither count nor serve CuPy's and NumPy's arrays",
     )
     parser.add_argument(
         "--sanitize", action="store_true", help="find memory bugs, and whose they are"
@@ -78,6 +81,6 @@ def main(options: argparse.Namespace) -> int:
         said = {"messages": verdict.messages} if verdict.messages else {}
         print_json({"exit_code": code, **none_found, **summary, **said})
     else:
-        print_summary(outcome.results, verdict.is_complete)
+        print_summary(outcome.results, verdict.is_complete, shlex.join(arguments_of(options)))
     verdict.print()
     return outcome.end_as_it_did() if code == outcome.code else code

@@ -9,13 +9,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from holopool._cli.kept_traces import KeptTraces
 from holopool._cli.launcher import Outcome, add_script_arguments, arguments_of, launch
 from holopool._cli.output import print_json
 from holopool._config.sizes import MB
 from holopool._errors import ConfigError
 from holopool._outputs import check_output, replacing
-from holopool._report.needed import COLUMNS, budget_sentence, row_of
-from holopool._report.tables import plain, print_table
+from holopool._report.advice import (
+    about_barriers,
+    about_direct_frees,
+    about_growth,
+    barrier_advice_for,
+)
+from holopool._report.needed import COLUMNS, budget_sentence, notes_once, row_of
+from holopool._report.tables import plain, print_table, with_the_rest_left_out
+from holopool._report.usage import print_usage, usage_as_json
 from holopool._supervisor.results import ProcessResult, Results
 from holopool._trace.reader import Trace, TraceError
 from holopool._trace.sizing import (
@@ -29,6 +37,7 @@ from holopool._trace.sizing import (
 from holopool._trace.tuned_file import BEGINNING, as_yaml
 
 _TRACE_LIMIT = 256 * MB
+_MOST_OPERATOR_ROWS, _MOST_POOL_ROWS = 5, 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,18 +55,22 @@ def main(options: argparse.Namespace) -> int:
     headroom = _read_headroom(options.headroom)
     if options.output:
         check_output(options.output, BEGINNING)
-    with tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True) as folder:
-        outcome = launch(options, is_tuning=True, trace=f"{folder}/run", trace_limit=_TRACE_LIMIT)
-        traced = list(_read_traces(outcome.results))
+    with (
+        tempfile.TemporaryDirectory(prefix="holopool-", ignore_cleanup_errors=True) as folder,
+        KeptTraces() as kept,
+    ):
+        tracing = {"trace": f"{folder}/run", "trace_limit": _TRACE_LIMIT}
+        outcome = launch(options, None, kept.keep_that_of, is_tuning=True, **tracing)
+        traced = list(_read_traces(outcome.results, kept))
         budget = size_budget([trace for _, trace in traced], headroom)
         sizings = with_display_names(
             [it for each in traced for it in _sizings(*each, headroom, budget)]
         )
 
-    verdict = outcome.judge()
+    verdict, totals, uses = outcome.judge(), outcome.results.totals, outcome.results.operators
     if any(trace.dropped for _, trace in traced):
         verdict.messages.append("the run was too long to replay whole, so its end counts by peaks")
-    if not sizings and verdict.is_complete:
+    if not sizings and not uses and verdict.is_complete:
         verdict.messages.append("the app made no allocator, and no memory was served")
     elif sizings and outcome.code:
         verdict.messages.append(
@@ -79,9 +92,11 @@ def main(options: argparse.Namespace) -> int:
             for key, is_library in (("pools", False), ("libraries", True))
         }
         rest = {"budget": budget and vars(budget), "yaml": text, "messages": verdict.messages}
-        print_json({"exit_code": code} | pools | rest)
-    elif sizings:
-        _print(sizings, text, budget, options, output)
+        print_json({"exit_code": code} | usage_as_json(totals, uses) | pools | rest)
+    elif sizings or uses:
+        print_usage(totals, uses, stderr=False, most_rows=_MOST_OPERATOR_ROWS)
+        _print_sizes(sizings, outcome.results)
+        _print_next_steps(sizings, text, budget, options, output)
     if output:
         _write(output, text, outcome.results)
     return outcome.end_as_it_did() if outcome.code else code
@@ -112,12 +127,12 @@ def _read_headroom(text: str) -> float:
     return percent / 100
 
 
-def _read_traces(results: Results) -> Iterator[tuple[ProcessResult, Trace]]:
+def _read_traces(results: Results, kept: KeptTraces) -> Iterator[tuple[ProcessResult, Trace]]:
     for process in results.processes:
         if process.trace is None:
             continue
         try:
-            trace = Trace(Path(process.trace))
+            trace = Trace(kept.path_of(process.trace))
         except TraceError as error:
             process.coverage_gaps.append(
                 f"the record of process {process.pid} was lost, so its pools cannot be sized "
@@ -133,10 +148,10 @@ def _sizings(
     result: ProcessResult, trace: Trace, headroom: float, budget: BudgetSizing | None
 ) -> Iterator[Sizing]:
     pools = {pool.number: pool for pool in result.pools}
-    for number, heap in trace.heaps.items():
+    for number, heap in trace.servable_heaps.items():
         sizing = size_pool(trace, heap, headroom, budget)
         if pool := pools.get(number):
-            notes = [*sizing.notes, *pool.barriers.advice]
+            notes = [*sizing.notes, *barrier_advice_for(pool)]
             section, in_code = pool.section, sizing.parameters.keys() & heap.from_code
             if section and in_code:
                 notes.append(
@@ -148,20 +163,42 @@ def _sizings(
         yield sizing
 
 
-def _print(
+def _print_sizes(sizings: Sequence[Sizing], results: Results) -> None:
+    used = [sizing for sizing in sizings if sizing.peak_in_use]
+    shown, footer = with_the_rest_left_out(
+        used,
+        _MOST_POOL_ROWS,
+        lambda it: (it.was_too_small, bool(it.leaks), it.peak_in_use),
+        "pools",
+    )
+    if shown:
+        print_table("Configured against needed", COLUMNS, map(row_of, shown), footer=footer)
+    lines = []
+    if unused := len(sizings) - len(used):
+        pools_were = "1 pool was" if unused == 1 else f"{unused:,} pools were"
+        lines.append(f"{pools_were} never used, and so not sized. `--json` says which.")
+    # The advice on fences is said last, once for all the pools.
+    on_fences = {note for pool in results.pools for note in barrier_advice_for(pool)}
+    lines += [f"{names}: {note}" for names, note in notes_once(shown) if note not in on_fences]
+    leaking = {name for sizing in shown for name in sizing.leaks}
+    lines += about_growth(
+        use.operator for use in results.operators if use.growing and use.operator not in leaking
+    )
+    for line in (*lines, *about_direct_frees(results), *about_barriers(results.pools)):
+        print(plain(line))
+
+
+def _print_next_steps(
     sizings: Sequence[Sizing],
     text: str,
     budget: BudgetSizing | None,
     options: argparse.Namespace,
     output: Path | None,
 ) -> None:
-    print_table("Configured against needed", COLUMNS, map(row_of, sizings))
-    for sizing in sizings:
-        for note in sizing.notes:
-            print(plain(f"{sizing.display_name}: {note}"))
     app, file = shlex.join(arguments_of(options)), shlex.quote(str(output or "tuned.yaml"))
     if any(sizing.parameters for sizing in sizings):
-        print(f"\n{text}")
+        if not output:
+            print(f"\n{text}")
         first = "To apply the sizes," if output else f"Save that as {file}, and"
         print(plain(f"{first} use `holopool run --config {file} {app}`."))
     print(plain(budget_sentence(sizings, budget, app, file)))

@@ -28,6 +28,9 @@ class AllocatorInfo:
     known_section: Section | None = None
     name_of: Callable[[int], str] = holder_name
     library: str | None = None  # whose memory it serves, if the app did not make it
+    is_counted: bool = False  # whether something else allocates that memory, and we only count it
+    is_estimate: bool = False
+    is_outside_budget: bool = False  # whether `--budget` would leave it out
     # The sizes that the app's conditions wait for. None is a stock condition's, which we cannot
     # read.
     condition_sizes: tuple[int | None, ...] = ()

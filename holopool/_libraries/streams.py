@@ -13,6 +13,7 @@ import wrapt
 
 from holopool import _core
 from holopool._config.sizes import whole_number
+from holopool._libraries import cuda_calls
 from holopool._libraries.cupy import streams as cupy_streams
 from holopool._libraries.torch import streams as torch_streams
 
@@ -21,13 +22,14 @@ _lent_streams: list[int] = []
 
 def watch_on_import() -> None:
     """Wrap each library now if it has been imported, or else when it is."""
+    cuda_calls.hook_streams()
     wrapt.register_post_import_hook(cupy_streams.wrap_functions, "cupy")
     wrapt.register_post_import_hook(torch_streams.wrap_functions, "torch")
 
 
 def watch_what_is_loaded() -> None:
     """For what no import hook sees: C++ libraries, and a PyTorch that was loaded some other way."""
-    _core.watch_captures()
+    _core.patch_new_libraries()
     torch_streams.wrap_functions(sys.modules.get("torch"))
 
 

@@ -19,7 +19,7 @@ from holopool._core import Kind, MemorySource
 from holopool._errors import ClosedError, ConfigError, bad_parameter
 from holopool._holders import holder_number
 from holopool._libraries import numpy, streams, threads
-from holopool._libraries.cupy.memory import CupyRoute
+from holopool._libraries.cupy.routes import CupyRoute
 from holopool._libraries.torch.memory import TorchRoute
 from holopool._memory import ends, transfers
 from holopool._memory.arguments import MemoryLike, Shape, Size, StreamLike, to_count
@@ -117,7 +117,7 @@ class Allocator:
 
     def _register(self) -> None:
         if not self._info.unusable:
-            supervisor.register(self._info, self._heap, owner=self)
+            supervisor.register(self._info, self._heap.observer(), owner=self)
 
     @staticmethod
     def _from_section(

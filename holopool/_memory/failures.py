@@ -8,6 +8,7 @@ from holopool._config.heap_config import SubheapConfig
 from holopool._config.sizes import format_size, quoted_size
 from holopool._core import Cause, Kind
 from holopool._errors import ConfigError, OutOfMemoryError
+from holopool._libraries.caches import describe_idle_caches
 from holopool._memory.initial_sizes import HEADROOM, explain_initial_sizes, lowered_to
 from holopool._snapshot import Shortage
 from holopool._stats import HolderStats, Stats, stats_of
@@ -104,6 +105,8 @@ class FailureExplainer:
         ]
         if stats.in_use:
             lines.append(f"Held by {describe_holders(stats.holders)}.")
+        if failure["cause"] == Cause.device and subheap.kind == Kind.device:
+            lines += describe_idle_caches(failure["device"], size)
         if not info.library and (origin := info.identity_in(failure["snapshot"]).origin):
             lines.append(f"It is the pool {origin}.")
         if together := explain_initial_sizes(info, failure):

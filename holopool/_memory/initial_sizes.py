@@ -1,5 +1,6 @@
 """Advice for pools whose initial sizes are more than the device has, alone or together."""
 
+from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import SubheapConfig
 from holopool._config.sizes import format_size, quoted_size
@@ -27,6 +28,8 @@ def explain_initial_sizes(
     pools, room = [], failure["device_available"]
     for other in supervisor.pools:
         info = other.info
+        if not isinstance(other.heap, _core.Heap):
+            continue
         if info is not failed and (info.has_ended or other.heap.closed or not other.is_alive()):
             continue
         for subheap in info.heap_config.subheaps:

@@ -69,6 +69,15 @@ class _AppCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         results = self._read_results()
         yield from pool_metrics(results.pools)
+        totals = GaugeMetricFamily(
+            "holopool_peak_total_bytes",
+            "The parts of the most memory that the app has had in one place",
+            labels=["place", "part"],
+        )
+        for total in results.totals:
+            for part, size in total.parts.items():
+                totals.add_metric([total.place, part], size)
+        yield totals
         budgets = [(str(pid), budget) for pid, budget in results.budgets.items()]
         for field in ("limit", "in_use", "reserved") if budgets else ():
             text = f"{_GAUGES[field]}, over all the pools of a budget"

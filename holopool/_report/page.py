@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from holopool._config.sizes import format_size
-from holopool._report import charts, graph, needed
+from holopool._report import charts, graph, needed, usage
 from holopool._report.timeline import Timeline
 from holopool._trace.reader import Trace
 from holopool._trace.sizing import BudgetSizing, Sizing
@@ -35,4 +35,5 @@ def render(
         charts=charts,
         graph=graph,
         needed=needed,
+        usage=usage,
     )

@@ -1,43 +1,50 @@
-"""What `run` and `install` say at the end: the app's pools, memory by operator, and findings."""
+"""What `run` and `install` say at the end, in one screen. `--json` has the whole detail."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from holopool._config.sizes import format_size
+from holopool._report.advice import advice_for_a_run, barrier_advice_for
 from holopool._report.budget import budget_as_json, print_budget
-from holopool._report.tables import plain, print_table
-from holopool._supervisor.results import OperatorUse, PoolResult, Results
+from holopool._report.tables import plain, print_table, with_the_rest_left_out
+from holopool._report.usage import print_usage, usage_as_json
+from holopool._supervisor.results import PoolResult, Results
 
-_COLUMNS = ("Operator", "From", "Memory", "Peak", "Allocations a frame", "Waits")
+_POOL_COLUMNS = (
+    "Pool",
+    "Origin",
+    "Asked for",
+    "In use",
+    "Reserved",
+    "Cap",
+    "Trouble",
+)
+_MOST_POOL_ROWS = 5
 
 
 def summary_as_json(results: Results, is_complete: bool) -> dict[str, object]:
     if not results.processes:
         return {"pools": []} | ({} if is_complete else {"complete": False})
-    findings = results.findings
+    findings, totals = results.findings, results.totals
     return {
         "complete": is_complete and all(process.is_final for process in results.processes),
-        "pools": [_pool_as_json(pool) for pool in results.pools],
-        "operators": [asdict(use) for use in results.operators],
-        "other_device_memory": results.other_device_memory,
+        **usage_as_json(totals, results.operators),
+        "pools": [_pool_as_json(pool) for pool in results.pools if not pool.is_cuda_itself],
+        "other_device_memory": {it.device: it.rest for it in totals if it.device is not None},
         "budget": budget_as_json(results),
     } | ({} if findings is None else {"findings": [asdict(each) for each in findings]})
 
 
-def print_summary(results: Results, is_complete: bool) -> None:
-    for pool in results.pools:
-        if not pool.library:
-            _print_pool(pool)
-    if rows := [_row(use) for use in results.operators]:
-        for device, size in results.other_device_memory.items():
-            source = "TensorRT, Vulkan, contexts"
-            rows.append(("(not ours)", source, f"device {device}", format_size(size), "", ""))
-        print_table("Memory by operator", _COLUMNS, rows, stderr=True)
-    print_budget(results)
-    if not results.pools and is_complete:
+def print_summary(results: Results, is_complete: bool, arguments: str) -> None:
+    """`arguments` is what `python` would be given, for advice that names a command."""
+    if results.pools or any(process.runs for process in results.processes):
+        print_usage(results.totals, results.operators, stderr=True)
+    elif is_complete:
         print("holopool: the app made no allocator, and no memory was served", file=sys.stderr)
-    for advice in _advice(results):
+    _print_pools([pool for pool in results.pools if not pool.library])
+    print_budget(results)
+    for advice in advice_for_a_run(results, arguments):
         print(plain(advice), file=sys.stderr)
     _print_findings(results, is_complete)
 
@@ -45,53 +52,48 @@ def print_summary(results: Results, is_complete: bool) -> None:
 def _pool_as_json(pool: PoolResult) -> dict[str, object]:
     names = {"name": pool.identity.name, "class": pool.identity.class_name}
     place = {"backend": pool.backend, "library": pool.library, "process": pool.process}
-    figures = asdict(pool.stats) | asdict(pool.barriers)
-    return names | pool.shown_as.as_json(pool.display_name) | place | figures
+    barriers = {key: value for key, value in asdict(pool.barriers).items() if key != "causes"}
+    figures = asdict(pool.stats) | {"peak_requested": pool.peak_requested} | barriers
+    advice = {"advice": barrier_advice_for(pool)}
+    return names | pool.shown_as.as_json(pool.display_name) | place | figures | advice
 
 
-def _print_pool(pool: PoolResult) -> None:
+def _print_pools(pools: Sequence[PoolResult]) -> None:
+    used = [pool for pool in pools if pool.was_used]
+    shown, footer = with_the_rest_left_out(
+        used,
+        _MOST_POOL_ROWS,
+        lambda pool: (pool.stats.failures, pool.stats.waits, pool.stats.peak_reserved),
+        "pools",
+    )
+    if shown:
+        backends = " and ".join(sorted({pool.backend for pool in used}))
+        title = f"The app's pools, at their peaks ({backends} back end)"
+        print_table(title, _POOL_COLUMNS, map(_pool_row, shown), footer=footer, stderr=True)
+    if unused := len(pools) - len(used):
+        reserved = sum(pool.stats.peak_reserved for pool in pools if not pool.was_used)
+        pools_were = "1 pool was" if unused == 1 else f"{unused:,} pools were"
+        took = f", and took {format_size(reserved)}" if reserved else ""
+        print(f"{pools_were} never used{took}. `--json` says which.", file=sys.stderr)
+
+
+def _pool_row(pool: PoolResult) -> tuple[str, ...]:
     stats, barriers = pool.stats, pool.barriers
-    rows = [
-        ("peak in use", format_size(stats.peak_in_use)),
-        ("peak reserved", format_size(stats.peak_reserved)),
-        ("cap", "the budget" if pool.has_the_budget else format_size(stats.limit)),
-        ("allocations", f"{stats.allocations:,}"),
-        ("system calls", f"{stats.system_calls:,}"),
-        ("waits", f"{stats.waits:,}"),
-        ("failures", f"{stats.failures:,}"),
-    ]
-    if pool.backend == "cuda":
-        rows += [
-            ("fences", _with_causes(barriers.fences, barriers.fenced_for)),
-            ("device waits", _with_causes(barriers.device_waits, barriers.device_waits_for)),
-        ]
-    name = f"{pool.identity.class_name} {pool.identity.name!r}"
-    print_table(
-        f"{name} ({pool.backend} back end), {pool.shown_as.origin}", None, rows, stderr=True
-    )
-
-
-def _with_causes(count: int, causes: dict[str, int]) -> str:
-    return f"{count:,}" + (f", for {', '.join(causes)}" if count and causes else "")
-
-
-def _row(use: OperatorUse) -> tuple[str, ...]:
-    each = use.allocations_per_frame
+    trouble = {
+        "failure": stats.failures,
+        "wait": stats.waits,
+        "fence": barriers.fences,
+        "device wait": barriers.device_waits,
+    }
     return (
-        use.operator,
-        use.source if use.is_library else f"pool {use.source!r}",
-        use.memory,
-        format_size(use.peak_in_use) + ", growing" * use.growing,
-        "" if each is None else f"{each:.3g}",
-        f"{use.waits:,}",
+        pool.title,
+        pool.shown_as.origin,
+        format_size(pool.peak_requested),
+        format_size(stats.peak_in_use),
+        format_size(stats.peak_reserved),
+        "the budget" if pool.has_the_budget else format_size(stats.limit),
+        ", ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in trouble.items() if n),
     )
-
-
-def _advice(results: Results) -> Iterator[str]:
-    for name in dict.fromkeys(use.operator for use in results.operators if use.growing):
-        yield f"{name!r} was still growing at the end. Look for a leak, or arrays that get larger."
-    for pool in results.pools:
-        yield from (f"{pool.title}: {advice}" for advice in pool.barriers.advice)
 
 
 def _print_findings(results: Results, is_complete: bool) -> None:

@@ -1,11 +1,15 @@
 """Tables for the terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
+
+_Item = TypeVar("_Item")
 
 
 def print_table(
@@ -13,9 +17,10 @@ def print_table(
     columns: Sequence[str] | None,
     rows: Iterable[Sequence[object]],
     *,
+    footer: str = "",
     stderr: bool = False,
 ) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_header=columns is not None)
+    table = Table(box=box.SIMPLE_HEAD, show_header=columns is not None, show_edge=False)
     for name in columns or ("", ""):
         table.add_column(name, overflow="fold")
     for row in rows:
@@ -24,7 +29,21 @@ def print_table(
     if not console.is_terminal:
         console.width = 200
     console.print(plain(title), style="bold")
-    console.print(table)
+    console.print(Padding.indent(table, 1))
+    if footer:
+        console.print(plain(f"  {footer}"))
+    console.print()
+
+
+def with_the_rest_left_out(
+    items: Sequence[_Item], most: int, weight: Callable[[_Item], Any], noun: str
+) -> tuple[list[_Item], str]:
+    """The weightiest items, in their own order, and a footer that counts the others."""
+    if len(items) <= most + 1:
+        return list(items), ""
+    places = sorted(range(len(items)), key=lambda place: weight(items[place]), reverse=True)
+    footer = f"{len(items) - most:,} smaller {noun} are left out. `--json` has them all."
+    return [items[place] for place in sorted(places[:most])], footer
 
 
 def plain(value: object) -> Text:

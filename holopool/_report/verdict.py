@@ -7,7 +7,7 @@ failure.
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from holopool._errors import ConfigError
@@ -38,6 +38,7 @@ class Ending:
 
     succeeded: bool
     started_children: bool
+    survivors: Sequence[int]  # its processes that were still alive afterwards
 
 
 def judge(results: Results, options: Options, ending: Ending | None) -> Verdict:
@@ -86,6 +87,12 @@ def _coverage_gaps(results: Results, options: Options, ending: Ending | None) ->
         yield from process.coverage_gaps
         if _is_cut_short(process, options, ending):
             yield _describe_cut_short(process)
+    described = {it.pid for it in results.processes if _is_cut_short(it, options, ending)}
+    for pid in sorted(set(ending.survivors if ending else ()) - described):
+        yield (
+            f"process {pid} outlived the app, so a pipeline that it goes on to run is not seen. "
+            "Let the app wait for it"
+        )
     saw_nothing = not any(it.runs or it.pools or it.coverage_gaps for it in results.processes)
     saw_nothing &= results.findings is None
     # That a program has no pool is a true answer from `tune`, unless its children may have had one.

@@ -76,10 +76,18 @@ def describe_finding(found: _core.RawFinding) -> Finding:
 
 
 def leak(
-    holder: int, frames: int, rises: int, held: int, most: _core.Origin | None, is_certain: bool
+    holder: int,
+    frames: int,
+    rises: int,
+    held: int,
+    what: _core.Origin | str | None,
+    is_certain: bool,
 ) -> Finding:
+    """`what` is one of the buffers, or for memory that we only count, who allocates it."""
+    most = what if isinstance(what, _core.Origin) else None
     doubt = "" if is_certain else " Or another operator did that had the same arrays."
     made = f" Most is in buffers of {most.size:,} bytes, such as {_origin(most)}." if most else ""
+    made = f" It is memory straight from {what}." if isinstance(what, str) else made
     message = (
         f"{holder_name(holder)!r} held more and more, up to {format_size(held)} in frame "
         f"{frames:,}.{doubt}{made} Let go of what is not needed, or bound it, as with "

@@ -6,18 +6,19 @@ from holopool import _core
 from holopool._holders import holder_name
 from holopool._sanitizer.findings import leak
 from holopool._sanitizer.keepers import operators_keeping_arrays_of
-from holopool._snapshot import Snapshot
 from holopool._supervisor.growth import leaks_in
+from holopool._supervisor.pools import RegisteredPool
 from holopool._supervisor.results import Finding
 from holopool._supervisor.run import Run
 
 _BUFFERS_OF_A_TICK = 4
 
 
-def find_leaks(snapshot: Snapshot, run: Run, engine: _core.Sanitizer) -> Iterator[Finding]:
-    ticks = run.ticks()
+def find_leaks(pool: RegisteredPool, run: Run, engine: _core.Sanitizer) -> Iterator[Finding]:
+    snapshot, ticks = pool.heap.snapshot(False), run.ticks()
+    only_counted = pool.info.library if pool.info.is_counted else None
     for label, growth in leaks_in(snapshot, ticks).items():
-        example = engine.most_kept_by(label)
+        example = None if only_counted else engine.most_kept_by(label)
         rows = [each["holders"][label] for each in snapshot["subheaps"] if label in each["holders"]]
         held, peak = sum(row[0] for row in rows), sum(row[1] for row in rows)
         # Frames that get larger raise the peak too, but then only a few buffers make it up.
@@ -27,4 +28,6 @@ def find_leaks(snapshot: Snapshot, run: Run, engine: _core.Sanitizer) -> Iterato
             continue
         keepers = operators_keeping_arrays_of(run.graph, label)
         for holder in keepers or [label]:
-            yield leak(holder, growth.latest, growth.rises, peak, example, keepers != [])
+            yield leak(
+                holder, growth.latest, growth.rises, peak, example or only_counted, keepers != []
+            )

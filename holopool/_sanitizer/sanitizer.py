@@ -53,7 +53,7 @@ class Sanitizer(Subscriber):
             return
         for pool in supervisor.pools:
             if pool.info.heap_config.sanitize and pool.is_alive():
-                for found in find_leaks(pool.heap.snapshot(False), run, self.engine):
+                for found in find_leaks(pool, run, self.engine):
                     self._leaks[found.operator, found.line] = found
         self._check_everything()
 

@@ -83,7 +83,7 @@ class _Summary(Subscriber):
         return self.collector.results(*filter(None, [self.reporter.latest]))
 
     def run_ended(self, run: Run) -> None:
-        if self._in_a_notebook and supervisor.is_the_app and not supervisor.is_running:
+        if self._in_a_notebook and supervisor.is_the_app and not supervisor.runs_under_way:
             self._print()
 
     def process_ends(self) -> None:
@@ -95,5 +95,5 @@ class _Summary(Subscriber):
     def _print(self) -> None:
         results = self.results()
         verdict = self._judge(results, supervisor.options, None)
-        self._print_summary(results, verdict.is_complete)
+        self._print_summary(results, verdict.is_complete, supervisor.options.arguments)
         verdict.print()

@@ -21,6 +21,7 @@ from holopool._supervisor import channel, patches
 from holopool._supervisor.options import Options
 from holopool._supervisor.reporter import Reporter
 from holopool._supervisor.supervisor import supervisor
+from holopool._supervisor.totals import TotalsMeter
 from holopool._trace.recorder import TraceRecorder
 
 
@@ -37,20 +38,20 @@ def wire_up() -> None:
         supervise_whole_app(options, options.launcher == os.getppid(), Reporter())
     elif options.launcher and os.path.exists(f"/proc/{options.launcher}"):
         print(
-            f"holopool: process {os.getpid()} cannot reach `holopool run`, as happens in a network "
-            "namespace of its own, so it is not served or checked. Give it a `holopool run` too",
+            f"holopool: process {os.getpid()} cannot reach `holopool run`, which has ended or is "
+            "in another network namespace. It is not served or checked: give it a `holopool run`",
             file=sys.stderr,
         )
 
 
 def supervise_whole_app(options: Options, is_the_app: bool, reporter: Reporter) -> None:
     supervisor.take_options(options, is_the_app)
-    supervisor.subscribe(torch_meter, TraceRecorder(), reporter, library_pools)
+    supervisor.subscribe(torch_meter, library_pools, TotalsMeter(), TraceRecorder(), reporter)
     patches.EXITS.wrap(os, "_exit", _exit_with_results)
     patches.EXITS.wrap(sys, "excepthook", _print_config_errors_plainly)
     wrapt.register_post_import_hook(_take_over, "holoscan")
-    if options.libraries:
-        library_pools.serve_cupy_on_import()
+    library_pools.install()
+    torch_meter.install()
 
 
 def _install_adapter(holoscan: Any, fragments_may_exist: bool) -> None:

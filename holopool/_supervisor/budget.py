@@ -76,7 +76,7 @@ class Budget:
         self._heaps: dict[int, tuple[_core.Heap, list[Kind]]] = {}
 
     def add(self, pool: RegisteredPool) -> None:
-        if (config := pool.info.heap_config).shared:
+        if (config := pool.info.heap_config).shared and isinstance(pool.heap, _core.Heap):
             pool.heap.note_tick_needs()
             kinds = [each.kind for each in config.subheaps if self.cap.counts(each.kind)]
             # A new dict, since schedulers' threads read the old one with no lock.

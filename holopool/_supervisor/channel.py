@@ -52,7 +52,8 @@ def send(address: str, sender: str, result: ProcessResult) -> None:
 
 
 class Collector:
-    def __init__(self) -> None:
+    def __init__(self, on_result: Callable[[ProcessResult], None] | None = None) -> None:
+        self._on_result = on_result  # it is called on the collector's own thread
         name, self._secret = f"holopool-{secrets.token_hex(8)}", secrets.token_hex(16)
         self.address, self._socket_name = f"{name} {self._secret}", f"\0{name}".encode()
         self._latest: dict[bytes, bytes | None] = {}  # by sender. None until one comes whole
@@ -105,6 +106,8 @@ class Collector:
                 self._latest.setdefault(sender, None)
                 if (message := lines.readline()).endswith(b"\n"):
                     self._latest[sender] = message
+                    if self._on_result:
+                        self._on_result(ProcessResult.decode(message))
 
     def _still_owns_its_socket(self) -> bool:
         """Under `install`, the app may have closed our descriptor and reused its number."""

@@ -15,9 +15,16 @@ from holopool._supervisor.results import ConfigSection, OperatorUse, PoolPeaks, 
 
 
 def measure_pool(
-    pool: RegisteredPool, ticks: Ticks, thorough: bool, with_section: bool = False
+    pool: RegisteredPool,
+    ticks: Ticks,
+    total_ticks: Ticks,
+    thorough: bool,
+    with_section: bool = False,
 ) -> PoolResult:
-    """A thorough snapshot asks CUDA which pending blocks have become idle."""
+    """`ticks` is each operator's longest run, and `total_ticks` all its runs together.
+
+    A thorough snapshot asks CUDA which pending blocks have become idle.
+    """
     try:
         snapshot = pool.heap.snapshot(thorough)
     except CudaError:  # the app has broken its context
@@ -37,10 +44,14 @@ def measure_pool(
         stats_by_memory={
             each["kind"].name: plain_stats(snapshot, each["kind"]) for each in snapshot["subheaps"]
         },
-        operators=list(_operator_uses(info, snapshot, ticks)),
+        operators=list(_operator_uses(info, snapshot, ticks, total_ticks)),
         barriers=barriers_of(info, snapshot),
         peaks=_peaks(info, snapshot, stats, ticks),
-        reserved_by_device=snapshot["on_devices"],
+        peak_requested=min(
+            stats.peak_in_use, sum(each["peak_requested"] for each in snapshot["subheaps"])
+        ),
+        peak_cached_in_ticks=snapshot["peak_cached_in_ticks"],
+        is_outside_budget=info.is_outside_budget,
         refused_by=info.refused_by,
         lost_frames=info.lost_frames,
         section=ConfigSection(os.path.abspath(section.file.path), section.values())
@@ -55,20 +66,25 @@ def plain_stats(snapshot: Snapshot, kind: int | None = None) -> Stats:
     return replace(stats, holders=dict(stats.holders))
 
 
-def _operator_uses(info: AllocatorInfo, snapshot: Snapshot, ticks: Ticks) -> Iterator[OperatorUse]:
+def _operator_uses(
+    info: AllocatorInfo, snapshot: Snapshot, ticks: Ticks, total_ticks: Ticks
+) -> Iterator[OperatorUse]:
     for subheap in snapshot["subheaps"]:
         for label, figures in subheap["waits_and_rises"].items():
             name, growth = info.name_of(label), Growth(*figures)
-            _, peak, _, _ = subheap["holders"].get(label, (0, 0, 0, 0))
+            _, peak, _, allocations = subheap["holders"].get(label, (0, 0, 0, 0))
+            frames = 0 if info.is_estimate else total_ticks.get(name)
             yield OperatorUse(
                 operator=name,
                 source=info.name,
                 is_library=bool(info.library),
                 memory=subheap["kind"].name,
                 peak_in_use=peak,
-                allocations_per_frame=None,  # `Results` works it out, over all the runs
+                allocations_per_frame=allocations / frames if frames else None,
                 waits=growth.waits,
                 growing=growth.is_growing(ticks),
+                allocated=0 if info.is_estimate else subheap["allocated_by"].get(label, 0),
+                estimated=info.is_estimate,
             )
 
 

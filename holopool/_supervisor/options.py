@@ -51,6 +51,12 @@ class Options:
         }
         return [name for name, value in asked.items() if value]
 
+    @property
+    def why_libraries_are_served(self) -> str:
+        """The options that need CuPy's and NumPy's every array to come from us. Empty if none."""
+        asked = [name for name in self.guarantees if name in ("--sanitize", "--budget")]
+        return " and ".join(asked)
+
     def as_environment(self) -> dict[str, str]:
         path = os.pathsep.join(filter(None, [str(_SITE_FOLDER), os.environ.get("PYTHONPATH")]))
         return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}

@@ -15,6 +15,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from holopool import _core
+
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+
 
 def is_watch_on() -> bool:
     return os.environ.get("HOLOPOOL_WATCH", "").strip().lower() not in ("0", "false", "no", "off")
@@ -35,7 +39,11 @@ class Patch:
         return not self.is_optional or is_watch_on()
 
     def replace(self, owner: Any, name: str, replacement: object) -> None:
-        if self.is_allowed:
+        if not self.is_allowed:
+            return
+        if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
+            _core.set_in_builtin_class(owner, name, replacement)
+        else:
             setattr(owner, name, replacement)
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -164,18 +172,27 @@ CUPY_STREAMS = Patch(
     _ON_IMPORT,
     "Sees streams and captures, so that reuse waits for the former and never breaks the latter",
 )
+CUPY_COUNTING = Patch(
+    "CuPy",
+    "cuda.set_allocator memory.set_allocator memory._set_thread_local_allocator Memory::tp_init "
+    "Memory::tp_dealloc PooledMemory::tp_dealloc PinnedMemory.__init__ PooledPinnedMemory.__init__",
+    _WHOLE_APP,
+    "Counts the arrays that ticks make, and what CuPy's pools take from CUDA",
+    is_optional=True,
+)
 CUPY_DEFAULT_POOL = Patch(
     "CuPy",
-    "cupy.get_default_memory_pool",
-    _WHOLE_APP,
-    "Serves arrays made in ticks, by set_allocator, and has free_all_blocks() free ours too",
+    "MemoryPool.free_all_blocks MemoryPool.set_limit MemoryPool.*_bytes MemoryPool.n_free_blocks "
+    "MemoryHook.__enter__",
+    "under a budget or the sanitizer",
+    "We then serve the arrays that ticks make, so the default pool's methods must allow for ours",
     is_optional=True,
 )
 NUMPY_DEFAULT_HANDLER = Patch(
     "NumPy",
-    "PyDataMem_DefaultHandler",
+    "PyDataMem_DefaultHandler multiarray._set_madvise_hugepage",
     _WHOLE_APP,
-    "Serves arrays of 1 KB or more that are made in ticks",
+    "Counts the arrays of 1 KB or more that ticks make, and serves the large ones",
     is_optional=True,
 )
 TORCH_STREAMS = Patch(
@@ -185,11 +202,24 @@ TORCH_STREAMS = Patch(
     _ON_IMPORT,
     "Sees streams and captures, as for CuPy",
 )
-CPP_CAPTURES = Patch(
+CPP_STREAMS = Patch(
     "C++ libraries",
-    "cudaStreamBeginCapture cudaStreamEndCapture",
-    _WITH_A_GPU_POOL,
-    "Sees captures such as InferenceOp's, so that a fence never breaks one",
+    "cudaStreamCreate* cudaStreamDestroy cudaStreamBeginCapture* cudaStreamEndCapture*",
+    _ON_IMPORT,
+    "Sees streams and captures, as for CuPy. InferenceOp captures in every frame",
+)
+CPP_ALLOCATIONS = Patch(
+    "C++ libraries",
+    "cudaMalloc* cudaHostAlloc cudaFree*",
+    _WHOLE_APP,
+    "Counts the memory that operators take straight from CUDA",
+    is_optional=True,
+)
+LIBRARY_LOADS = Patch(
+    "Python",
+    "CDLL.__init__ ExtensionFileLoader.create_module",
+    _ON_IMPORT,
+    "Patches each C++ library as soon as it is loaded",
 )
 WORKER_THREADS = Patch(
     "Python",

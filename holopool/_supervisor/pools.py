@@ -21,5 +21,6 @@ class Configurable(Protocol):
 class RegisteredPool:
     number: int  # from 1, in this process's results and trace
     info: AllocatorInfo
-    heap: _core.Heap  # an observer, which does not keep the memory from going back
+    # A heap here is an observer, which does not keep the memory from going back.
+    heap: _core.Heap | _core.CountedMemory
     is_alive: Callable[[], object]  # false once the app has dropped the allocator

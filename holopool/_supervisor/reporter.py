@@ -7,11 +7,8 @@ process that has no pool and no run sends nothing, unless it is the app itself.
 import os
 import threading
 import time
-from collections import Counter
 from contextlib import suppress
 
-from holopool import _core
-from holopool._errors import CudaError
 from holopool._supervisor import channel
 from holopool._supervisor.pools import RegisteredPool
 from holopool._supervisor.results import ProcessResult
@@ -30,7 +27,6 @@ class Reporter(Subscriber):
     def _start_afresh(self) -> None:
         self.latest: ProcessResult | None = None
         self._sender = f"{time.monotonic_ns():020}-{os.getpid()}"
-        self._other_device_memory: dict[int, int] = {}
         self._lock, self._sends = threading.RLock(), True
         self._has_thread = self._has_ended = False
 
@@ -45,7 +41,7 @@ class Reporter(Subscriber):
         self._report()  # an operator may end the process in its first tick
 
     def run_ended(self, run: Run) -> None:
-        self._report(measures_the_device=True)
+        self._report()
 
     def verdict_changed(self) -> None:
         self._keep_reporting()
@@ -55,31 +51,17 @@ class Reporter(Subscriber):
         if supervisor.is_the_app or self._has_thread:
             self._report(is_final=True)
 
-    def _report(self, *, is_final: bool = False, measures_the_device: bool = False) -> None:
+    def _report(self, *, is_final: bool = False) -> None:
         with self._lock:
             # The final results stand, unless a run begins even after them.
-            self._has_ended = is_final or (self._has_ended and not supervisor.is_running)
+            self._has_ended = is_final or (self._has_ended and not supervisor.runs_under_way)
             result = supervisor.results(self._has_ended)
-            if measures_the_device or result.is_running:
-                self._measure_other_memory(result)
-            result.other_device_memory = dict(self._other_device_memory)
             self.latest = result
             self._send(result)
 
     def _send(self, result: ProcessResult) -> None:
         if self._sends:
             channel.send(supervisor.options.collector, self._sender, result)
-
-    def _measure_other_memory(self, result: ProcessResult) -> None:
-        """Only on devices that are in use, since to ask about another makes a context there."""
-        counted = Counter(result.unpooled_by_device)
-        for pool in result.pools:
-            counted.update(pool.reserved_by_device)
-        for device, reserved in counted.items():
-            with suppress(CudaError):
-                available, total = _core.device_memory(device)
-                most = self._other_device_memory.get(device, 0)
-                self._other_device_memory[device] = max(most, total - available - reserved)
 
     def _keep_reporting(self) -> None:
         def loop() -> None:

@@ -9,12 +9,13 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from holopool._config.identity import Identity, display_names_of
 from holopool._stats import Stats
+from holopool._supervisor.merging import merged_by_key, sum_of_stats
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,63 @@ class OperatorUse:
     allocations_per_frame: float | None  # None for a share, or outside a tick
     waits: int
     growing: bool
+    allocated: int = 0  # the bytes that all its allocations asked for. Not known for PyTorch
+    estimated: bool = False  # whether the peak, or a part of it, is an estimate
+
+    def plus(self, other: "OperatorUse") -> "OperatorUse":
+        each = [it.allocations_per_frame for it in (self, other)]
+        return replace(
+            self,
+            peak_in_use=self.peak_in_use + other.peak_in_use,
+            allocations_per_frame=sum(filter(None, each)) if each != [None, None] else None,
+            waits=self.waits + other.waits,
+            growing=self.growing or other.growing,
+            allocated=self.allocated + other.allocated,
+            estimated=self.estimated or other.estimated,
+        )
+
+
+@dataclass(frozen=True)
+class Total:
+    """The most that was in use on one device or on the host, in the parts that it had then."""
+
+    device: int | None  # None for the host
+    pools: int
+    libraries: int  # their caches, which include their live arrays
+    direct: int  # taken straight from CUDA
+    rest: int
+
+    @property
+    def place(self) -> str:
+        return "host" if self.device is None else f"device {self.device}"
+
+    @property
+    def parts(self) -> dict[str, int]:
+        return {part: size for part, size in vars(self).items() if part != "device"}
+
+    @property
+    def total(self) -> int:
+        return sum(self.parts.values())
+
+    def plus(self, other: "Total") -> "Total":
+        """For two processes. On a device, each has the other's memory in its rest."""
+        parts = (
+            self.pools + other.pools,
+            self.libraries + other.libraries,
+            self.direct + other.direct,
+        )
+        whole = self.total + other.total if self.device is None else max(self.total, other.total)
+        return Total(self.device, *parts, max(0, whole - sum(parts)))
+
+
+@dataclass(frozen=True)
+class BarrierCause:
+    """One reason why a pool fences or waits for the device. _report/advice.py words the advice."""
+
+    kind: Literal["unknown", "unseen", "sync"]
+    operators: list[str]  # the most to blame first
+    hiding: list[str]  # the operators with a stream that only the present setting covers
+    is_outside_ticks: bool = False  # whether some buffers were asked for there
 
 
 @dataclass(frozen=True)
@@ -39,7 +97,7 @@ class Barriers:
     device_waits: int
     fenced_for: dict[str, int]  # by operator, the frees that needed one on its account
     device_waits_for: dict[str, int]
-    advice: list[str]
+    causes: list[BarrierCause]
 
 
 @dataclass(frozen=True)
@@ -77,7 +135,9 @@ class PoolResult:
     operators: list[OperatorUse]
     barriers: Barriers
     peaks: PoolPeaks
-    reserved_by_device: dict[int, int]
+    peak_requested: int  # `stats.peak_in_use` counts whole blocks
+    peak_cached_in_ticks: int  # how much a library's own cache grew by there
+    is_outside_budget: bool
     refused_by: str | None  # "--budget" or "--config", if a request did not fit in its sizes
     lost_frames: str | None  # why a C++ operator or a condition went without memory
     section: ConfigSection | None  # only under `tune`
@@ -88,6 +148,27 @@ class PoolResult:
         if self.library:
             return f"The pool for {self.library}"
         return f"{self.identity.class_name} {self.display_name or self.identity.name!r}"
+
+    @property
+    def is_cuda_itself(self) -> bool:
+        """Whether this is no pool at all, but the memory that operators took straight from CUDA."""
+        return self.library == "CUDA"
+
+    @property
+    def was_used(self) -> bool:
+        return bool(self.stats.allocations + self.stats.failures + self.barriers.device_waits)
+
+    def plus(self, other: "PoolResult") -> "PoolResult":
+        """For two pools of one library."""
+        by_memory = [*self.stats_by_memory.items(), *other.stats_by_memory.items()]
+        uses = [((it.operator, it.memory), it) for it in (*self.operators, *other.operators)]
+        return replace(
+            self,
+            stats=sum_of_stats(self.stats, other.stats),
+            stats_by_memory=merged_by_key(by_memory, sum_of_stats),
+            operators=list(merged_by_key(uses, OperatorUse.plus).values()),
+            peak_requested=self.peak_requested + other.peak_requested,
+        )
 
 
 @dataclass(frozen=True)
@@ -135,9 +216,9 @@ class ProcessResult:
     config_entries: list[tuple[str, ...]] = field(default_factory=list)  # those that found a pool
     config_error: str | None = None
     # The rest is filled in by subscribers.
-    unpooled: list[OperatorUse] = field(default_factory=list)  # memory that we only count
-    unpooled_by_device: dict[int, int] = field(default_factory=dict)  # what that reserves now
-    other_device_memory: dict[int, int] = field(default_factory=dict)  # the most, by device
+    unpooled: list[OperatorUse] = field(default_factory=list)  # from a library's own statistics
+    totals: list[Total] = field(default_factory=list)
+    has_own_cupy_allocator: bool = False
     findings: list[Finding] | None = None  # None if nothing was sanitized
     trace: str | None = None
     notes: list[str] = field(default_factory=list)  # faults that change no verdict
@@ -151,37 +232,39 @@ class ProcessResult:
         return msgspec.convert(json.loads(data), cls, str_keys=True)
 
 
+def _named_as_its_library(pool: PoolResult) -> PoolResult:
+    identity = Identity(pool.identity.class_name, pool.library or "")
+    return replace(pool, identity=identity, shown_as=replace(pool.shown_as, name=identity.name))
+
+
 class Results:
     """The results of all of an app's processes."""
 
     def __init__(self, processes: Sequence[ProcessResult]) -> None:
         self.processes = sorted(processes, key=lambda process: not process.is_the_app)
-        used = [
-            pool
-            for process in self.processes
-            for pool in process.pools
-            if not pool.library or pool.stats.allocations + pool.stats.failures
-        ]
-        used.sort(key=lambda pool: bool(pool.library))
-        display_names = display_names_of([pool.shown_as for pool in used])
-        # The app's own pools, and then those of the libraries that were used.
+        pools = [pool for process in self.processes for pool in process.pools]
+        # Those that a budget covers come first, since a merged entry has its first pool's cap.
+        used = sorted(
+            (_named_as_its_library(it) for it in pools if it.library and it.was_used),
+            key=lambda pool: pool.is_outside_budget,
+        )
+        libraries = merged_by_key((((it.process, it.library), it) for it in used), PoolResult.plus)
+        shown = [*(pool for pool in pools if not pool.library), *libraries.values()]
+        display_names = display_names_of([pool.shown_as for pool in shown])
+        # The app's own pools, and then one for each library that was used, and for CUDA itself.
         self.pools = [
             replace(pool, display_name=display_name)
-            for pool, display_name in zip(used, display_names, strict=True)
+            for pool, display_name in zip(shown, display_names, strict=True)
         ]
 
     @property
     def operators(self) -> list[OperatorUse]:
         """Each operator's rows are together, and the largest come first."""
-        ticks = {process.pid: process.ticks for process in self.processes}
-        uses = []
-        for pool in self.pools:
-            for use in pool.operators:
-                held = pool.stats_by_memory[use.memory].holders.get(use.operator)
-                frames = ticks[pool.process].get(use.operator)
-                each = (held.allocations if held else 0) / frames if frames else None
-                source = pool.library or pool.display_name
-                uses.append(replace(use, source=source, allocations_per_frame=each))
+        uses = [
+            replace(use, source=pool.library or pool.display_name)
+            for pool in self.pools
+            for use in pool.operators
+        ]
         uses += [use for process in self.processes for use in process.unpooled]
         totals: Counter[str] = Counter()
         for use in uses:
@@ -205,8 +288,8 @@ class Results:
         return {each.pid: each.budget for each in self.processes if each.budget}
 
     @property
-    def other_device_memory(self) -> dict[int, int]:
-        """Each process takes the others' memory for foreign, so the least figure is the nearest."""
-        figures = [process.other_device_memory for process in self.processes]
-        devices = sorted({device for each in figures for device in each})
-        return {device: min(it[device] for it in figures if device in it) for device in devices}
+    def totals(self) -> list[Total]:
+        """The devices in order, and then the host. Processes are taken to peak together."""
+        each = ((it.device, it) for process in self.processes for it in process.totals)
+        totals = merged_by_key(each, Total.plus).values()
+        return sorted(totals, key=lambda total: (total.device is None, total.device))

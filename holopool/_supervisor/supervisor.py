@@ -64,6 +64,7 @@ class Supervisor:
         self._results_at_rest: dict[int, tuple[int, PoolResult]] = {}
         self._fragments_composed: set[str] = set()
         self._coverage_gaps: list[str] = []
+        self._said: set[str] = set()
         self._has_a_failed_run = self._is_exiting = False
         self._pid, self._lock = os.getpid(), threading.RLock()
 
@@ -105,13 +106,15 @@ class Supervisor:
             self.budget = self.budget or Budget(self.options.budget, config.device or 0)
         return within(self.budget.cap, config, keeps_limits)
 
-    def register(self, info: AllocatorInfo, heap: _core.Heap, owner: object) -> None:
+    def register(
+        self, info: AllocatorInfo, heap: _core.Heap | _core.CountedMemory, owner: object
+    ) -> None:
         """Call it for a new pool, and after each change. The pool is alive as long as `owner`."""
         with self._lock:
             if id(info) not in self._pools:
                 is_alive = weakref.ref(owner, lambda _: self._forget(info))
                 number = next(self._numbers)
-                self._pools[id(info)] = RegisteredPool(number, info, heap.observer(), is_alive)
+                self._pools[id(info)] = RegisteredPool(number, info, heap, is_alive)
             pool = self._pools[id(info)]
             self._results_at_rest.pop(pool.number, None)
             if self.budget:
@@ -150,8 +153,8 @@ class Supervisor:
     # Runs.
 
     @property
-    def is_running(self) -> bool:
-        return bool(self._history.running)
+    def runs_under_way(self) -> int:
+        return len(self._history.running)
 
     def begin_run(self, graph: Graph) -> Run:
         run = Run(graph)
@@ -180,6 +183,12 @@ class Supervisor:
                 logging.getLogger("holopool").warning("holopool: %s", what_happened)
             self.note_new_verdict()
 
+    def say_once(self, message: str) -> None:
+        """For something that the app has just tried, and that cannot work under our options."""
+        if message not in self._said:
+            self._said.add(message)
+            logging.getLogger("holopool").warning("holopool: %s", message)
+
     def note_new_verdict(self) -> None:
         self._tell(lambda subscriber: subscriber.verdict_changed())
 
@@ -197,7 +206,7 @@ class Supervisor:
             is_running=bool(history.running),
             runs=so_far.ended,
             ticks=dict(so_far.total_ticks),
-            pools=[self._measure(pool, so_far.most_ticks, is_final) for pool in self.pools],
+            pools=[self._measure(pool, so_far, is_final) for pool in self.pools],
             budget=self.budget.result() if self.budget else None,
             is_watch_on=patches.is_watch_on(),
             has_a_failed_run=self._has_a_failed_run,
@@ -208,12 +217,15 @@ class Supervisor:
         result.coverage_gaps = list(self._coverage_gaps)
         return result
 
-    def _measure(self, pool: RegisteredPool, ticks: Counter[str], is_final: bool) -> PoolResult:
+    def _measure(self, pool: RegisteredPool, runs: _History, is_final: bool) -> PoolResult:
         """An app that runs many times has many pools that have ended, and those do not change."""
-        is_at_rest, activity = pool.info.has_ended, pool.heap.activity()
+        is_at_rest = pool.info.has_ended
+        activity = pool.heap.activity() if isinstance(pool.heap, _core.Heap) else 0
         earlier_activity, result = self._results_at_rest.get(pool.number, (None, None))
         if result is None or is_final or not is_at_rest or activity != earlier_activity:
-            result = measure_pool(pool, ticks, is_final, with_section=self.options.is_tuning)
+            result = measure_pool(
+                pool, runs.most_ticks, runs.total_ticks, is_final, self.options.is_tuning
+            )
             if is_at_rest:
                 self._results_at_rest[pool.number] = activity, result
         return result

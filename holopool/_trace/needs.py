@@ -76,11 +76,14 @@ class Need:
 def need_of(trace: Trace, heaps: Collection[int], kinds: Collection[Kind] = tuple(Kind)) -> Need:
     need = Need()
     sizes = {number: trace.heaps[number].block_size for number in heaps}
+    counted = [number for number in heaps if trace.heaps[number].is_counted]
     for records in trace.chunks():
         wanted = np.isin(records["event"], (Event.allocate, Event.free, Event.failure))
         wanted &= np.isin(records["heap"], list(heaps)) & np.isin(records["kind"], list(kinds))
         wanted &= records["size"] < 2**48  # no size would serve a request past the address space
         if wanted.any():
+            # In counted memory, the detail is a stream's number, and nothing is withheld.
+            records["detail"][np.isin(records["heap"], counted)] = 0
             need.add(records[wanted], {number: size for number, size in sizes.items() if size})
     for peaks in (trace.peaks.get(number) for number in heaps if not trace.is_whole):
         for kind in kinds:

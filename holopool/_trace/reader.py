@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 
 from holopool import _core
@@ -16,8 +17,8 @@ from holopool._config.schemas import SCHEMAS, AllocatorSchema, Settings
 from holopool._config.sizes import read_size
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
-from holopool._memory.library_pools import with_library_caching
-from holopool._supervisor.results import PoolPeaks
+from holopool._memory.library_pools import LIBRARY_SETTINGS, with_library_caching
+from holopool._supervisor.results import OperatorUse, PoolPeaks, Total
 from holopool._trace.writer import HEADER, MAGIC, RECORD_BYTES, VERSION
 
 Records: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
@@ -32,6 +33,15 @@ _CHUNK = 500_000
 _MOST_NOTE_BYTES = 64 << 20
 _LARGEST_BLOCK = 2**48  # all of an address space
 _LONGEST_TIME = 2**60
+_FAULTS_OF_A_NOTE = (
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    msgspec.ValidationError,
+)
 
 
 class TraceError(ValueError):
@@ -49,6 +59,8 @@ class TracedHeap:
     from_code: tuple[str, ...]
     library: str | None
     condition_sizes: tuple[int | None, ...]
+    is_counted: bool
+    is_outside_budget: bool
 
     @classmethod
     def from_note(cls, note: Mapping[str, Any]) -> "TracedHeap":
@@ -64,6 +76,8 @@ class TracedHeap:
             tuple(note["from_code"]),
             str(note["library"]) if note.get("library") else None,
             tuple(size and read_size(size) for size in note.get("awaited", ())),
+            bool(note.get("counted")),
+            bool(note.get("outside_budget")),
         )
 
     @property
@@ -105,6 +119,8 @@ class Trace:
         self.kinds_used: dict[int, set[Kind]] = {}
         self.peaks: dict[int, PoolPeaks] = {}
         self.graphs: dict[str, dict[str, list[str]]] = {}  # by fragment
+        self.totals: list[Total] = []  # these two are empty in a trace from an earlier release
+        self.uses: list[OperatorUse] = []
         self.budget: tuple[int, bool] | None = None  # and whether it counts host memory
         self.events = self.duration = self.dropped = 0
         self.start = self.earlier = self.blocks_left_out = 0  # if it keeps only the latest events
@@ -142,8 +158,15 @@ class Trace:
         return replace(heap.identity, operators=heap.identity.operators or askers)
 
     def display_names(self) -> dict[int, str]:
-        identities = [self.identity_of(heap) for heap in self.heaps.values()]
-        return dict(zip(self.heaps, display_names_of(identities), strict=True))
+        own = {number: heap for number, heap in self.heaps.items() if not heap.library}
+        names = display_names_of([self.identity_of(heap) for heap in own.values()])
+        libraries = {number: heap.name for number, heap in self.heaps.items() if heap.library}
+        return dict(zip(own, names, strict=True)) | libraries
+
+    @property
+    def servable_heaps(self) -> dict[int, TracedHeap]:
+        """Those that sizes or a budget can apply to."""
+        return {number: heap for number, heap in self.heaps.items() if not heap.is_outside_budget}
 
     def chunks(self) -> Iterator[Records]:
         """The events, in order, without the notes."""
@@ -155,7 +178,7 @@ class Trace:
     ) -> AllocatorInfo:
         """As it was configured, or as it would be with those settings and that class."""
         schema, given = schema or heap.schema, heap.given if given is None else given
-        settings = schema.complete(given)
+        settings = schema.complete(LIBRARY_SETTINGS.get(heap.library or "", {}) | given)
         config = schema.heap_config(settings, cuda=heap.cuda, memory_pools=heap.memory_pools)
         return AllocatorInfo(
             replace(heap.identity, class_name=schema.name),
@@ -269,6 +292,12 @@ class Trace:
                 self.heaps[heap.number] = heap
             elif "figures" in note:
                 self.peaks[int(note["figures"])] = _peaks_from(note)
+            elif "totals" in note:
+                self.totals = msgspec.convert(note["totals"], list[Total])
+                self.uses = msgspec.convert(note["operators"], list[OperatorUse])
+                sizes = [size for total in self.totals for size in total.parts.values()]
+                for size in sizes + [use.peak_in_use for use in self.uses]:
+                    read_size(size)
             elif "graph" in note:
                 graph = {name: list(map(str, to)) for name, to in note["graph"].items()}
                 self.graphs[str(note["fragment"])] = graph
@@ -279,7 +308,7 @@ class Trace:
             elif "window" in note:
                 keys = ("window", "earlier", "blocks_left_out")
                 self.start, self.earlier, self.blocks_left_out = (read_size(note[k]) for k in keys)
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        except _FAULTS_OF_A_NOTE:
             raise self._damaged("a note cannot be read") from None
 
     def _damaged(self, how: str) -> TraceError:

@@ -8,10 +8,12 @@ import os
 from pathlib import Path
 
 from holopool._supervisor.pools import RegisteredPool
-from holopool._supervisor.results import ProcessResult
+from holopool._supervisor.results import ProcessResult, Results
 from holopool._supervisor.run import Run, Subscriber
 from holopool._supervisor.supervisor import supervisor
 from holopool._trace.writer import TraceWriter
+
+_GROWTH = 1.05
 
 
 class TraceRecorder(Subscriber):
@@ -24,6 +26,7 @@ class TraceRecorder(Subscriber):
         self._problem: str | None = None
         self._is_closed = False
         self._leaks: dict[int, tuple[str, ...]] = {}  # as last written, by pool
+        self._total = 0  # as last written
 
     def pool_configured(self, pool: RegisteredPool) -> None:
         if writer := self._begin():
@@ -47,12 +50,18 @@ class TraceRecorder(Subscriber):
             if writer and pool.peaks.leaks != self._leaks.get(pool.number, ()):
                 self._leaks[pool.number] = pool.peaks.leaks
                 writer.add_peaks(pool.number, pool.peaks)
+        # So is a total that has grown, in case the process dies.
+        if writer and (total := sum(each.total for each in result.totals)) > _GROWTH * self._total:
+            self._total = total
+            writer.add_usage(result.totals, Results([result]).operators)
 
     def process_ends(self) -> None:
         writer, self._writer = self._writer, None
         if writer:
-            for pool in supervisor.results().pools:
+            result = supervisor.results()
+            for pool in result.pools:
                 writer.add_peaks(pool.number, pool.peaks)
+            writer.add_usage(result.totals, Results([result]).operators)
             self._problem, self._is_closed = writer.close(), True
 
     def _begin(self) -> TraceWriter | None:

@@ -31,7 +31,7 @@ class Replay:
             config = replace(info.heap_config, cuda=False, addresses_only=True)
             config = replace(config, release_delay=math.inf, sanitize=False)
             self._heaps[number] = _core.Heap(config, FailureExplainer(info))
-            self._replay.add(number, self._heaps[number])
+            self._replay.add(number, self._heaps[number], trace.heaps[number].is_counted)
         for records in trace.chunks():
             if not self._replay.feed(records.tobytes(), stops_at_failure):
                 break

@@ -25,6 +25,7 @@ class Sizing:
     section: tuple[str, ...] | None
     configured: int | None
     peak_in_use: int  # in blocks that just fit the requests
+    peak_in_blocks: int  # in the pool's own blocks, as `run` shows it
     peak_reserved: int
     waits: int
     least: int | None  # None if it leaks, or was not used
@@ -44,7 +45,15 @@ class Sizing:
         return self.unchanged | spelled(self.parameters)
 
     def as_json(self) -> dict[str, object]:
-        fields = ["library", "configured", "peak_in_use", "peak_reserved", "waits", "least"]
+        fields = [
+            "library",
+            "configured",
+            "peak_in_use",
+            "peak_in_blocks",
+            "peak_reserved",
+            "waits",
+            "least",
+        ]
         fields += ["headroom", "suggested", "leaks", "notes"]
         return (
             {"name": self.identity.name, "class": self.identity.class_name}
@@ -68,12 +77,14 @@ class BudgetSizing:
 
 def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None:
     """Each process has a budget of its own. There is none for an app that leaks."""
-    if any(peaks.leaks for trace in traces for peaks in trace.peaks.values()):
+    if any(
+        trace.peaks[n].leaks for trace in traces for n in trace.servable_heaps.keys() & trace.peaks
+    ):
         return None
     least = max(map(least_budget, traces), default=0)
     if not least:
         return None
-    in_use = max(need_of(trace, trace.heaps).live_bytes for trace in traces)
+    in_use = max(need_of(trace, trace.servable_heaps).live_bytes for trace in traces)
     return BudgetSizing(least, round_up_size(least * (1 + headroom)), in_use)
 
 
@@ -112,6 +123,7 @@ def size_pool(
         heap.section,
         configured,
         need.live_bytes,
+        max(need.live_bytes, _in_blocks(peaks)),
         peaks.peak_reserved,
         peaks.waits,
         sizes.least if sizes else None if peaks.leaks or not used else need.bytes,
@@ -124,6 +136,10 @@ def size_pool(
         spelled({key: value for key, value in heap.given.items() if key not in heap.from_code}),
         tuple(_notes(heap, need, peaks, sizes, budget)),
     )
+
+
+def _in_blocks(peaks: PoolPeaks) -> int:
+    return sum(in_use for in_use, _, _ in peaks.kinds.values())
 
 
 def _notes(
@@ -150,6 +166,11 @@ def _notes(
         yield from _how_to_pool(heap, budget)
     else:
         yield from _about_the_sizes(heap, need, sizes)
+    if heap.schema is BLOCK and _in_blocks(peaks) > 2 * need.live_bytes + MB:
+        yield (
+            f"Frames asked for {format_size(need.live_bytes)}, and took "
+            f"{format_size(_in_blocks(peaks))} in whole blocks, which `run` shows as in use."
+        )
     if not heap.cuda and heap.schema is not BLOCK:
         yield "This was the host back end. With a GPU more memory is pending, so measure there too."
 

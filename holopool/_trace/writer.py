@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from holopool import _core
@@ -12,7 +12,7 @@ from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.schemas import spelled
 from holopool._holders import trace_all_holders
 from holopool._outputs import replacing
-from holopool._supervisor.results import PoolPeaks
+from holopool._supervisor.results import OperatorUse, PoolPeaks, Total
 
 MAGIC, VERSION, RECORD_BYTES = b"holopool trace\r\n", 1, 32
 HEADER = struct.Struct("<16sII8x")
@@ -34,21 +34,25 @@ class TraceWriter:
         _core.start_trace(str(path.resolve() if keeps_latest else path), records, keeps_latest)
         trace_all_holders()
 
-    def add_pool(self, number: int, info: AllocatorInfo, heap: _core.Heap) -> None:
+    def add_pool(
+        self, number: int, info: AllocatorInfo, heap: _core.Heap | _core.CountedMemory
+    ) -> None:
         if number > _MOST_HEAPS:
             return
-        section = info.section()
+        section, device = info.section(), heap.device if isinstance(heap, _core.Heap) else None
         note = {
             "heap": number,
             "name": info.name,
             "class": info.schema.name,
             "section": section.path if section else None,
             "cuda": info.heap_config.cuda,
-            "memory_pools": heap.device is not None and _core.has_memory_pools(heap.device),
+            "memory_pools": device is not None and _core.has_memory_pools(device),
             "parameters": spelled(info.schema.overlay(info.given, info.config_overrides)),
             "from_code": info.keys_set_in_code(),
             "identity": info.identity.as_data(),
             "library": info.library,
+            "counted": info.is_counted,
+            "outside_budget": info.is_outside_budget,
             "awaited": info.condition_sizes,
         }
         _note(f"heap {number}", note)
@@ -71,6 +75,9 @@ class TraceWriter:
             fields = dict(vars(peaks))
             fields["lifts"] = fields.pop("cap_raises")  # its name in the format
             _note(f"figures {number}", {"figures": number} | fields)
+
+    def add_usage(self, totals: Sequence[Total], uses: Sequence[OperatorUse]) -> None:
+        _note("usage", {"totals": list(map(vars, totals)), "operators": list(map(vars, uses))})
 
     def close(self) -> str | None:
         """Returns what went wrong, if the trace ended early."""

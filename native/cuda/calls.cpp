@@ -30,6 +30,7 @@ struct Driver {
   int (*DeviceGet)(int*, int);
   int (*DeviceGetName)(char*, int, int);
   int (*DevicePrimaryCtxRetain)(void**, int);
+  int (*DevicePrimaryCtxGetState)(int, unsigned*, int*);
   int (*CtxGetCurrent)(void**);
   int (*CtxPushCurrent)(void*);
   int (*CtxPopCurrent)(void**);
@@ -69,6 +70,7 @@ int driver_device(int ordinal) {
     require_from_driver(driver.DeviceGet, "cuDeviceGet");
     require_from_driver(driver.DeviceGetName, "cuDeviceGetName");
     require_from_driver(driver.DevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain");
+    require_from_driver(driver.DevicePrimaryCtxGetState, "cuDevicePrimaryCtxGetState");
     require_from_driver(driver.CtxGetCurrent, "cuCtxGetCurrent");
     require_from_driver(driver.CtxPushCurrent, "cuCtxPushCurrent");
     require_from_driver(driver.CtxPopCurrent, "cuCtxPopCurrent");
@@ -176,6 +178,21 @@ int attribute(int which, int device) {
 }
 
 bool lost_to_fork() { return forked.load(std::memory_order_relaxed); }
+
+std::vector<int> devices_with_a_context() {
+  std::vector<int> found;
+  for (int ordinal = 0; ordinal < devices && !lost_to_fork(); ++ordinal) {
+    const int device = driver_device(ordinal);
+    unsigned flags = 0;
+    int is_active = 0;
+    check(driver.DevicePrimaryCtxGetState(device, &flags, &is_active),
+          "cuDevicePrimaryCtxGetState");
+    if (is_active) found.push_back(ordinal);
+  }
+  return found;
+}
+
+bool is_integrated(int device) { return attribute(18 /* cudaDevAttrIntegrated */, device); }
 
 bool has_memory_pools(int device) {
   if (lost_to_fork()) throw Error(Fault::cuda, kForkAdvice);

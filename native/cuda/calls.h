@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace holopool::cuda {
 
@@ -142,6 +143,9 @@ int device_count();    // throws, with CUDA's reason, if there is no device
 int current_device();  // the calling thread's
 // True in a process that was forked after CUDA was first used. No CUDA call works there.
 bool lost_to_fork();
+// The devices that the process uses. To ask about any other would make a context there.
+std::vector<int> devices_with_a_context();
+bool is_integrated(int device);
 bool has_memory_pools(int device);
 // Whether the CPU may touch managed memory while the device is busy. If not, as on Jetson, it
 // faults.

@@ -97,13 +97,14 @@ void report_runs(const std::string& core_path, nb::object on_begin, nb::object o
   }
   const auto found = find_imports(
       names, [](uintptr_t, const char* path) { return strstr(path, "libholoscan_core.so"); });
-  if (found.size() != 1 || found[0].entries.size() != calls.size())
+  const auto is_imported = [&](const std::string& name) { return found[0].entries.count(name); };
+  if (found.size() != 1 || !std::all_of(names.begin(), names.end(), is_imported))
     refuse("libholoscan_core does not import GXF's calls that run a graph");
 
   on_run_begin = on_begin.release();
   on_run_end = on_end.release();
   for (const auto& [name, entry] : found[0].entries)
-    replace_slot(entry, erased(calls.at(name).second), name);
+    replace_slot(entry.slot, erased(calls.at(name).second), name);
 }
 
 }  // namespace

@@ -11,6 +11,21 @@ struct ImportSearch {
   std::vector<Imports> found;
 };
 
+// The versions that a library needs are in a linked list for each of its dependencies.
+std::string name_of_version(ElfW(Half) number, uintptr_t dependencies, const char* names) {
+  constexpr ElfW(Half) kHidden = 0x8000;
+  for (uintptr_t at = dependencies;;) {
+    const auto& dependency = *reinterpret_cast<const ElfW(Verneed)*>(at);
+    for (uintptr_t inner = at + dependency.vn_aux, left = dependency.vn_cnt; left; --left) {
+      const auto& version = *reinterpret_cast<const ElfW(Vernaux)*>(inner);
+      if (version.vna_other == (number & ~kHidden)) return names + version.vna_name;
+      inner += version.vna_next;
+    }
+    if (!dependency.vn_next) return {};
+    at += dependency.vn_next;
+  }
+}
+
 Imports imports_of(const dl_phdr_info& library, const ImportSearch& search) {
   std::map<int64_t, uintptr_t> tags;
   for (const ElfW(Phdr)* segment = library.dlpi_phdr;
@@ -25,15 +40,20 @@ Imports imports_of(const dl_phdr_info& library, const ImportSearch& search) {
   };
   const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address_of(DT_SYMTAB));
   const auto* names = reinterpret_cast<const char*>(address_of(DT_STRTAB));
+  const auto version_of = [&](size_t symbol) -> std::string {
+    if (!tags[DT_VERSYM] || !tags[DT_VERNEED]) return {};
+    const ElfW(Half) number = reinterpret_cast<const ElfW(Half)*>(address_of(DT_VERSYM))[symbol];
+    return name_of_version(number, address_of(DT_VERNEED), names);
+  };
   Imports imports{library.dlpi_name, {}};
   const auto scan = [&](int64_t table, size_t first, size_t bytes) {
     const auto* relocations = reinterpret_cast<const ElfW(Rela)*>(address_of(table));
     for (size_t at = first; at < bytes / sizeof *relocations; ++at) {
-      const ElfW(Sym) & symbol = symbols[ELF64_R_SYM(relocations[at].r_info)];
-      const char* const name = names + symbol.st_name;
-      if (symbol.st_shndx == SHN_UNDEF && search.functions.count(name))
-        imports.entries[name] =
-            reinterpret_cast<void**>(library.dlpi_addr + relocations[at].r_offset);
+      const size_t index = ELF64_R_SYM(relocations[at].r_info);
+      const char* const name = names + symbols[index].st_name;
+      if (symbols[index].st_shndx != SHN_UNDEF || !search.functions.count(name)) continue;
+      auto* const slot = reinterpret_cast<void**>(library.dlpi_addr + relocations[at].r_offset);
+      imports.entries.emplace(name, Import{slot, version_of(index)});
     }
   };
   scan(DT_RELA, tags[DT_RELACOUNT], tags[DT_RELASZ]);

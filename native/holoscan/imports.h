@@ -10,9 +10,15 @@
 
 namespace holopool::gxf {
 
+struct Import {
+  void** slot;
+  std::string version;  // of the symbol that the library asks for, or empty
+};
+
 struct Imports {
-  std::string library;                    // its path, which is empty for the executable
-  std::map<std::string, void**> entries;  // by function
+  std::string library;  // its path, which is empty for the executable
+  // By function. One that is both called and pointed to has two.
+  std::multimap<std::string, Import> entries;
 };
 
 using LibraryFilter = std::function<bool(uintptr_t load_address, const char* path)>;

@@ -28,11 +28,13 @@ Result allocate_for_operator(void* self, uint64_t size, int32_t storage, void** 
       const Request request{Kind(storage), size, {}, 0, Lease::foreign};
       *out = reinterpret_cast<void*>(servers.load()->owner->heap->allocate(request).address);
       return kSuccess;
-    } catch (const std::exception&) {  // the stock code succeeds, or reports it as it always has
-      if (python::is_over_the_shared_cap()) {
+    } catch (const std::exception&) {
+      // Unless the budget is full, the stock code has a try. Its own error would name no cause.
+      const Result result =
+          python::is_over_the_shared_cap() ? kFailure : stock_allocate(self, size, storage, out);
+      if (result != kSuccess)
         python::log_current_exception(servers.load()->explainer, "log_cpp_failure");
-        return kFailure;
-      }
+      return result;
     }
   }
   return stock_allocate(self, size, storage, out);

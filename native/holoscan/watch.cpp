@@ -6,6 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "cpp_streams.h"
+#include "cuda_imports.h"
 #include "python/pipeline.h"
 #include "streams.h"
 #include "traffic.h"
@@ -40,6 +42,8 @@ class Tick {
   Tick(const Watched& watched, bool computing)
       : watched_(watched), traffic_(computing ? watched.traffic.get() : nullptr) {
     if (traffic_) traffic_->begin_tick(watched.index);
+    // An operator may have loaded a library, such as an inference back end, as it started.
+    if (!watched.op->ticks()) patch_new_libraries();
     watched.op->begin_tick(computing);
   }
   ~Tick() {
@@ -115,8 +119,10 @@ void watch_ticks(python::PipelineHandle& handle, const std::vector<uintptr_t>& w
   for (size_t index = 0; index < wrappers.size(); ++index) {
     Operator& op = (*handle.pipeline)[index];
     handle.awaits_late_releases |= op.traits.in_python;
-    if (wrappers[index])
-      watch(reinterpret_cast<void*>(wrappers[index]), {op.share(), traffic, index});
+    void* const wrapper = reinterpret_cast<void*>(wrappers[index]);
+    if (!wrapper) continue;
+    watch(wrapper, {op.share(), traffic, index});
+    if (!op.traits.in_python) tie_streams_made_for(wrapper_class.operator_of(wrapper), op);
   }
   pipelines_releasing_late += handle.awaits_late_releases;
 }

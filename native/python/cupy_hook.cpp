@@ -1,11 +1,11 @@
-// The allocator that we give CuPy. holopool/_libraries/cupy/memory.py decides which heap it uses.
+// The allocator that we give CuPy. holopool/_libraries/cupy/routes.py and serving.py decide which
+// heap it uses.
 //
 // A warm request is served here with no Python call. There are two ways to lend a block:
 //   - Inside `use_for_cupy()` it is a buffer like any other, ordered by the pool's stream rules.
-//   - In place of CuPy's default pool it follows CuPy's rules: each stream has memory of its own,
+//   - In place of CuPy's default pool, under a budget or the sanitizer, it follows CuPy's rules:
+//   each stream has memory of its own,
 //     which it reuses with no event, and which reaches another stream only through a cudaFree.
-#include <pthread.h>
-
 #include "arguments.h"
 #include "cuda/captures.h"
 #include "engine/pipeline/pipeline.h"
@@ -35,8 +35,7 @@ LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle curr
   Request request{Kind::device, size, {}};
   request.wait_policy = wait_policy;
   void* const stream = read_stream_handle(current_stream);
-  if (stream && stream != cuda::kLegacyStream) {
-    request.partition = stream == cuda::kPerThreadStream ? pthread_self() : uintptr_t(stream);
+  if ((request.partition = partition_of(stream))) {
     request.library_stream = stream;
     request.library_stream_captures = cuda::is_capturing(stream);
   }
@@ -65,10 +64,11 @@ struct CupyAllocator {
   size_t smallest = 0;
   // If `route` is set, `heap` serves only the asyncio tasks in which `variable` has that value.
   nb::object variable = nb::none(), route = nb::none();
-  // Set in place of CuPy's default pool: a function that gives that pool's limit. An app that sets
-  // a limit keeps CuPy's pool, so we ask once in each tick.
+  // Set in place of CuPy's default pool: a function that gives that pool's limit. The slow path
+  // applies a limit, so we ask for it once in each tick, and again after a change of device.
   nb::object default_pool_limit = nb::none();
   uint64_t tick_with_no_limit = 0;
+  int device_with_no_limit = 0;
 
   nb::object allocate(nb::handle size);
   nb::object take(const Handle& handle, size_t size, WaitPolicy wait_policy);
@@ -89,9 +89,11 @@ nb::object CupyAllocator::take(const Handle& handle, size_t size, WaitPolicy wai
 bool CupyAllocator::may_serve(const Handle& handle) {
   if (replaces_default_pool()) {
     if (!ticking) return false;
-    if (tick_with_no_limit == ticking->tick_began()) return true;
+    const int device = cuda::current_device();
+    if (tick_with_no_limit == ticking->tick_began() && device_with_no_limit == device) return true;
     if (PyObject_IsTrue(call_python(default_pool_limit).ptr())) return false;
     tick_with_no_limit = ticking->tick_began();
+    device_with_no_limit = device;
     return true;
   }
   if (!route.is_none()) {

@@ -182,6 +182,16 @@ size_t largest_possible(HeapParts& parts, Kind kind) {
   return parts.subheaps.largest_possible(parts.subheaps.for_kind(kind));
 }
 size_t in_use(HeapParts& parts, Kind kind) { return parts.ledger.sum_of(kind, &Counts::in_use); }
+// The bytes of device memory that are in use and reserved there.
+std::array<size_t, 2> use_of_device(HeapParts& parts, int device) {
+  std::array<size_t, 2> use{};
+  for (const Subheap* subheap : parts.subheaps) {
+    if (subheap->device != device || subheap->config.kind != Kind::device) continue;
+    use[0] += subheap->counts.in_use.now;
+    use[1] += subheap->counts.reserved.now;
+  }
+  return use;
+}
 size_t cpp_blocks(HeapParts& parts) { return parts.cpp_blocks; }
 Snapshot snapshot(HeapParts& parts, bool thorough) { return parts.subheaps.snapshot(thorough); }
 void reset_peaks(HeapParts& parts) { parts.ledger.reset_peaks(); }
@@ -304,6 +314,7 @@ void bind_heap(nb::module_& module) {
       .def("tick_needs", locked(tick_needs))
       .def("largest_possible", locked(largest_possible))
       .def("in_use", locked(in_use))
+      .def("use_of_device", locked(use_of_device))
       .def("cpp_blocks", locked(cpp_blocks))
       .def("reset_peaks", locked(reset_peaks))
       .def("trace_as", forward(&Heap::trace_as))

@@ -2,6 +2,7 @@
 #include <dlpack/dlpack.h>
 
 #include "arguments.h"
+#include "engine/counting/counted_memory.h"
 #include "engine/heap/live_block.h"
 
 namespace holopool::python {
@@ -12,11 +13,19 @@ namespace {
 struct Receipt {
   ~Receipt() {
     holds_ended_late += is_releasing_thread;
-    if (LiveBlock block(*heap, address); block) block.end_hold(number);
+    if (!heap)
+      CountedMemory::of(counted).end_hold(address, number);
+    else if (LiveBlock block(*heap, address); block)
+      block.end_hold(number);
   }
-  const std::shared_ptr<Heap> heap;
+  bool is_plain_system_memory() const {
+    return heap ? !heap->uses_cuda() : counted == Counted::numpy;
+  }
+
+  const std::shared_ptr<Heap> heap;  // null for memory that we only count
   const uintptr_t address;
   const uint64_t number;
+  const Counted counted{};
 };
 struct SharedReceipt {
   std::shared_ptr<Receipt> receipt;
@@ -24,8 +33,18 @@ struct SharedReceipt {
   uint32_t label = running_operator;
 };
 
+nb::object hold_on_counted(Counted whose, uintptr_t address) {
+  const uint64_t number = Hold::new_number();
+  const uintptr_t start = CountedMemory::of(whose).add_hold(address, number);
+  if (!start) return {};
+  const std::shared_ptr<Receipt> receipt(new Receipt{nullptr, start, number, whose});
+  return nb::cast(SharedReceipt{receipt, true});
+}
+
 nb::object add_hold(uintptr_t address, bool from_a_share) {
   if (!running_operator) return nb::none();
+  // NumPy comes first, since its large arrays lie in a heap whose own figures nobody reads.
+  if (nb::object hold = hold_on_counted(Counted::numpy, address)) return hold;
   for (const auto& heap : Heap::all()) {
     uint64_t number = 0;
     bool counts = true;
@@ -37,6 +56,8 @@ nb::object add_hold(uintptr_t address, bool from_a_share) {
       return nb::cast(
           SharedReceipt{std::shared_ptr<Receipt>(new Receipt{heap, address, number}), counts});
   }
+  for (Counted whose : {Counted::cupy, Counted::cupy_pinned, Counted::cuda})
+    if (nb::object hold = hold_on_counted(whose, address)) return hold;
   return nb::none();
 }
 
@@ -115,7 +136,7 @@ nb::object as_host_arrays(nb::handle message) {
     const nb::object hold = nb::getattr(tensor, receipts.hold_name, nb::none());
     if (!nb::isinstance<SharedReceipt>(hold)) return nb::none();
     const SharedReceipt& held = *nb::inst_ptr<SharedReceipt>(hold);
-    const nb::object array = held.counts && !held.receipt->heap->uses_cuda()
+    const nb::object array = held.counts && held.receipt->is_plain_system_memory()
                                  ? array_by_its_interface(tensor)
                                  : nb::object();
     if (!array) return nb::none();

@@ -2,6 +2,8 @@
 // Python code runs in one: callbacks and logging wait until it has returned.
 #pragma once
 
+#include <pthread.h>
+
 #include <algorithm>
 
 #include "interpreter.h"
@@ -20,6 +22,12 @@ inline Allocation allocate_in_hook(Heap& heap, Request request) {
   request.size = std::clamp<size_t>(request.size, 1, kUnlimited);
   request.lease = Lease::foreign;
   return heap.allocate(request);
+}
+
+// CuPy's requests share memory only if this number is the same, as in its own pool.
+inline uint64_t partition_of(void* stream) {
+  if (stream == cuda::kPerThreadStream) return pthread_self();
+  return stream == cuda::kLegacyStream ? 0 : uintptr_t(stream);
 }
 
 // Whether the exception being handled says that the budget is full. Such a request must fail. After

@@ -21,7 +21,10 @@ NB_MODULE(_core, module) {
   bind_late_releases(module);
   bind_pipeline(module);
   bind_streams(module);
-  bind_captures(module);
+  bind_counting(module);
+  bind_cupy_counting(module);
+  bind_cuda_imports(module);
+  bind_cpp_streams(module);
   bind_channel(module);
   bind_activation(module);
   bind_added_condition(module);

@@ -11,25 +11,22 @@
 #include "engine/heap/memory_tools.h"
 #include "engine/pipeline/pipeline.h"
 #include "hooks.h"
-
-#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
-#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
-#include <numpy/arrayobject.h>
+#include "numpy_counting.h"
 
 namespace holopool::python {
 namespace {
 
-// NumPy asks for a few bytes for every scalar, and has a cache for those.
-constexpr size_t kSmallest = 1024;
 // From this size on calloc always maps new pages, so zeros that are never touched cost nothing.
 constexpr size_t kAlwaysLazy = 32 << 20, kMayBeLazy = 128 << 10;
+
+std::atomic<bool> numpy_wants_huge_pages{true};
 
 struct NumpyRoute {
   PyDataMem_Handler table;
   PyDataMemAllocator next;  // serves the requests that this route does not
   std::shared_ptr<Owner> owner;
   uint32_t holder = 0;
-  size_t smallest = kSmallest;
+  size_t smallest = kSmallestArray;
   // A route for ticks serves no other request, and hands on what it cannot serve.
   bool for_ticks = false;
   std::atomic<bool> ended{false};
@@ -45,6 +42,10 @@ NumpyRoute& route_of(void* context) { return *static_cast<NumpyRoute*>(context);
 // fails.
 std::optional<Allocation> take(const NumpyRoute& route, size_t size,
                                WaitPolicy policy = WaitPolicy::by_policy) {
+  struct PageSize {
+    ~PageSize() { avoids_huge_pages = false; }
+  } const page_size;
+  avoids_huge_pages = route.for_ticks && !numpy_wants_huge_pages;
   try {
     return allocate_in_hook(*route.owner->heap, {Kind::system, size, {}, route.holder, {}, policy});
   } catch (...) {
@@ -128,7 +129,8 @@ void* resize_array(void* context, void* old, size_t size) noexcept {
   const bool in_pool = !route.for_ticks && route.serves(size);
   const size_t old_size = size_in(route, old);
   if (!old_size && !in_pool) return route.next.realloc(route.next.ctx, old, size);
-  if (size <= old_size && size > old_size / 2) return old;
+  const size_t most_waste = route.for_ticks ? old_size / 32 : old_size / 2;
+  if (size <= old_size && old_size - size < most_waste) return old;
 
   void* memory = nullptr;
   if (in_pool && old_size && size > old_size)
@@ -183,7 +185,7 @@ void set_handler(nb::handle handler) {
 nb::object begin_numpy_route(const Handle& handle, size_t smallest) {
   const nb::object next = live_handler();
   NumpyRoute* route = make_route(handle, table_of(next).allocator);
-  route->smallest = std::max(smallest, kSmallest);
+  route->smallest = std::max(smallest, kSmallestArray);
   route->next_handler = shared_with_engine(next);
   const nb::capsule handler(&route->table, "mem_handler", [](void* table) noexcept {
     delete &route_of(static_cast<PyDataMem_Handler*>(table)->allocator.ctx);
@@ -255,11 +257,19 @@ class OperatorScope {
 // Every thread and tick starts with the default handler, and an app's own handler replaces it. The
 // default handler's arrays may come from any earlier form of it, so each route hands on to the form
 // before.
-void serve_numpy_in_ticks(const Handle& handle) {
-  PyDataMemAllocator& table = table_of(PyDataMem_DefaultHandler).allocator;
+//
+// A heap that serves every array keeps its own figures, so the count sees only what it hands on.
+// One that serves only large arrays goes behind the count, so that NumPy has one set of figures.
+void serve_numpy_in_ticks(const Handle& handle, size_t smallest) {
+  PyDataMemAllocator& outermost = table_of(PyDataMem_DefaultHandler).allocator;
+  PyDataMemAllocator& behind_the_count = count_arrays(outermost);
+  const bool serves_every_array = smallest <= kSmallestArray;
+  PyDataMemAllocator& table = serves_every_array ? outermost : behind_the_count;
   NumpyRoute* route = make_route(handle, table);
   route->for_ticks = true;
+  route->smallest = std::max(smallest, kSmallestArray);
   table = route->table.allocator;
+  if (!serves_every_array) count_arrays_from(handle.owner->heap, smallest);
 }
 
 // Returns None for memory that should become a CuPy array instead.
@@ -300,6 +310,7 @@ void bind_numpy_hook(nb::module_& module) {
   module.def("begin_numpy_route", begin_numpy_route);
   module.def("end_numpy_route", end_numpy_route);
   module.def("serve_numpy_in_ticks", serve_numpy_in_ticks);
+  module.def("set_numpy_huge_pages", [](bool wanted) { numpy_wants_huge_pages = wanted; });
   nb::class_<OperatorScope>(module, "OperatorScope")
       .def(nb::init<uint32_t, nb::object, size_t>(), nb::arg(), nb::arg().none(), nb::arg())
       .def("run", &OperatorScope::run);

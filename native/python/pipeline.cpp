@@ -37,6 +37,7 @@ PipelineHandle::PipelineHandle(nb::sequence nodes) {
   std::vector<OperatorTraits> traits;
   for (nb::handle node : nodes) traits.push_back(read_traits(node));
   pipeline = std::make_shared<Pipeline>(std::move(traits));
+  ++runs_under_way;
 }
 
 PipelineHandle::~PipelineHandle() {

@@ -8,6 +8,11 @@
 
 namespace holopool::python {
 
+inline std::atomic<int> runs_under_way{0};
+
+// Call it just before a stream that was reported as made is destroyed.
+void note_stream_ends(void* handle);
+
 // Lets Python tie a stream to the operator whose constructor made it, once that operator runs.
 struct MadeStream {
   void tie_to(Operator& op) const {
@@ -20,10 +25,14 @@ struct PipelineHandle {
   // From a sequence of holopool._supervisor.graph.OperatorNode.
   explicit PipelineHandle(nb::sequence nodes);
   ~PipelineHandle();
-  void end() { pipelines_releasing_late -= std::exchange(awaits_late_releases, false); }
+  void end() {
+    pipelines_releasing_late -= std::exchange(awaits_late_releases, false);
+    runs_under_way -= !std::exchange(has_ended, true);
+  }
 
   std::shared_ptr<Pipeline> pipeline;
   bool awaits_late_releases = false;  // whether it counts in `pipelines_releasing_late`
+  bool has_ended = false;
   // Streams that Python gave to operators, by handle, and the objects that keep them alive.
   std::map<void*, std::shared_ptr<OperatorStream>> streams;
   nb::list keepalives;

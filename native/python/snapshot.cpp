@@ -1,5 +1,5 @@
 // Turns the engine's figures into Python dicts, which are the only form in which Python sees them.
-// `Snapshot`, in holopool/_stats.py, gives their types.
+// `Snapshot`, in holopool/_snapshot.py, gives their types.
 #include "interpreter.h"
 
 namespace holopool::python {
@@ -7,7 +7,7 @@ namespace holopool::python {
 nb::dict describe(const Snapshot& snapshot) {
   nb::list subheaps;
   for (const SubheapSnapshot& subheap : snapshot.subheaps) {
-    nb::dict fields, holders, waits_and_rises, unknown, unseen, waited;
+    nb::dict fields, holders, waits_and_rises, allocated, unknown, unseen, waited;
     nb::list hide_streams;
     for (size_t id = 0; id < subheap.holders.by_label.size(); ++id) {
       const HolderCounts& holder = subheap.holders.by_label[id];
@@ -17,6 +17,7 @@ nb::dict describe(const Snapshot& snapshot) {
       if (const Rises& rises = holder.rises; holder.in_use.peak || holder.waits)
         waits_and_rises[nb::int_(id)] = nb::make_tuple(holder.waits, rises.count, rises.by,
                                                        rises.latest.front(), rises.latest.back());
+      if (holder.allocated) allocated[nb::int_(id)] = holder.allocated;
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.hides_streams) hide_streams.append(id);
       if (holder.unseen) unseen[nb::int_(id)] = holder.unseen;
@@ -25,6 +26,7 @@ nb::dict describe(const Snapshot& snapshot) {
     fields["kind"] = subheap.kind;
     fields["holders"] = holders;
     fields["waits_and_rises"] = waits_and_rises;
+    fields["allocated_by"] = allocated;
     fields["unknown_for"] = unknown;
     fields["hide_streams"] = hide_streams;
     fields["unseen_for"] = unseen;
@@ -33,11 +35,12 @@ nb::dict describe(const Snapshot& snapshot) {
     fields["peak_in_use"] = subheap.in_use.peak;
     fields["reserved"] = subheap.reserved.now;
     fields["peak_reserved"] = subheap.reserved.peak;
+    fields["requested"] = subheap.requested.now;
+    fields["peak_requested"] = subheap.requested.peak;
     fields["blocks"] = subheap.held_blocks.now;
     fields["peak_blocks"] = subheap.held_blocks.peak;
 #define COPY(name) fields[#name] = subheap.name
     COPY(limit);
-    COPY(requested);
     COPY(pending);
     COPY(set_aside);
     COPY(driver_reserved);
@@ -58,9 +61,7 @@ nb::dict describe(const Snapshot& snapshot) {
   }
   nb::dict result;
   result["subheaps"] = subheaps;
-  nb::dict on_devices;
-  for (const auto& [device, bytes] : snapshot.on_devices) on_devices[nb::int_(device)] = bytes;
-  result["on_devices"] = on_devices;
+  result["peak_cached_in_ticks"] = snapshot.peak_cached_in_ticks;
   result["fences"] = snapshot.fences;
   result["limit"] = snapshot.limit;
   result["peak_in_use"] = snapshot.totals.in_use.peak;

@@ -31,16 +31,6 @@ std::unique_ptr<MadeStream> stream_made(uintptr_t handle, int device,
   });
 }
 
-// A stream that ends in a capture which nobody reported costs a wait for the device.
-void stream_ends(uintptr_t handle) {
-  Unblocked unblocked;
-  if (Graph::any_may_be_captured()) unblocked.engage();
-  if_cuda_works([&] {
-    for (const auto& heap : Heap::all()) forget_stream(*heap, as_handle(handle));
-    TiedStream::end(as_handle(handle));
-  });
-}
-
 std::unique_ptr<CurrentStream> enter_stream(uintptr_t handle, int device, bool is_reported,
                                             std::optional<bool> blocking) {
   return if_cuda_works([&] {
@@ -67,6 +57,16 @@ std::unique_ptr<ReportedCapture> report_capture(uintptr_t handle, int device) {
 
 }  // namespace
 
+// A stream that ends in a capture which nobody reported costs a wait for the device.
+void note_stream_ends(void* handle) {
+  Unblocked unblocked;
+  if (Graph::any_may_be_captured()) unblocked.engage();
+  if_cuda_works([&] {
+    for (const auto& heap : Heap::all()) forget_stream(*heap, handle);
+    TiedStream::end(handle);
+  });
+}
+
 void bind_streams(nb::module_& module) {
   nb::class_<MadeStream>(module, "MadeStream");
   nb::class_<CurrentStream>(module, "CurrentStream")
@@ -87,7 +87,7 @@ void bind_streams(nb::module_& module) {
   });
   nb::class_<ReportedCapture>(module, "ReportedCapture").def("begun", &ReportedCapture::begun);
   module.def("stream_made", stream_made, nb::arg(), nb::arg(), nb::arg().none());
-  module.def("stream_ends", stream_ends);
+  module.def("stream_ends", [](uintptr_t handle) { note_stream_ends(as_handle(handle)); });
   module.def("enter_stream", enter_stream, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("set_thread_stream", set_thread_stream, nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none());

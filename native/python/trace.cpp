@@ -15,8 +15,8 @@ void bind_trace(nb::module_& module) {
       .def(nb::init<>())
       .def(
           "add",
-          [](Replay& self, uint16_t number, const Handle& handle) {
-            self.heaps[number] = {handle.owner->heap};
+          [](Replay& self, uint16_t number, const Handle& handle, bool has_partitions) {
+            self.heaps[number] = {handle.owner->heap, has_partitions};
           },
           nb::keep_alive<1, 3>())
       .def("feed",

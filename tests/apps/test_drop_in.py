@@ -37,12 +37,12 @@ def test_an_unmodified_script_gives_the_same_output(
     runtime, storage = (cuda_runtime, on_cuda) if runtime == "cuda" else (runtime, "system")
     command = (TESTS / "scripts/stock_app.py", class_name, scheduler, storage, tmp_path)
     plain = python(*command, runtime=runtime, code=3)
-    ours = holopool("run", *command, runtime=runtime, code=3)
-    assert plain.stdout == ours.stdout
-    assert [line.split()[-1] for line in ours.stdout.splitlines()] == ["20", replayed]
-    assert ours.stderr.count(f"{class_name} 'pool' (") == 2
-    counts = [line.split()[1] for line in ours.stderr.splitlines() if "allocations" in line]
-    assert [int(count) >= 20 for count in counts] == [True, replayed == "20"]
+    ours = holopool("run", "--json", *command, runtime=runtime, code=3)
+    assert [line.split()[-1] for line in plain.stdout.splitlines()] == ["20", replayed]
+    assert set(plain.stdout.splitlines()) <= set(ours.stderr.splitlines())
+    pools = [pool for pool in json.loads(ours.stdout)["pools"] if not pool["library"]]
+    assert [(pool["class"], pool["name"]) for pool in pools] == 2 * [(class_name, "pool")]
+    assert [pool["allocations"] >= 20 for pool in pools] == [True, replayed == "20"]
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

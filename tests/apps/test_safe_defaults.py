@@ -3,6 +3,7 @@
 On the simulator, PyTorch here is support/torch_stand_in.py.
 """
 
+import itertools
 import json
 
 import pytest
@@ -15,8 +16,10 @@ WAYS = ("current", "on a worker", "by handle, from start", "by handle, from its 
 ADVICE = "--unknown-readers pipeline"
 
 
-@pytest.mark.parametrize("kind", ["CuPy", "PyTorch"])
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("way", "kind"),
+    [*itertools.product(WAYS, ["CuPy", "PyTorch"]), *itertools.product(WAYS[2:], ["C++"])],
+)
 def test_a_lagging_reader_sees_its_own_frame(cuda_runtime, way, kind):
     app, options = (READER, "BlockMemoryPool", kind, way), {"runtime": cuda_runtime}
     unguarded = holopool("run", "--unknown-readers", "trust", *app, races=True, **options)

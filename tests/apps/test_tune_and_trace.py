@@ -60,7 +60,7 @@ def test_the_tuned_config_runs_where_the_first_did_not(app, tmp_path, runtime):
 def test_tune_says_when_the_run_was_short_or_growing(app, tmp_path):
     output = holopool("tune", "--headroom", "100%", app, tmp_path / "small.yaml", 8, 99).stdout
     assert "frames: It was still growing" in output
-    assert "frames: The run was too short" in output
+    assert "frames and blocks: The run was too short" in output
     assert "device_memory_max_size: 16MB" in output
 
 

@@ -120,12 +120,36 @@ def test_results_outlast_the_temporary_folder(tmp_path, bug, code):
     assert ("The sanitizer's findings" in error, "found nothing" in error) == (code, not code)
 
 
-def test_tune_fails_if_its_record_is_lost(tmp_path):
-    (temporary := tmp_path / "temporary").mkdir()
+def test_tunes_record_outlasts_the_temporary_folder(tmp_path):
     app = MARKED, "plain", "empties the folder"
-    error = holopool("tune", *app, code=1, TMPDIR=str(temporary)).stderr
+    assert "Under one cap it needs" in holopool("tune", *app, TMPDIR=str(tmp_path)).stdout
+
+
+def test_tune_fails_if_its_record_is_lost(tmp_path):
+    start = f"""
+import glob, runpy, shutil
+shutil.rmtree(*glob.glob({str(tmp_path / "holopool-*")!r}))
+runpy.run_path({str(MARKED)!r}, run_name="__main__")
+"""
+    error = holopool("tune", "-c", start, "plain", code=1, TMPDIR=str(tmp_path)).stderr
     assert "was lost" in error
     assert "made no allocator" not in error
+
+
+def test_a_child_that_outlives_the_app_is_no_clean_result(tmp_path):
+    """The child waits until the launcher has gone, and so runs nothing that could be seen."""
+    child = "import os, sys, time\nwhile os.path.exists(f'/proc/{sys.argv[1]}'): time.sleep(0.05)"
+    start = f"""
+import os, runpy, subprocess, sys
+quiet = {{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}}
+subprocess.Popen([sys.executable, "-c", {child!r}, str(os.getppid())], **quiet)
+runpy.run_path({str(MARKED)!r}, run_name="__main__")
+"""
+    app = "-c", start, "plain", "fixed"
+    error = holopool("run", "--sanitize", *app, code=1).stderr
+    assert "outlived the app" in error
+    assert "found nothing" not in error
+    assert "outlived" not in holopool("run", *app).stderr
 
 
 @pytest.mark.parametrize(

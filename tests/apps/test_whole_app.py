@@ -84,7 +84,7 @@ def sources(*arguments, **options):
 
 @pytest.mark.simulated
 @pytest.mark.parametrize(
-    ("case", "served"),
+    ("case", "is_counted"),
     [
         ("nothing_special", True),
         ("second_device", True),
@@ -95,19 +95,25 @@ def sources(*arguments, **options):
         ("managed_before_the_run", False),
         ("managed_during_the_run", False),
         ("limit", False),
-        ("capture", True),
     ],
 )
-def test_cupy_behaves_as_it_does_alone(case, served):
-    found = sources(LIBRARIES / "choices.py", case, runtime="simulated")
-    assert (("op", "CuPy") in found) == served
+@pytest.mark.parametrize("options", [(), ("--budget", "1GB")], ids=["counted", "served"])
+def test_cupy_behaves_as_it_does_alone(case, is_counted, options):
+    found = sources(*options, LIBRARIES / "choices.py", case, runtime="simulated")
+    assert (("op", "CuPy") in found) == is_counted
 
 
 @pytest.mark.simulated
-@pytest.mark.xfail(strict=True, reason="free_all_blocks() then leaves what we served")
-def test_cupys_cache_can_be_freed_if_it_was_imported_before_holoscan():
+def test_under_a_budget_cupy_may_allocate_in_a_capture_that_forbids_cudamalloc():
+    found = sources("--budget", "1GB", LIBRARIES / "choices.py", "capture", runtime="simulated")
+    assert ("op", "CuPy") in found
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("options", [(), ("--budget", "1GB")], ids=["counted", "served"])
+def test_cupys_cache_can_be_freed_if_it_was_imported_before_holoscan(options):
     start = f"import cupy, runpy; runpy.run_path({str(LIBRARIES / 'choices.py')!r})"
-    sources("-c", start, "warmed_up", runtime="simulated")
+    assert ("op", "CuPy") in sources(*options, "-c", start, "warmed_up", runtime="simulated")
 
 
 @pytest.mark.simulated
@@ -151,14 +157,14 @@ run(compose)
 
 
 @pytest.mark.simulated
-def test_the_table_points_out_who_grows_and_what_is_not_ours():
+def test_the_table_points_out_who_grows_and_the_rest_of_the_device():
     lines = holopool("run", "-c", HOARDER, runtime="simulated").stderr.splitlines()
     rows = {line.split()[0]: " ".join(line.split()[1:]) for line in lines if line.strip()}
     assert rows["keeper"] == "NumPy system 30 MB, growing 0 0"
     assert rows["<b>camera"].endswith("MB 1 0")
     assert "growing" not in rows["viewer"] + rows["<b>camera"]
     assert rows["ping"] == "C++ device 2 KB 1 0"
-    assert rows["(not"].endswith("device 0 50 MB")
+    assert rows["device"] == "0 50 MB 2 KB 0 B 0 B 50 MB"
     assert rows["'keeper'"].startswith("was still growing")
 
 

@@ -41,7 +41,7 @@ def pytest_configure():
 
     if os.environ["NUMPY_ROUTE"] == "tick":
         info = describe("NumPy")
-        _core.serve_numpy_in_ticks(heap := _core.Heap(info.heap_config, FailureExplainer(info)))
+        _core.serve_numpy_in_ticks(heap := _core.Heap(info.heap_config, FailureExplainer(info)), 0)
         _POOLS.extend([_core.Pipeline([OperatorNode("test", 0, [])]), heap])
     else:
         allocator = engine("UnboundedAllocator", backend="host")

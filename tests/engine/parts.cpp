@@ -56,12 +56,19 @@ void streams_in_use_drop_each_keepalive_once() {
 }
 
 // The ledger's tests report memory as an observer would, with no heap or block behind it.
+Charge charge_of(size_t size, size_t requested, uint32_t requester) {
+  Charge charge{size, requested};
+  charge.requester = requester;
+  return charge;
+}
+
 void the_ledger_keeps_totals_and_peaks() {
   Ledger ledger;
   Totals budget;
   Account& device = ledger.open_account(Kind::device, &budget);
   Account& system = ledger.open_account(Kind::system);
-  Charge frame{512, 500, 1}, temporary{256, 10, 1}, array{100, 100, 2};
+  Charge frame = charge_of(512, 500, 1), temporary = charge_of(256, 10, 1),
+         array = charge_of(100, 100, 2);
   ledger.allocated(device, frame, 0);
   ledger.reserved(device, 1024);
   ledger.allocated(device, temporary, 0);
@@ -70,7 +77,7 @@ void the_ledger_keeps_totals_and_peaks() {
   ledger.unreserved(device, 256);
   CHECK(frame.serial != temporary.serial && temporary.serial != array.serial);
   CHECK(device.allocations == 2 && device.frees == 1 && device.allocations_at_peak == 1);
-  CHECK(device.requested == 500 && device.largest_request == 500);
+  CHECK(device.requested.now == 500 && device.largest_request == 500);
   CHECK(device.holders.of(1).in_use.now == 512 && device.holders.of(1).in_use.peak == 768);
   CHECK(ledger.totals().in_use.now == 612 && ledger.totals().in_use.peak == 768);
   CHECK(budget.in_use.now == 512 && budget.reserved.now == 768 && budget.reserved.peak == 1024);
@@ -106,7 +113,7 @@ void the_ledger_notes_the_ticks_in_which_a_peak_rose() {
   ticking = &(*pipeline)[0];
   for (size_t size : {100, 100, 200, 100}) {
     ticking->begin_tick();
-    Charge charge{size, size, 3};
+    Charge charge = charge_of(size, size, 3);
     ledger.allocated(account, charge, 0);
     ledger.freed(account, charge, 0);
     ticking->end_tick(true);
@@ -124,7 +131,7 @@ void the_ledger_traces_only_changes_and_only_once_it_has_a_number() {
   ledger.reserved(account, 512);
   ledger.trace_reserved();
   ledger.trace_as(7);
-  Charge charge{256, 200, 1};
+  Charge charge = charge_of(256, 200, 1);
   const int64_t time = ledger.now();
   ledger.allocated(account, charge, time);
   ledger.trace_reserved();

@@ -16,6 +16,7 @@ import pytest
 import holopool
 from holopool import _core
 from support.allocators import KB, engine, manager, on_a_new_thread, pool, soon
+from support.native_calls import NativeCalls
 from support.processes import script
 from support.races import SIZE, Reader, overwrite, race, sevens
 from support.side_streams import KINDS, NON_BLOCKING, SideStream
@@ -572,6 +573,7 @@ def test_a_blocking_stream_of_cupys_costs_no_more_calls_than_a_bare_handle(sim, 
     gc.collect(), time.sleep(0.1)  # earlier tests' graphs make each free ask about captures
     for enters_it in (False, True, False, True):
         allocator = engine(name)
+        sim.configure()  # so that the simulator makes the same random choices in each round
         with graph.tick("b"), side.current():
             sim.take_counts()
         for _ in range(20):
@@ -590,3 +592,28 @@ def test_a_blocking_stream_of_cupys_costs_no_more_calls_than_a_bare_handle(sim, 
             {it: calls[it] for it in calls if it not in ("cudaGetDevice", "cudaEventQuery")}
         )
     assert counts[2] == counts[3]
+
+
+def test_a_stream_from_a_cpp_constructor_is_tied_to_the_operators_of_its_library(sim):
+    """No C++ operator can be built here, so an object of the library's own class stands for one."""
+
+    def reads_its_own_frame(is_tied):
+        calls, graph, allocator = NativeCalls(), Graph("ab"), one_block("fence")
+        reader, copy = calls.make("reader"), sim.device_memory(SIZE)
+        stream = calls.make("stream_of", reader)
+        if is_tied:
+            _core.tie_streams_made_for(reader, graph._pipeline, 1)
+        own = sim.stream()
+        message, address = send(sim, graph, allocator, own)
+        sim.synchronize()
+        with graph.tick("b"):
+            release = sim.stall(stream)
+            sim.copy(copy, address, SIZE, stream)
+        message.clear()
+        next_frame(sim, graph, allocator, own)
+        sim.runs_dry(own), release(), sim.synchronize()
+        calls.end("destroy_reader", reader)
+        return not sim.take_violations() and set(sim.read(copy, SIZE)) == {7}
+
+    assert not reads_its_own_frame(is_tied=False)
+    assert reads_its_own_frame(is_tied=True)

@@ -198,6 +198,20 @@ class WorksAfterTheRun:
         OUTPUT.append(f"after the run: {[int(each[-1, -1, -1]) for each in arrays]}")
 
 
+class LimitsCupysPool:
+    @classmethod
+    def launch(cls):
+        cupy.get_default_memory_pool().set_limit(fraction=0.5)
+        super().launch()
+
+
+class HasItsOwnCupyPool:
+    @classmethod
+    def launch(cls):
+        cupy.cuda.set_allocator(cupy.cuda.MemoryPool().malloc)
+        super().launch()
+
+
 class HasAnUnusedPool:
     """A unit test might build such a pool, and never run it."""
 

@@ -7,6 +7,7 @@ import cupy
 import cupyx
 import numpy as np
 
+from support.native_calls import native_calls
 from twins.parts.stage import complain
 
 
@@ -118,6 +119,21 @@ class CallsCudaMalloc:
     def stop(self):
         super().stop()
         cupy.cuda.runtime.free(self.weights)
+
+
+class CallsCudaInEachFrame:
+    """Through the shared runtime, as an operator's own C++ code does."""
+
+    def process(self, frames):
+        for kind in ("device", "pinned"):
+            native_calls().end(f"free_{kind}", native_calls().make(kind, 2**18))
+        return super().process(frames)
+
+
+class LeaksCudaMemory:
+    def process(self, frames):
+        native_calls().make("device", 2**16)
+        return super().process(frames)
 
 
 class AsksCupysPool:

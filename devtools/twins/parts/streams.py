@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cupy
 import numpy as np
 
+from support.native_calls import native_calls
 from twins.parts.stage import note, words_of
 
 from holoscan.resources import CudaStreamPool
@@ -163,8 +164,11 @@ class ReadsLateByHandle(ReadsLate):
     """It copies a C++ operator's frame on a stream that it never makes current."""
 
     def __init__(self, *arguments, **options):
-        self.reading_stream = cupy.cuda.Stream(non_blocking=True)
+        self.reading_stream = self.new_reading_stream()
         super().__init__(*arguments, **options)
+
+    def new_reading_stream(self):
+        return cupy.cuda.Stream(non_blocking=True)
 
     def show(self, arrays):
         copy = cupy.empty(min(arrays[0].nbytes, 4096), "uint8")
@@ -177,6 +181,11 @@ class ReadsLateByHandle(ReadsLate):
         ends = copy.data.ptr, frame.data.ptr
         runtime.memcpyAsync(*ends, copy.nbytes, runtime.memcpyDefault, stream.ptr)
         self.queued.append((self.number, [copy], stream.record()))
+
+
+class ReadsLateOnACppStream(ReadsLateByHandle):
+    def new_reading_stream(self):
+        return cupy.cuda.ExternalStream(native_calls().make("non_blocking_stream"))
 
 
 class ReadsLateOnAWorker(ReadsLateByHandle):

@@ -11,6 +11,11 @@ from pathlib import Path
 _SIMULATED = "SIMULATOR_SEED" in os.environ
 if _SIMULATED:
     import simulator.startup.sitecustomize  # this file hides it
+_RECORDS = "TWIN_RECORDS" in os.environ
+if _RECORDS:
+    import record
+
+    record.begin()
 
 
 @atexit.register  # the first to be registered, and so the last to run
@@ -23,4 +28,10 @@ def _write_figures():
     if _SIMULATED:
         sim = simulator.load()
         figures |= {"device": sim.device_peak(), "calls": sim.take_counts()}
+    if _RECORDS:
+        figures["allocated"] = record.allocated
+    if "cupy" in sys.modules and _SIMULATED:  # its cache never shrinks, so this is its peak
+        figures["cupy"] = getattr(
+            sys.modules["cupy"].cuda.get_allocator().__self__, "total_bytes", int
+        )()
     Path(os.environ["TWIN_FIGURES"]).write_text(json.dumps(figures))

@@ -10,8 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import wrapt
+
+from holopool import _core
 from holopool._supervisor.results import OperatorUse, ProcessResult
-from holopool._supervisor.run import Subscriber
+from holopool._supervisor.run import Run, Subscriber
 
 # Reading the statistics takes a tenth of a millisecond, so after the first ticks few are measured.
 _ALL_UNTIL, _THEN_EVERY = 32, 16
@@ -30,6 +33,16 @@ class TorchMeter(Subscriber):
     def __init__(self) -> None:
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._has_no_statistics = False
+
+    def install(self) -> None:
+        """Asking Python takes the GIL, so a device's measurement does so only if it must."""
+        wrapt.register_post_import_hook(
+            lambda _: _core.set_unreported_caches(reserved_bytes_on), "torch"
+        )
+
+    def run_began(self, run: Run) -> None:
+        if "torch" in sys.modules:  # it may have been loaded some other way
+            _core.set_unreported_caches(reserved_bytes_on)
 
     def forked(self) -> None:
         self._totals.clear()
@@ -65,12 +78,19 @@ class TorchMeter(Subscriber):
             result.notes.append(
                 "PyTorch could not be measured, since its allocator keeps no statistics"
             )
-        stats = _read() if hasattr(sys.modules.get("torch"), "cuda") else []
-        for device, each in enumerate(stats or ()):
-            if reserved := _figures(each, "reserved_bytes")["current"]:
-                result.unpooled_by_device[device] = (
-                    result.unpooled_by_device.get(device, 0) + reserved
-                )
+
+
+def reserved_bytes_on(device: int) -> int:
+    return _current_figure("reserved_bytes", device)
+
+
+def idle_bytes_on(device: int) -> int:
+    return reserved_bytes_on(device) - _current_figure("allocated_bytes", device)
+
+
+def _current_figure(name: str, device: int) -> int:
+    stats = (_read() if hasattr(sys.modules.get("torch"), "cuda") else None) or []
+    return int(_figures(stats[device], name)["current"]) if device < len(stats) else 0
 
 
 def _read() -> list[Any] | None:

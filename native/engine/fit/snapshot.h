@@ -2,7 +2,6 @@
 // the caps and the state of the free space to what the ledger has counted.
 #pragma once
 
-#include <map>
 #include <vector>
 
 #include "engine/ledger/counts.h"
@@ -21,7 +20,7 @@ struct Snapshot {
   size_t limit = kUnlimited;  // the cap on `totals.reserved`
   std::vector<SubheapSnapshot> subheaps{};
   size_t fences = 0;
-  std::map<int, size_t> on_devices{};  // bytes reserved, on each device that has been used
+  size_t peak_cached_in_ticks = 0;  // of counted memory: how much its cache grew by in ticks
 };
 
 }  // namespace holopool

@@ -249,12 +249,7 @@ Snapshot SubheapSet::snapshot(bool thorough) {
       sum.driver_reserved += asks_cuda ? budget.driver_reserved() : budget.in_slabs();
     }
   }
-  for (const auto& group : groups_) {
-    snapshot.fences += group->ordering.fences_raised();
-    const auto& subheap = group->by_kind[size_t(Kind::device)];
-    if (subheap && subheap->counts.allocations)
-      snapshot.on_devices[group->device] += subheap->counts.reserved.now;
-  }
+  for (const auto& group : groups_) snapshot.fences += group->ordering.fences_raised();
   return snapshot;
 }
 

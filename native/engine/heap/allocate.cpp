@@ -89,7 +89,7 @@ void report_allocation(Allocation& allocation, const BlockSearch& search, HeapPa
   block.charge.requested = search.need().size;
   block.charge.requester = search.requester();
   parts.ledger.allocated(subheap.counts, block.charge, search.time(),
-                         parts.ledger.is_tracing() ? search.withheld() : 0);
+                         parts.ledger.is_tracing() ? search.withheld() / kAlignment : 0);
   allocation.serial = block.charge.serial;
   parts.listeners.tell(&Listener::allocated, allocation);
 }

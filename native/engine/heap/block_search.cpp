@@ -64,7 +64,7 @@ uint32_t BlockSearch::claim_reservation(bool last_resort) {
 }
 
 Block* BlockSearch::take_temporary_of(const RequestCapture& capture) {
-  Block* const block = parts_.parked.take_temporary(subheap_, need_.size, capture, parts_.config);
+  Block* const block = parts_.parked.take_temporary(subheap_, need_.size, capture);
   if (!block) return nullptr;
   parts_.report_free(*block);  // a parked block still counts as in use
   ++subheap_.counts.cache_hits;

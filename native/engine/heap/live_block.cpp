@@ -215,8 +215,7 @@ std::optional<void*> LiveBlock::stream_to_wait_for() {
 }
 
 uint64_t LiveBlock::add_hold(uint32_t label, bool from_a_share) {
-  static std::atomic<uint64_t> holds{0};
-  const Hold hold{label, ++holds, ticking ? ticking->share() : nullptr};
+  const Hold hold{label, Hold::new_number(), ticking ? ticking->share() : nullptr};
   if (heap_.uses_cuda() && !(block_->maker && ticking && block_->maker->sends_to(*ticking)))
     note_reader(*block_);  // step: receiver
   if (from_a_share || !block_->of_a_share)

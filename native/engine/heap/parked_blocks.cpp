@@ -30,11 +30,7 @@ std::vector<Block*> ParkedBlocks::take_those_of_ended_graphs() {
 
 // A graph runs one stream's work in order, so that stream's earlier temporary is free by then.
 Block* ParkedBlocks::take_temporary(const Subheap& subheap, size_t size,
-                                    const RequestCapture& capture, const HeapConfig& config) {
-  // CuPy's own pool gives a stream's temporaries to its next capture too. Where we stand in for it
-  // with no cap, an app that captures on every frame must not need more memory than that.
-  const bool as_cupy_does =
-      subheap.config.keeps_slabs && !config.shared && !config.raise_cap_on_failure;
+                                    const RequestCapture& capture) {
   for (size_t at = blocks_.size(); capture.stream && at--;) {
     Block& block = *blocks_[at];
     const size_t requested = block.charge.requested;
@@ -42,7 +38,7 @@ Block* ParkedBlocks::take_temporary(const Subheap& subheap, size_t size,
                       (!block.placed || requested == size) &&
                       subheap.block_size_for(requested) == subheap.block_size_for(size);
     if (!fits || block.captured_on != capture.stream) continue;
-    if (!as_cupy_does && !belongs_to(block, capture.graph)) continue;  // step: same capture
+    if (!belongs_to(block, capture.graph)) continue;  // step: same capture
     blocks_.erase(blocks_.begin() + at);
     return &block;
   }

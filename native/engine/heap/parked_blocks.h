@@ -18,8 +18,7 @@ class ParkedBlocks {
   std::vector<Block*> take_those_of_ended_graphs();
 
   // Takes a block of this size that the capturing stream has freed, if there is one.
-  Block* take_temporary(const Subheap& subheap, size_t size, const RequestCapture& capture,
-                        const HeapConfig& config);
+  Block* take_temporary(const Subheap& subheap, size_t size, const RequestCapture& capture);
 
   // Whether a request that has waited so many seconds should go on waiting for a graph to end. This
   // covers every heap under the same shared cap.

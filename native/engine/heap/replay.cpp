@@ -11,7 +11,8 @@ bool Replay::feed(const trace::Record* records, size_t count, bool stops_at_fail
   for (const trace::Record* record = records; record != records + count; ++record) {
     const auto found = heaps.find(record->heap);
     if (record->event == Event::note || found == heaps.end()) continue;
-    auto& [heap, addresses, failures, first_failure_time, first_failure] = found->second;
+    auto& [heap, has_partitions, addresses, failures, first_failure_time, first_failure] =
+        found->second;
     const auto known = addresses.find(record->serial);
 
     if (record->event == Event::free && known != addresses.end()) {
@@ -23,6 +24,7 @@ bool Replay::feed(const trace::Record* records, size_t count, bool stops_at_fail
       Request request;
       request.kind = Kind(record->kind % kKinds);
       request.size = std::clamp<size_t>(record->size, 1, kUnlimited);
+      request.partition = has_partitions ? record->detail : 0;
       request.share = record->holder;
       request.wait_policy = WaitPolicy::pending_only;
       try {

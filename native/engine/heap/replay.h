@@ -13,6 +13,7 @@ class Replay {
  public:
   struct Replayed {
     std::shared_ptr<Heap> heap;
+    bool has_partitions = false;  // an allocation's detail says which requests may share its memory
     std::unordered_map<uint32_t, uintptr_t> addresses{};  // of the live blocks, by serial
     size_t failures = 0;
     uint64_t first_failure_time = 0;

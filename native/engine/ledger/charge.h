@@ -2,10 +2,11 @@
 // so the ledger needs no table of addresses, and a report needs no look-up.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <forward_list>
 #include <memory>
-#include <vector>
 
 namespace holopool {
 
@@ -13,6 +14,11 @@ class Operator;
 
 // An operator that received a live allocation, and still has it.
 struct Hold {
+  static uint64_t new_number() {
+    static std::atomic<uint64_t> last{0};
+    return ++last;
+  }
+
   uint32_t label;
   uint64_t number;               // identifies the hold when it ends
   std::shared_ptr<Operator> by;  // null if the operator's ticks are not watched
@@ -20,16 +26,15 @@ struct Hold {
 };
 
 struct Charge {
-  // The reporter sets these before it calls `Ledger::allocated`.
-  size_t size = 0;         // the bytes that count as in use, after any rounding
-  size_t requested = 0;    // the bytes that were asked for
-  uint32_t requester = 0;  // the label of the operator or share that asked, or 0
-
-  // The ledger sets the rest.
-  uint32_t holder = 0;  // the one label that traces attribute the allocation to
-  uint32_t serial = 0;  // numbers a ledger's allocations, and ties a free to its allocation
+  // The reporter sets `size`, `requested` and `requester` before it calls `Ledger::allocated`, and
+  // the ledger sets the rest. The order of the fields leaves no gaps.
+  size_t size = 0;       // the bytes that count as in use, after any rounding
+  size_t requested = 0;  // the bytes that were asked for
   int64_t allocated_at = 0;
-  std::vector<Hold> holds{};
+  std::forward_list<Hold> holds{};  // the newest first
+  uint32_t requester = 0;           // the label of the operator or share that asked, or 0
+  uint32_t holder = 0;              // the one label that traces attribute the allocation to
+  uint32_t serial = 0;  // numbers a ledger's allocations, and ties a free to its allocation
 };
 
 }  // namespace holopool

@@ -9,8 +9,8 @@ namespace holopool {
 
 // The figures of one account, or the sum of several.
 struct Counts {
-  Gauge in_use, reserved;
-  size_t requested = 0, largest_request = 0;
+  Gauge in_use, reserved, requested;
+  size_t largest_request = 0;
   size_t allocations = 0, frees = 0, failures = 0, waits = 0;
   size_t allocations_at_peak = 0;  // how many there had been when `reserved` last peaked
   Holders holders;
@@ -22,12 +22,13 @@ struct Counts {
   size_t system_calls = 0, cache_hits = 0, device_waits = 0, cap_raises = 0;
 
   void operator+=(const Counts& other) {
-    for (auto gauge : {&Counts::in_use, &Counts::reserved, &Counts::held, &Counts::held_blocks})
+    for (auto gauge : {&Counts::in_use, &Counts::reserved, &Counts::requested, &Counts::held,
+                       &Counts::held_blocks})
       this->*gauge += other.*gauge;
-    for (auto count : {&Counts::requested, &Counts::pending, &Counts::set_aside,
-                       &Counts::allocations, &Counts::frees, &Counts::failures, &Counts::waits,
-                       &Counts::system_calls, &Counts::cache_hits, &Counts::allocations_at_peak,
-                       &Counts::device_waits, &Counts::cap_raises})
+    for (auto count :
+         {&Counts::pending, &Counts::set_aside, &Counts::allocations, &Counts::frees,
+          &Counts::failures, &Counts::waits, &Counts::system_calls, &Counts::cache_hits,
+          &Counts::allocations_at_peak, &Counts::device_waits, &Counts::cap_raises})
       this->*count += other.*count;
     largest_request = std::max(largest_request, other.largest_request);
     holders += other.holders;

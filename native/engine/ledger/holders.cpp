@@ -26,8 +26,8 @@ void Holders::note_rise(Rises& rises) {
 void Holders::count(Charge& charge) {
   charge.holder = charge.requester;
   if (charge.holds.empty()) return add(charge.requester, charge.size);
-  for (auto hold = charge.holds.rbegin(); hold != charge.holds.rend(); ++hold) {
-    hold->counted = std::none_of(charge.holds.rbegin(), hold, [&](const Hold& later) {
+  for (auto hold = charge.holds.begin(); hold != charge.holds.end(); ++hold) {
+    hold->counted = std::none_of(charge.holds.begin(), hold, [&](const Hold& later) {
       return later.label == hold->label || passed_on(*hold, later);
     });
     if (!hold->counted) continue;
@@ -49,6 +49,7 @@ void Holders::operator+=(const Holders& other) {
     sum.in_use += more.in_use;
     sum.blocks += more.blocks;
     sum.allocations += more.allocations;
+    sum.allocated += more.allocated;
     sum.waits += more.waits;
     sum.hides_streams |= more.hides_streams;
     if (more.rises.latest[0] >= sum.rises.latest[0]) sum.rises = more.rises;

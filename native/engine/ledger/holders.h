@@ -35,6 +35,7 @@ struct Rises {
 struct HolderCounts {
   Gauge in_use;
   size_t blocks = 0, allocations = 0, waits = 0;
+  size_t allocated = 0;  // the bytes that all its allocations asked for
   Rises rises;
   // The frees that needed a fence because this operator is not known, or its ticks are not watched.
   size_t unknown = 0, unseen = 0;
@@ -50,7 +51,12 @@ class Holders {
   }
   void allocated(const Charge& charge) {
     add(charge.requester, charge.size);
-    ++of(charge.requester).allocations;
+    count_request(charge);
+  }
+  void count_request(const Charge& charge) {
+    HolderCounts& counts = by_label[charge.requester];
+    ++counts.allocations;
+    counts.allocated += charge.requested;
   }
   void freed(Charge& charge) {
     if (charge.holds.empty()) return remove(charge.requester, charge.size);

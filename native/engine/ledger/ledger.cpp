@@ -18,7 +18,7 @@ void Ledger::close_accounts() {
   totals_ = {};
 }
 
-void Ledger::allocated(Account& account, Charge& charge, int64_t time, size_t withheld) {
+void Ledger::allocated(Account& account, Charge& charge, int64_t time, size_t detail) {
   charge.holder = charge.requester;
   charge.serial = ++last_serial_;
   charge.allocated_at = time;
@@ -27,14 +27,14 @@ void Ledger::allocated(Account& account, Charge& charge, int64_t time, size_t wi
   account.in_use.add(charge.size);
   totals_.in_use.add(charge.size);
   if (account.shared_totals) account.shared_totals->in_use.add(charge.size);
-  account.requested += charge.requested;
+  account.requested.add(charge.requested);
   account.largest_request = std::max(account.largest_request, charge.requested);
   account.holders.allocated(charge);
-  if (is_tracing()) trace_allocation(account.kind, charge, withheld);
+  if (is_tracing()) trace_allocation(account.kind, charge, detail);
 }
 
 void Ledger::freed(Account& account, Charge& charge, int64_t time) {
-  INVARIANT(account.in_use.now >= charge.size && account.requested >= charge.requested);
+  INVARIANT(account.in_use.now >= charge.size && account.requested.now >= charge.requested);
   if (is_tracing())
     add_to_trace(trace::Event::free, account.kind, charge.requested, time, charge.holder,
                  charge.serial, (time - charge.allocated_at) / kMicrosecond);
@@ -42,7 +42,7 @@ void Ledger::freed(Account& account, Charge& charge, int64_t time) {
   account.in_use.now -= charge.size;
   totals_.in_use.now -= charge.size;
   if (account.shared_totals) account.shared_totals->in_use.now -= charge.size;
-  account.requested -= charge.requested;
+  account.requested.now -= charge.requested;
   account.holders.freed(charge);
 }
 
@@ -52,7 +52,7 @@ void Ledger::reallocated(Account& account, Charge& charge, int64_t time) {
   charge.allocated_at = time;
   ++account.frees;
   ++account.allocations;
-  ++account.holders.by_label[charge.requester].allocations;
+  account.holders.count_request(charge);
 }
 
 template <typename Change>
@@ -67,13 +67,13 @@ void Ledger::change_holder(Account& account, Charge& charge, Change change) {
 }
 
 void Ledger::add_hold(Account& account, Charge& charge, const Hold& hold) {
-  change_holder(account, charge, [&] { charge.holds.push_back(hold); });
+  change_holder(account, charge, [&] { charge.holds.push_front(hold); });
 }
 
 void Ledger::end_hold(Account& account, Charge& charge, uint64_t number) {
-  const auto hold = std::find_if(charge.holds.begin(), charge.holds.end(),
-                                 [&](const Hold& each) { return each.number == number; });
-  if (hold != charge.holds.end()) change_holder(account, charge, [&] { charge.holds.erase(hold); });
+  const auto is_it = [&](const Hold& each) { return each.number == number; };
+  if (std::any_of(charge.holds.begin(), charge.holds.end(), is_it))
+    change_holder(account, charge, [&] { charge.holds.remove_if(is_it); });
 }
 
 void Ledger::relabel(Account& account, Charge& charge, uint32_t requester) {
@@ -120,10 +120,15 @@ void Ledger::trace_reserved() {
   }
 }
 
-void Ledger::trace_allocation(Kind kind, const Charge& charge, size_t withheld) {
+void Ledger::trace_as_new(Kind kind, Charge& charge) {
+  charge.allocated_at = now();
+  trace_allocation(kind, charge, 0);
+}
+
+void Ledger::trace_allocation(Kind kind, const Charge& charge, size_t detail) {
   trace_reserved();
   add_to_trace(trace::Event::allocate, kind, charge.requested, charge.allocated_at, charge.holder,
-               charge.serial, withheld / kAlignment);
+               charge.serial, detail);
 }
 
 void Ledger::add_to_trace(trace::Event event, Kind kind, size_t size, int64_t time, uint32_t holder,
@@ -143,7 +148,8 @@ void Ledger::reset_peaks() {
   totals_.in_use.reset_peak();
   totals_.reserved.reset_peak();
   for (const auto& account : accounts_) {
-    for (auto gauge : {&Counts::in_use, &Counts::reserved, &Counts::held, &Counts::held_blocks})
+    for (auto gauge : {&Counts::in_use, &Counts::reserved, &Counts::requested, &Counts::held,
+                       &Counts::held_blocks})
       (*account.*gauge).reset_peak();
     for (HolderCounts& holder : account->holders.by_label) holder.in_use.reset_peak();
   }

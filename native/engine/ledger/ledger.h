@@ -37,9 +37,8 @@ class Ledger {
     return read_clock(is_tracing() ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE);
   }
 
-  // `withheld` goes only into the trace, where `tune` reads it: the bytes of idle memory that this
-  // request could not have had without a wait.
-  void allocated(Account& account, Charge& charge, int64_t time, size_t withheld = 0);
+  // `detail` goes only into the trace, where `tune` reads it. docs/traces.md says what it means.
+  void allocated(Account& account, Charge& charge, int64_t time, size_t detail = 0);
   void freed(Account& account, Charge& charge, int64_t time);
   // Counts a free followed by an equal allocation, which leave every amount as it was. The charge
   // must have no holds, and the ledger must not be tracing.
@@ -65,6 +64,7 @@ class Ledger {
   // Traces the reserved bytes of each kind, if they have changed. One request may take and give
   // back many slabs, so the reporter calls this when it has finished. `allocated` calls it too.
   void trace_reserved();
+  void trace_as_new(Kind kind, Charge& charge);  // for an allocation from before the trace began
 
   const Totals& totals() const { return totals_; }
   const std::vector<std::unique_ptr<Account>>& accounts() const { return accounts_; }
@@ -74,7 +74,7 @@ class Ledger {
  private:
   template <typename Change>
   void change_holder(Account& account, Charge& charge, Change change);
-  [[gnu::noinline]] void trace_allocation(Kind kind, const Charge& charge, size_t withheld);
+  [[gnu::noinline]] void trace_allocation(Kind kind, const Charge& charge, size_t detail);
   [[gnu::noinline]] void add_to_trace(trace::Event event, Kind kind, size_t size, int64_t time,
                                       uint32_t holder, uint32_t serial = 0, int64_t detail = 0);
 

@@ -102,9 +102,9 @@ class Operator {
   // tick ends must cover.
   std::atomic<uint64_t> followed_{0}, covered_{0};
   std::atomic<bool> doubted_{false}, lost_{false}, escapes_fences_{false};
-  std::shared_ptr<OperatorStream> own_stream_;  // in this tick
-  Inspector* inspector_ = nullptr;              // in this tick
-  bool computing_ = false;
+  std::shared_ptr<OperatorStream> own_stream_;     // in this tick
+  Inspector* inspector_ = nullptr;                 // in this tick
+  bool computing_ = false, is_estimated_ = false;  // in this tick
   std::atomic<uint64_t> ticks_{0};
 
   std::mutex mutex_;

@@ -18,9 +18,12 @@ inline uintptr_t allocated(int status, void* address, const char* call) {
 class CudaSource : public Source {
  public:
   CudaSource(const SourceOptions& options, int device) : options_(options), device_(device) {}
-  void release(uintptr_t address, size_t) override {
+  void release(uintptr_t address, size_t size) override {
     cuda::Relaxed relaxed(device_);
+    const footprint::DeviceCall call;
     CUDA_CHECK(Free, pointer(address));
+    const Kind kind = options_.type == SourceType::managed ? Kind::managed : Kind::device;
+    report_to_footprint(kind, device_, -int64_t(size));
   }
   cuda::MemoryInfo memory_info() override { return cuda::memory_info(device_); }
 

@@ -11,8 +11,10 @@ class DeviceMallocSource : public CudaSource {
   using CudaSource::CudaSource;
   uintptr_t acquire(size_t size) override {
     cuda::Relaxed relaxed(device_);
+    const footprint::DeviceCall call;
     void* address = nullptr;
     const int status = cuda::api.Malloc(&address, size);
+    if (status == cuda::kSuccess) report_to_footprint(Kind::device, device_, size);
     return allocated(status, address, "cudaMalloc");
   }
 };

@@ -17,6 +17,8 @@ class DevicePoolSource final : public CudaSource {
 
   void close() noexcept override {
     if (!stream_) return;
+    const footprint::DeviceCall call;
+    report_reserve(0);
     try {
       cuda::Relaxed relaxed(device_);
       if (pool_) cuda::succeeded(cuda::api.MemPoolDestroy(pool_));
@@ -31,6 +33,7 @@ class DevicePoolSource final : public CudaSource {
   uintptr_t acquire(size_t size) override {
     cuda::Relaxed relaxed(device_);
     open();
+    const footprint::DeviceCall call;
     void* address = nullptr;
     int status = cuda::api.MallocFromPoolAsync(&address, size, pool_, stream_);
     if (status == cuda::kOutOfMemory) {  // it can succeed once our earlier frees have finished
@@ -40,8 +43,12 @@ class DevicePoolSource final : public CudaSource {
     }
     if (!allocated(status, address, "cudaMallocFromPoolAsync")) return 0;
     status = cuda::api.StreamSynchronize(stream_);  // step: new memory
-    if (status != cuda::kSuccess) cuda::api.FreeAsync(address, stream_);
+    uint64_t reserved = reported_;
+    const int asked = status ? status : ask_for_reserve(reserved);
+    report_reserve(reserved);
+    if (asked != cuda::kSuccess) cuda::api.FreeAsync(address, stream_);
     cuda::check(status, "cudaStreamSynchronize");
+    cuda::check(asked, "cudaMemPoolGetAttribute");
     return reinterpret_cast<uintptr_t>(address);
   }
 
@@ -53,14 +60,16 @@ class DevicePoolSource final : public CudaSource {
   void keep_only(size_t size) override {
     cuda::Relaxed relaxed(device_);
     CUDA_CHECK(StreamSynchronize, stream_);
+    const footprint::DeviceCall call;
     CUDA_CHECK(MemPoolTrimTo, pool_, size);
+    report_reserve(*driver_reserved());
   }
 
   std::optional<size_t> driver_reserved() override {
     if (!pool_) return 0;
     cuda::Relaxed relaxed(device_);
     uint64_t size = 0;
-    CUDA_CHECK(MemPoolGetAttribute, pool_, 5 /* ReservedMemCurrent */, &size);
+    cuda::check(ask_for_reserve(size), "cudaMemPoolGetAttribute");
     return size;
   }
 
@@ -74,6 +83,16 @@ class DevicePoolSource final : public CudaSource {
   }
 
  private:
+  int ask_for_reserve(uint64_t& size) {
+    return cuda::api.MemPoolGetAttribute(pool_, 5 /* ReservedMemCurrent */, &size);
+  }
+
+  // The driver reserves in large steps, and all of that is ours.
+  void report_reserve(size_t size) {
+    if (size != reported_) report_to_footprint(Kind::device, device_, size - reported_);
+    reported_ = size;
+  }
+
   void open() {
     if (open_) return;
     if (!stream_) CUDA_CHECK(StreamCreateWithFlags, &stream_, cuda::kStreamNonBlocking);
@@ -89,6 +108,7 @@ class DevicePoolSource final : public CudaSource {
 
   void *pool_ = nullptr, *stream_ = nullptr;
   bool open_ = false;
+  size_t reported_ = 0;
   std::vector<int> peers_;
 };
 

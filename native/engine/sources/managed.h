@@ -20,6 +20,7 @@ class ManagedSource : public CudaSource {
       cuda::succeeded(cuda::api.Free(address));
       throw;
     }
+    report_to_footprint(Kind::managed, device_, size);
     return reinterpret_cast<uintptr_t>(address);
   }
 

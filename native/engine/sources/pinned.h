@@ -17,11 +17,13 @@ class PinnedSource : public CudaSource {
     const unsigned flags = (options_.portable ? 1u : 0u) | (options_.write_combined ? 4u : 0u);
     void* address = nullptr;
     const int status = cuda::api.HostAlloc(&address, size, flags);
+    if (status == cuda::kSuccess) report_to_footprint(Kind::pinned, device_, size);
     return allocated(status, address, "cudaHostAlloc");
   }
-  void release(uintptr_t address, size_t) override {
+  void release(uintptr_t address, size_t size) override {
     cuda::Relaxed relaxed(device_);
     CUDA_CHECK(FreeHost, pointer(address));
+    report_to_footprint(Kind::pinned, device_, -int64_t(size));
   }
   cuda::MemoryInfo memory_info() override { return system_memory_info(); }
 };
@@ -36,7 +38,10 @@ class WriteCombinedSource final : public PinnedSource {
     cuda::Relaxed relaxed(device_);
     void* on_device = nullptr;
     const int status = cuda::api.HostGetDevicePointer(&on_device, pointer(address), 0);
-    if (status != cuda::kSuccess) cuda::api.FreeHost(pointer(address));
+    if (status != cuda::kSuccess) {
+      cuda::api.FreeHost(pointer(address));
+      report_to_footprint(Kind::pinned, device_, -int64_t(size));
+    }
     cuda::check(status, "cudaHostGetDevicePointer");
     std::lock_guard guard(mutex_);
     mappings_.push_back({address, reinterpret_cast<uintptr_t>(on_device), size});

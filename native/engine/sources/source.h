@@ -8,6 +8,7 @@
 
 #include "cuda/calls.h"
 #include "engine/block.h"
+#include "engine/ledger/footprint.h"
 
 namespace holopool {
 
@@ -49,6 +50,11 @@ class Source {
   virtual void close() noexcept {}
 };
 
+// Each source reports what it has really taken from CUDA or the OS, or has given back.
+inline void report_to_footprint(Kind kind, int device, int64_t bytes) {
+  footprint::add(footprint::Part::pools, kind, device, bytes);
+}
+
 // Released memory stays with the source, which can hand it out again in any other shape.
 constexpr bool remaps(SourceType type) { return type == SourceType::device_pool; }
 // A release waits for all work on the device.
@@ -57,6 +63,9 @@ constexpr bool release_waits(SourceType type) {
 }
 // Any whole pages of a slab can be released.
 constexpr bool shrinks(SourceType type) { return type == SourceType::system; }
+
+// While it is set, this thread's new slabs of system memory do not ask for huge pages.
+inline thread_local bool avoids_huge_pages = false;
 
 size_t page_size();
 cuda::MemoryInfo system_memory_info(const std::string& root = "/");

@@ -17,13 +17,15 @@ class SystemSource : public Source {
     if (size >= kMayPassALimit && size > memory_info().total) return 0;
     void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address == MAP_FAILED) return 0;
-    if (size >= kHugePagesFrom) madvise(address, size, MADV_HUGEPAGE);
+    report_to_footprint(Kind::system, 0, size);
+    if (size >= kHugePagesFrom && !avoids_huge_pages) madvise(address, size, MADV_HUGEPAGE);
     if (memory_tools::present) memory_tools::forbid(reinterpret_cast<uintptr_t>(address), size);
     return reinterpret_cast<uintptr_t>(address);
   }
   void release(uintptr_t address, size_t size) override {
     if (memory_tools::present) memory_tools::allow(address, size, true);  // for its next owner
     munmap(reinterpret_cast<void*>(address), size);
+    report_to_footprint(Kind::system, 0, -int64_t(size));
   }
   cuda::MemoryInfo memory_info() override { return system_memory_info(); }
 

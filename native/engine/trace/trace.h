@@ -27,7 +27,7 @@ struct Record {
   uint64_t time;  // nanoseconds; absolute when passed in, since the start in the file
   uint64_t size;
   uint32_t serial;  // ties a free to its allocation
-  uint32_t detail;  // a lifetime, a wait, or what was out of a request's reach
+  uint32_t detail;  // a lifetime, a wait, what was out of a request's reach, or a partition
   uint32_t holder;
   uint16_t heap;
   uint8_t kind;

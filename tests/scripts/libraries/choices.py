@@ -2,6 +2,7 @@
 
 import gc
 import mmap
+import os
 import sys
 from pathlib import Path
 
@@ -34,7 +35,9 @@ def managed_before_the_run():
 
 def warmed_up():
     cupy.empty(64 * MB, "uint8")
-    assert own.free_bytes() == 64 * MB  # a graph may still use it
+    # CuPy's own pool reuses its memory. Under a budget that stays, since a graph may still use it.
+    has_a_budget = '"budget": null' not in os.environ["HOLOPOOL_RUN"]
+    assert sim.device_peak() == own.free_bytes() == (128 if has_a_budget else 64) * MB
     own.free_all_blocks()
     available, total = cupy.cuda.runtime.memGetInfo()
     assert available == total

@@ -10,6 +10,7 @@ import threading
 import cupy
 
 from support.children import cuda_runtime
+from support.native_calls import NativeCalls
 from support.side_streams import SideStream, load_torch
 
 from holoscan.conditions import CountCondition
@@ -27,6 +28,13 @@ frames = [cupy.full(SHAPE, number + 1, "uint8") for number in range(FRAMES)]
 cuda.synchronize()
 
 
+def new_stream():
+    """The C++ library is loaded only now, as an operator's own plug-in may be."""
+    if kind == "C++":
+        return NativeCalls().make("non_blocking_stream")
+    return SideStream(cuda, kind)
+
+
 class Camera(Operator):
     def setup(self, spec):
         spec.output("out")
@@ -39,7 +47,7 @@ class Camera(Operator):
 class Sink(Operator):
     def __init__(self, *arguments, **options):
         if way == "by handle, from its constructor":
-            self.side = SideStream(cuda, kind)
+            self.side = new_stream()
         super().__init__(*arguments, **options)
 
     def setup(self, spec):
@@ -47,7 +55,7 @@ class Sink(Operator):
 
     def start(self):
         if way == "by handle, from start":
-            self.side = SideStream(cuda, kind)
+            self.side = new_stream()
 
     def compute(self, op_input, op_output, context):
         tensor = op_input.receive("in")[""]

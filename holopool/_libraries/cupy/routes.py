@@ -1,27 +1,25 @@
-"""CuPy's arrays, from a heap: inside `use_for_cupy()`, or in the ticks of an unedited app.
+"""CuPy's arrays from one of the app's own pools, inside `use_for_cupy()`.
 
-Both give CuPy a `_core.CupyAllocator`, which serves a warm request in C++. Every other request
-comes to a slow path here, which chooses the heap and then calls `_take`.
+CuPy gets a `_core.CupyAllocator`, which serves a warm request in C++. Every other request comes to
+a slow path here, which chooses the heap and then calls `take`. serving.py does the same for an
+unedited app.
 """
 
 import functools
 import gc
-import os
-from collections.abc import Callable
 from contextlib import ContextDecorator
 from contextvars import ContextVar
 from typing import Any
 
 from holopool import _core
-from holopool._errors import ConfigError, CudaError, OutOfMemoryError, blank_error
-from holopool._supervisor import patches
+from holopool._errors import ConfigError, OutOfMemoryError, blank_error
 
 # CuPy's allocator belongs to the thread, but asyncio's tasks take turns on one thread. This
 # variable has the innermost route of the task that is running.
 _innermost: ContextVar["CupyRoute | None"] = ContextVar("holopool_cupy_route", default=None)
 
 
-def _take(allocator: _core.CupyAllocator, heap: _core.Heap, size: int) -> Any:
+def take(allocator: _core.CupyAllocator, heap: _core.Heap, size: int) -> Any:
     """As CuPy's own pool does, collect garbage before giving up, since cycles may hold arrays."""
     # A pool of the app's own may wait for long, so there the collection comes before the wait.
     waits_first = allocator.default_pool_limit is not None
@@ -70,7 +68,7 @@ class _ThreadRoutes:
                 f"CuPy's current device is not this allocator's, {device}; select it with "
                 f"`with cupy.cuda.Device({device})`"
             )
-        return _take(self._allocator, route.heap, size) if size else self._outer_allocator(0)
+        return take(self._allocator, route.heap, size) if size else self._outer_allocator(0)
 
 
 class CupyRoute(ContextDecorator):
@@ -108,63 +106,6 @@ class CupyRoute(ContextDecorator):
 def _routes_of_this_task() -> list[CupyRoute]:
     last = _innermost.get()
     return [each for each in (*last.outer, last) if each.depth] if last else []
-
-
-def serve_in_ticks(
-    current_heap: Callable[[bool], _core.Heap | None], is_freshly_imported: bool
-) -> None:
-    """Take the place of CuPy's default allocator, so one that the app sets itself still wins.
-
-    `current_heap` is told whether to make the heap if there is none yet. The default pool itself is
-    replaced only if CuPy is freshly imported, since otherwise the app may already hold it.
-    """
-    import cupy
-
-    class DefaultPool(cupy.cuda.MemoryPool):
-        def free_all_blocks(self, *arguments: Any, **options: Any) -> None:
-            super().free_all_blocks(*arguments, **options)
-            if heap := current_heap(False):
-                heap.trim(True)
-
-        def set_limit(self, *arguments: Any, **options: Any) -> None:
-            super().set_limit(*arguments, **options)
-            allocator.tick_with_no_limit = 0
-
-    cupys_pool = cupy.get_default_memory_pool()
-    if not patches.CUPY_DEFAULT_POOL.is_allowed or cupy.cuda.get_allocator() != cupys_pool.malloc:
-        return
-    if is_freshly_imported:
-        cupys_pool = DefaultPool()
-        patches.CUPY_DEFAULT_POOL.replace(cupy, "get_default_memory_pool", lambda: cupys_pool)
-
-    def from_cupys_pool(size: int) -> Any:
-        try:
-            return cupys_pool.malloc(size)
-        except cupy.cuda.memory.OutOfMemoryError:
-            if not (heap := current_heap(False)) or not heap.trim(True):
-                raise
-        return cupys_pool.malloc(size)
-
-    def slow_path(size: int) -> Any:
-        is_ours = size and _core.is_in_a_tick() and not cupys_pool.get_limit()
-        if is_ours and (heap := current_heap(True)):
-            allocator.heap = heap
-            try:
-                return _take(allocator, heap, size)
-            except OutOfMemoryError as error:
-                if error._over_budget:
-                    raise
-            except CudaError:
-                pass
-        # If the device is full, CuPy's pool frees what it can, and words the error.
-        return from_cupys_pool(size)
-
-    allocator = _core.CupyAllocator(cupy.cuda, slow_path)
-    allocator.default_pool_limit = cupys_pool.get_limit
-    _core.keep_forever(allocator)
-    # A forked child gets a heap of its own.
-    os.register_at_fork(after_in_child=lambda: setattr(allocator, "heap", None))
-    cupy.cuda.set_allocator(allocator.allocate)
 
 
 def _as_cupys_error(error: OutOfMemoryError) -> BaseException:

@@ -1,0 +1,58 @@
+#include "graph_temporaries.h"
+
+#include "cuda/captures.h"
+
+namespace holopool {
+namespace {
+
+// The graph that this stream is capturing or, failing that, the one that this thread is.
+std::shared_ptr<Graph> graph_under_capture(void* stream, int device) {
+  try {
+    Request request;
+    request.library_stream = stream == cuda::kLegacyStream ? nullptr : stream;
+    request.library_stream_captures = request.library_stream && cuda::is_capturing(stream);
+    return capture_of(request, {}, device).graph;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+void GraphTemporaries::allocating(const CountedAllocation& allocation, void* stream) noexcept {
+  release_those_of_ended_graphs();
+  live_.erase(allocation.address);
+  const std::shared_ptr<Graph> graph = graph_under_capture(stream, allocation.device);
+  if (!graph) return;
+  live_[allocation.address] = graph;
+  // As in our pools, a later request in the same capture reuses a temporary of its size.
+  auto& by_size = dropped_[graph];
+  if (const auto earlier = by_size.find(allocation.size); earlier != by_size.end())
+    CountedMemory::of(Counted::cupy).freed(by_size.extract(earlier).mapped());
+}
+
+void GraphTemporaries::freeing(uintptr_t address) noexcept {
+  const auto known = live_.extract(address);
+  if (!known && !cuda::stream_this_thread_captures()) return;
+  CountedMemory& counted = CountedMemory::of(Counted::cupy);
+  const std::optional<CountedAllocation> allocation = counted.at(address);
+  if (!allocation) return;
+  const auto graph = known ? known.mapped() : graph_under_capture(nullptr, allocation->device);
+  if (!graph || graph->is_gone()) return;
+  counted.move(address, ++next_address_);
+  dropped_[graph].emplace(allocation->size, next_address_);
+}
+
+void GraphTemporaries::release_those_of_ended_graphs() {
+  for (auto each = dropped_.begin(); each != dropped_.end();) {
+    const auto& [graph, by_size] = *each;
+    if (!graph->is_gone()) {
+      ++each;
+      continue;
+    }
+    for (const auto& [size, address] : by_size) CountedMemory::of(Counted::cupy).freed(address);
+    each = dropped_.erase(each);
+  }
+}
+
+}  // namespace holopool

@@ -64,7 +64,9 @@ def expected_to_fail(cause):
 
 
 @pytest.mark.simulated
-@pytest.mark.parametrize("cause", [expected_to_fail(each) for each in CAUSES])
+@pytest.mark.parametrize(
+    "cause", [expected_to_fail(each) for each in CAUSES if each.shows[1] != "time"]
+)
 def test_a_known_fault_is_gone(cause):
     assert is_valid(cause.example)
     for symptom in examine(cause.example, [cause.shows[0]]):

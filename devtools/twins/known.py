@@ -2,9 +2,10 @@
 
 Each has a small example, which `make test` runs as a strict expected failure. So a fix that leaves
 its entry here fails the tests, and from then on the generator reports that symptom as new.
+An example of a cost in time is not run there, since no test is timed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twins.plan import KB, MB, Plan, Stage, chain
 from twins.traits import without
@@ -26,7 +27,24 @@ class Cause:
         return without(plan, self.traits)
 
 
+class CauseInManyCopies(Cause):
+    """It needs no trait, but many copies of the graph."""
+
+    def may_explain(self, plan, symptom):
+        return plan.copies > 1 and (symptom.mode, symptom.kind) == self.shows
+
+    def removed_from(self, plan):
+        return replace(plan, copies=1)
+
+
 CAUSES = [
+    CauseInManyCopies(
+        "pacing many sources under a budget takes much CPU time",
+        (),
+        {"time": ""},
+        replace(chain("", "", traits=["MultiThread"]), copies=60),
+        ("budget", "time"),
+    ),
     Cause(
         "the sanitizer blames a write that every other reader has finished with",
         ("DrawsInPlace",),

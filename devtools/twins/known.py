@@ -80,6 +80,13 @@ CAUSES = [
         ("budget", "blocking calls"),
     ),
     Cause(
+        "under a budget, small arrays cannot use the slabs of large ones",
+        ("ScratchInTwoSizes",),
+        {"blocking calls": ""},
+        chain("OnDevice ScratchInTwoSizes"),
+        ("budget", "blocking calls"),
+    ),
+    Cause(
         "an earlier peak hides a slow leak",
         ("ScratchInTwoSizes",),
         {"missed finding": "leak"},

@@ -190,10 +190,10 @@ def _costs(plan, ours, stock):
     device, stock_device = (each.figures.get("device", 0) for each in (ours, stock))
     if ours.budget is None:
         cache, stock_cache = (each.figures.get("cupy", 0) for each in (ours, stock))
-        # Threads take turns differently in each run, and so leave CuPy's pool other gaps.
-        if cache > (
-            _SHARE * stock_cache + _queued_bytes(plan) if plan.has(*THREADED) else stock_cache
-        ):
+        # How threads take turns, and which streams get the same handle, differ in each run. Those
+        # leave CuPy's pool other gaps.
+        varies = plan.has(*THREADED, "StreamPerFrame")
+        if cache > (_SHARE * stock_cache + _queued_bytes(plan) if varies else stock_cache):
             yield "device memory", f"{in_mb(cache, stock_cache)} in CuPy's pool"
         if device > _SHARE * stock_device + _MORE_DEVICE_MEMORY + _queued_bytes(plan):
             yield "device memory", in_mb(device, stock_device)

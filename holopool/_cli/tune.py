@@ -70,6 +70,10 @@ def main(options: argparse.Namespace) -> int:
     verdict, totals, uses = outcome.judge(), outcome.results.totals, outcome.results.operators
     if any(trace.dropped for _, trace in traced):
         verdict.messages.append("the run was too long to replay whole, so its end counts by peaks")
+    if any(process.has_own_cupy_allocator for process in outcome.results.processes):
+        verdict.messages.append(
+            "the app gives CuPy an allocator of its own, so no budget will cover those arrays"
+        )
     if not sizings and not uses and verdict.is_complete:
         verdict.messages.append("the app made no allocator, and no memory was served")
     elif sizings and outcome.code:
@@ -97,6 +101,8 @@ def main(options: argparse.Namespace) -> int:
         print_usage(totals, uses, stderr=False, most_rows=_MOST_OPERATOR_ROWS)
         _print_sizes(sizings, outcome.results)
         _print_next_steps(sizings, text, budget, options, output)
+    elif any(process.runs for process in outcome.results.processes):
+        print_usage(totals, uses, stderr=False)
     if output:
         _write(output, text, outcome.results)
     return outcome.end_as_it_did() if outcome.code else code

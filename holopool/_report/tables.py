@@ -21,10 +21,13 @@ def print_table(
     stderr: bool = False,
 ) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_header=columns is not None, show_edge=False)
-    for name in columns or ("", ""):
+    cells = [[plain(cell) for cell in row] for row in rows]
+    headings = list(enumerate(columns or ("", "")))
+    filled = [(at, name) for at, name in headings if not cells or any(row[at] for row in cells)]
+    for _, name in filled:
         table.add_column(name, overflow="fold")
-    for row in rows:
-        table.add_row(*(plain(cell) for cell in row))
+    for row in cells:
+        table.add_row(*(row[at] for at, _ in filled))
     console = Console(stderr=stderr)
     if not console.is_terminal:
         console.width = 200

@@ -87,6 +87,7 @@ def test_a_cache_that_dwarfs_its_arrays_is_shown_and_the_advice_caps_it():
 def test_the_advice_for_a_pool_of_the_apps_own_is_a_limit():
     app = CASES, "growing_history", "own pool"
     said = holopool("run", *app, 0, **SIMULATED).stderr
+    assert "no budget will cover those arrays" in holopool("tune", *app, 0, **SIMULATED).stderr
     limit = re.search(r"`set_limit\(size=(\d+)\)`", said)[1]
     assert figures(holopool("run", *app, limit, **SIMULATED))["device"] < 40 * MB
 
@@ -97,6 +98,7 @@ def test_tunes_budget_works_though_cupys_own_pool_was_measured(case):
     tuned = json.loads(holopool("tune", "--json", CASES, case, **SIMULATED).stdout)
     results, ours = run(case, "--budget", f"{tuned['budget']['suggested']}B")
     assert figures(ours)["device"] <= tuned["budget"]["suggested"]
+    assert results["operators"][0]["peak_in_use"] == results["budget"]["peak_in_use"]
     assert [(pool["library"], pool["waits"]) for pool in results["pools"]] == [("CuPy", 0)]
 
 

@@ -1,6 +1,7 @@
-"""Runs NumPy's own tests of numpy._core: alone, as in a tick under `run`, and in `use_for_numpy()`.
+"""Runs NumPy's own tests of numpy._core: alone, and on each of our routes.
 
-It is also the pytest plugin that turns each route on.
+Those are a tick under `run`, one under a budget, and `use_for_numpy()`. This is also the pytest
+plugin that turns each route on.
 """
 
 import os
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-ROUTES = ("none", "tick", "block")
+ROUTES = ("none", "run", "budget", "block")
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +22,7 @@ def _route():
     if route == "block":
         with _POOLS[0].use_for_numpy():
             yield
-    elif route == "tick":
+    elif route != "none":
         _POOLS[0].begin_tick(0)
         yield
         _POOLS[0].end_tick(0, True)
@@ -35,13 +36,14 @@ _POOLS = []
 def pytest_configure():
     from holopool import _core
     from holopool._memory.failures import FailureExplainer
-    from holopool._memory.library_pools import describe
+    from holopool._memory.library_pools import LARGE_ARRAY, describe
     from holopool._supervisor.graph import OperatorNode
     from support.allocators import engine
 
-    if os.environ["NUMPY_ROUTE"] == "tick":
+    if os.environ["NUMPY_ROUTE"] in ("run", "budget"):
         info = describe("NumPy")
-        _core.serve_numpy_in_ticks(heap := _core.Heap(info.heap_config, FailureExplainer(info)), 0)
+        heap = _core.Heap(info.heap_config, FailureExplainer(info))
+        _core.serve_numpy_in_ticks(heap, LARGE_ARRAY if os.environ["NUMPY_ROUTE"] == "run" else 0)
         _POOLS.extend([_core.Pipeline([OperatorNode("test", 0, [])]), heap])
     else:
         allocator = engine("UnboundedAllocator", backend="host")
@@ -49,7 +51,7 @@ def pytest_configure():
 
 
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.write_line(f"SERVED {_POOLS[1].snapshot()['pools'][0]['allocations']}")
+    terminalreporter.write_line(f"SERVED {_POOLS[1].snapshot()['subheaps'][0]['allocations']}")
 
 
 def outcomes(route):

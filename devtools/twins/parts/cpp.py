@@ -129,7 +129,7 @@ class Replayer(CppStage):
     def prepare(cls, frames):
         xp, numbers = importlib.import_module("cupy") if cls.on_device else np, iter(range(frames))
         cls.folder = tempfile.mkdtemp()
-        atexit.register(shutil.rmtree, cls.folder)
+        atexit.register(shutil.rmtree, cls.folder, ignore_errors=True)  # it may have been emptied
 
         class Camera(Operator):
             def setup(self, spec):

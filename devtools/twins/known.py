@@ -74,7 +74,7 @@ CAUSES = [
     ),
     Cause(
         "a tuned budget still frees and allocates as frames flow",
-        ("OnRmm", "Grows", "KeepsAGrowingArray", "StreamPerFrame"),
+        ("OnRmm", "Grows", "KeepsAGrowingArray"),
         {"blocking calls": ""},
         chain(("OnDevice Replayer OnRmm", 300 * KB), ("OnDevice", 8 * MB), frames=8),
         ("budget", "blocking calls"),

@@ -1,14 +1,14 @@
 """Finds the smallest sizes at which a traced run neither fails nor slows, and adds headroom."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import SubheapConfig
 from holopool._config.schemas import Settings, aligned
-from holopool._config.sizes import MB, round_up_size
+from holopool._config.sizes import round_up_size
 from holopool._trace.needs import Need, need_of
 from holopool._trace.reader import Trace, TracedHeap
 from holopool._trace.replay import Replay, least_that, under_a_budget
@@ -133,13 +133,13 @@ def _was_raised_for_a_condition(trace: Trace, heap: TracedHeap) -> bool:
 def least_budget(trace: Trace) -> int:
     """At which no request fails, and pools do not keep taking memory back from one another."""
     heaps = trace.servable_heaps
-    # Where we served CuPy, the trace does not have its streams, which share no memory.
-    cupy = [
-        n
-        for n in heaps.keys() & trace.peaks
-        if heaps[n].library == "CuPy" and not heaps[n].is_counted
-    ]
-    pools = {n: trace.info(heaps[n]) for n in (heaps.keys() & trace.kinds_used) - set(cupy)}
+    pools = {n: trace.info(heaps[n]) for n in heaps.keys() & trace.kinds_used}
+    cupy = [number for number, info in pools.items() if info.library == "CuPy"]
+    # CuPy gets all that it caches, since to take memory from one of its streams waits for the
+    # device. But if the device was too small for that, it has to share.
+    if need_of(trace, pools).failures:
+        cupy = [number for number in cupy if not heaps[number].is_counted]
+    least = sum(_cached_when_served(trace, number, pools.pop(number)) for number in cupy)
 
     def replayed(limit: int) -> Replay:
         cap = _core.SharedCap(limit, True)
@@ -149,24 +149,19 @@ def least_budget(trace: Trace) -> int:
         replay = replayed(limit)
         return replay.fits and replay.system_calls <= 2 * calls_with_room + 8
 
-    least = sum(trace.peaks[number].peak_reserved for number in cupy)
     if floor := need_of(trace, pools).bytes:
         calls_with_room = replayed(2**56).system_calls
-        least += least_that(is_enough, max(floor, _for_cupy_to_settle(trace, pools)))
+        least += least_that(is_enough, floor)
     return least + sum(_beyond_the_requests(trace, trace.heaps[number]) for number in pools)
 
 
-def _for_cupy_to_settle(trace: Trace, pools: Mapping[int, AllocatorInfo]) -> int:
-    """The room in which CuPy's streams and sizes need not take slabs from one another.
-
-    Each such trade waits for the device. But where the cache dwarfs the arrays, capping it is the
-    point of a budget.
-    """
-    for number, info in pools.items():
-        if info.library == "CuPy":
-            cached = Replay(trace, {number: info}).snapshot(number)["peak_reserved"]
-            return cached if cached <= 3 * need_of(trace, [number]).live_bytes + 16 * MB else 0
-    return 0
+def _cached_when_served(trace: Trace, number: int, info: AllocatorInfo) -> int:
+    """What our pool for CuPy would reserve. Only a trace that counted CuPy has its streams."""
+    measured = trace.peaks[number].peak_reserved if number in trace.peaks else 0
+    if measured and not trace.heaps[number].is_counted:
+        return measured
+    replayed = Replay(trace, {number: info}).snapshot(number)["peak_reserved"]
+    return replayed if trace.is_whole else max(replayed, measured)
 
 
 def _beyond_the_requests(trace: Trace, heap: TracedHeap) -> int:

@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 from break_it import rebuild
-from simulator import build
+from simulator import build, search_path
 from support.processes import ROOT
 
 FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -22,6 +22,10 @@ def main():
         # Python leaks by design. The stress run looks for the engine's leaks.
         "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
         "PYTHONMALLOC": "malloc",
+        # The sanitizer wraps dlopen, so NVRTC no longer finds the library that lies beside it.
+        "LD_LIBRARY_PATH": search_path(
+            "LD_LIBRARY_PATH", *(it.parent for it in build.wheel_libraries("nvrtc"))
+        ),
     }
     with tempfile.TemporaryDirectory() as folder:
         tree = rebuild.copy_of_the_tree(folder)

@@ -128,8 +128,8 @@ class Replayer(CppStage):
     @classmethod
     def prepare(cls, frames):
         xp, numbers = importlib.import_module("cupy") if cls.on_device else np, iter(range(frames))
-        cls.folder = tempfile.mkdtemp()
-        atexit.register(shutil.rmtree, cls.folder, ignore_errors=True)  # it may have been emptied
+        cls.folder = tempfile.mkdtemp(prefix="clip-")  # a name that no cleaner of a twin's removes
+        atexit.register(shutil.rmtree, cls.folder)
 
         class Camera(Operator):
             def setup(self, spec):

@@ -66,8 +66,8 @@ CAUSES = [
         ("budget", "device memory"),
     ),
     Cause(
-        "frames that wait for a fence take another step of a CUDA pool",
-        ("OnStreamOrdered",),
+        "frames that wait for a fence take another step of their pool",
+        ("OnStreamOrdered", "OnRmm"),
         {"device memory": "against"},
         chain(("OnDevice", MB), "Converter OnStreamOrdered", "OnDevice KeepsAHistory", frames=24),
         ("run", "device memory"),

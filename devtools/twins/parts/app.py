@@ -130,7 +130,10 @@ class RunsInAChild:
 
 
 class EmptiesItsTemporaryFolder:
-    """As a machine's cleaner does, some time into a long run."""
+    """As a machine's cleaner does, some time into a long run.
+
+    It empties only a folder that was made for it, so run by hand it leaves the shared one alone.
+    """
 
     @classmethod
     def launch(cls):
@@ -139,7 +142,8 @@ class EmptiesItsTemporaryFolder:
                 if entry.name.startswith("tmp") or "pool" in entry.name:
                     shutil.rmtree(entry.path, ignore_errors=True)
 
-        ON_FRAME.append(empty)
+        if os.path.basename(tempfile.gettempdir()).startswith("twin-"):
+            ON_FRAME.append(empty)
         super().launch()
 
 

@@ -7,7 +7,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo demo-simulated test lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs twins faults mutate soak fuzz
+.PHONY: demo demo-simulated test test-slow lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs twins faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
@@ -17,7 +17,10 @@ demo-simulated: $(VENV)/installed
 	@$(RUN) simulator -m holopool demo $(ARGS)
 
 test: $(VENV)/installed lint
-	$(BIN)/pytest -n 2 -q --dist worksteal
+	$(BIN)/pytest -n 2 -q --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -n 2 -q --dist worksteal -m slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -46,7 +49,7 @@ FIRST_4.6 := 'holoscan-cu12==4.6.*'
 FIRST_4.6-cu13 := 'holoscan-cu13==4.6.*'
 TORCH ?= torch==2.13.0
 
-test-all: test test-numpy test-torch test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13 \
+test-all: test test-slow test-numpy test-torch test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13 \
   test-holoscan-5 test-installs
 
 test-numpy: $(VENV)/installed

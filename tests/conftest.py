@@ -13,6 +13,7 @@ import simulator
 from gpu_kit.outcomes import Outcomes
 from gpu_kit.results import NEEDS_A_GPU
 from simulator import real_cupy
+from support.slow_tests import is_slow
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children ignore it
 os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")
@@ -72,6 +73,8 @@ def _reason_to_skip(item, config):
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if is_slow(item.name):
+            item.add_marker(pytest.mark.slow)
         if "cuda_runtime" in item.fixturenames:
             item.add_marker(pytest.mark.on_cuda)
         if reason := _reason_to_skip(item, config):

@@ -1,4 +1,4 @@
-"""Slow variants of tests that `make test` runs in other forms. `make test-slow` runs these."""
+"""The slow tests, most of them variants, that `make test` leaves to `make test-slow`."""
 
 from fnmatch import fnmatchcase
 
@@ -32,6 +32,8 @@ _PATTERNS = (
     "test_with_room_for_two_frames_5000_arrive_in_order?[me]*",
     "test_an_unbounded_allocator_is_given_a_budget_and_pooled",
     "test_two_blocks_are_advised_where_two_suffice",
+    "test_random_*_break_no_rule",
+    "test_each_part_of_the_engine_works_alone",  # which shares their build of the engine
     "test_valgrind_sees_a_write_outside_a_live_block",
 )
 

@@ -15,7 +15,7 @@ class KeptTraces(ExitStack):
         super().__init__()
         self._descriptors: dict[str, int] = {}
 
-    def keep_that_of(self, result: ProcessResult) -> None:
+    def keep_trace_of(self, result: ProcessResult) -> None:
         if result.trace and result.trace not in self._descriptors:
             with suppress(OSError, StopIteration):  # reading it later gives the error
                 self._descriptors[result.trace] = descriptor = _open(result.trace, result.pid)

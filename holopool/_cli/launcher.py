@@ -79,17 +79,13 @@ def shield_the_apps_arguments(words: Sequence[str]) -> list[str]:
     return [*words[:at], *(_SHIELD + each for each in apps)]
 
 
-def arguments_of(command: argparse.Namespace) -> list[str]:
-    return [each.removeprefix(_SHIELD) for each in (command.script, *command.arguments)]
-
-
 def launch(
     command: argparse.Namespace,
     metrics_port: str | None = None,
     on_result: Callable[[ProcessResult], None] | None = None,
     **options: Any,
 ) -> Outcome:
-    arguments = arguments_of(command)
+    arguments = [each.removeprefix(_SHIELD) for each in (command.script, *command.arguments)]
     _check(arguments)
     with ExitStack() as stack:
         collector = stack.enter_context(closing(Collector(on_result)))

@@ -1,10 +1,9 @@
 """Run an unmodified app on holopool's allocators, and pass on its exit code."""
 
 import argparse
-import shlex
 from pathlib import Path
 
-from holopool._cli.launcher import add_script_arguments, arguments_of, launch
+from holopool._cli.launcher import add_script_arguments, launch
 from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
 from holopool._report.summary import print_summary, summary_as_json
@@ -81,6 +80,6 @@ def main(options: argparse.Namespace) -> int:
         said = {"messages": verdict.messages} if verdict.messages else {}
         print_json({"exit_code": code, **none_found, **summary, **said})
     else:
-        print_summary(outcome.results, verdict.is_complete, shlex.join(arguments_of(options)))
+        print_summary(outcome.results, verdict.is_complete, outcome.options.arguments)
     verdict.print()
     return outcome.end_as_it_did() if code == outcome.code else code

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from holopool._cli.kept_traces import KeptTraces
-from holopool._cli.launcher import Outcome, add_script_arguments, arguments_of, launch
+from holopool._cli.launcher import Outcome, add_script_arguments, launch
 from holopool._cli.output import print_json
 from holopool._config.sizes import MB
 from holopool._errors import ConfigError
@@ -60,7 +60,7 @@ def main(options: argparse.Namespace) -> int:
         KeptTraces() as kept,
     ):
         tracing = {"trace": f"{folder}/run", "trace_limit": _TRACE_LIMIT}
-        outcome = launch(options, None, kept.keep_that_of, is_tuning=True, **tracing)
+        outcome = launch(options, None, kept.keep_trace_of, is_tuning=True, **tracing)
         traced = list(_read_traces(outcome.results, kept))
         budget = size_budget([trace for _, trace in traced], headroom)
         sizings = with_display_names(
@@ -100,7 +100,7 @@ def main(options: argparse.Namespace) -> int:
     elif sizings or uses:
         print_usage(totals, uses, stderr=False, most_rows=_MOST_OPERATOR_ROWS)
         _print_sizes(sizings, outcome.results)
-        _print_next_steps(sizings, text, budget, options, output)
+        _print_next_steps(sizings, text, budget, outcome.options.arguments, output)
     elif any(process.runs for process in outcome.results.processes):
         print_usage(totals, uses, stderr=False)
     if output:
@@ -198,10 +198,10 @@ def _print_next_steps(
     sizings: Sequence[Sizing],
     text: str,
     budget: BudgetSizing | None,
-    options: argparse.Namespace,
+    app: str,
     output: Path | None,
 ) -> None:
-    app, file = shlex.join(arguments_of(options)), shlex.quote(str(output or "tuned.yaml"))
+    file = shlex.quote(str(output or "tuned.yaml"))
     if any(sizing.parameters for sizing in sizings):
         if not output:
             print(f"\n{text}")

@@ -18,7 +18,7 @@ from holopool._supervisor import patches
 
 @functools.cache
 def hook_streams() -> None:
-    """It must make no CUDA call: an app may yet fork, or set CUDA_VISIBLE_DEVICES."""
+    """Hooking makes no CUDA call, since an app may yet fork, or set CUDA_VISIBLE_DEVICES."""
     if loaded_path("libcudart"):
         _core.set_constructor_finder(give_to_constructor)
         _core.hook_cpp_streams()

@@ -55,8 +55,9 @@ def _memory_by_holder(trace: Trace, timelines: Sequence[Timeline]) -> dict[str, 
     for number in trace.peaks.keys() & display_names.keys():
         for name, peak in trace.peaks[number].holders.items():
             memory[name][display_names[number]] += peak
+    with_events = {heap.library for heap in trace.heaps.values()}
     for use in trace.uses:  # PyTorch has no events
-        if use.source not in {heap.library for heap in trace.heaps.values()} and use.is_library:
+        if use.source not in with_events and use.is_library:
             memory[use.operator][use.source] += use.peak_in_use
     for timeline in timelines:  # for a trace that lacks its end
         display_name = display_names[timeline.heap.number]

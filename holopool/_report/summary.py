@@ -11,15 +11,7 @@ from holopool._report.tables import plain, print_table, with_the_rest_left_out
 from holopool._report.usage import print_usage, usage_as_json
 from holopool._supervisor.results import PoolResult, Results
 
-_POOL_COLUMNS = (
-    "Pool",
-    "Origin",
-    "Asked for",
-    "In use",
-    "Reserved",
-    "Cap",
-    "Trouble",
-)
+_POOL_COLUMNS = ("Pool", "Origin", "Asked for", "In use", "Reserved", "Cap", "Trouble")
 _MOST_POOL_ROWS = 5
 
 

@@ -39,7 +39,7 @@ def test_an_unmodified_script_gives_the_same_output(
     plain = python(*command, runtime=runtime, code=3)
     ours = holopool("run", "--json", *command, runtime=runtime, code=3)
     assert [line.split()[-1] for line in plain.stdout.splitlines()] == ["20", replayed]
-    assert set(plain.stdout.splitlines()) <= set(ours.stderr.splitlines())
+    assert holopool("run", *command, runtime=runtime, code=3).stdout == plain.stdout
     pools = [pool for pool in json.loads(ours.stdout)["pools"] if not pool["library"]]
     assert [(pool["class"], pool["name"]) for pool in pools] == 2 * [(class_name, "pool")]
     assert [pool["allocations"] >= 20 for pool in pools] == [True, replayed == "20"]

@@ -25,6 +25,7 @@ GROUPS = {
     "growth": ["simulated"],
     "scaling": ["cuda"],
     "footprint": ["cuda", "host"],
+    "waste": ["simulated"],
     "steady": ["cuda", "host"],
     "frames": ["host"],
     "threshold": ["host"],

@@ -101,6 +101,10 @@ class Simulator(Runtime):
         """The most that was taken from one device at once, with what CUDA's pools had reserved."""
         return self.library.simDevicePeak()
 
+    def reset_peaks(self):
+        """Brings both peaks down to what is taken now. The device's goes by device 0."""
+        self.library.simResetPeaks()
+
     def take_events(self):
         """How many were recorded on each stream's handle. The legacy stream's is 0."""
         lines = self.library.simTakeEvents().decode().splitlines()

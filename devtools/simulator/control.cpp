@@ -130,6 +130,12 @@ SIM_API size_t simDevicePeak() {
   return machine.device_bytes_at_most;
 }
 
+SIM_API void simResetPeaks() {
+  std::lock_guard guard(machine.mutex);
+  machine.bytes_at_most = machine.bytes_now;
+  machine.device_bytes_at_most = machine.devices[0].used;
+}
+
 // Live allocations, events, streams, pools, graphs and user objects.
 SIM_API size_t simLiveObjects() {
   std::lock_guard guard(machine.mutex);

@@ -96,6 +96,7 @@ struct Pool {
   };
   int device = 0;
   size_t used = 0, reserved = 0, threshold = 0;
+  size_t max_size = 0;  // of `reserved`, or 0 for none
   std::set<int> peers;
   std::map<size_t, size_t> placed;  // sizes, by offset
   size_t no_gap_below = 0;

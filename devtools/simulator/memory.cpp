@@ -11,6 +11,8 @@ struct Location {
 struct PoolProperties {
   int allocation_type, handle_types;
   Location location;
+  void* security_attributes;
+  size_t max_size;
 };
 struct AccessDescription {
   Location location;
@@ -100,10 +102,15 @@ void allocate_from(Pool& pool, void** address, size_t size, Stream& stream) {
   if (!size) return;
   const size_t others = machine.devices[pool.device].used - pool.reserved;
   if (others + pool.used + size > machine.capacity) throw Refusal{kOutOfMemory};
+  const size_t offset = machine.checks ? pool.place(size) : SIZE_MAX;
+  if (pool.max_size && std::max(pool.used + size, pool.pinned_down(machine.host)) > pool.max_size) {
+    if (machine.checks) pool.vacate(offset);
+    throw Refusal{kOutOfMemory};
+  }
   const auto allocation = add_counted(size, Memory::device, pool.device, 0);
   allocation->pool = &pool;
   pool.used += size;
-  allocation->pool_offset = machine.checks ? pool.place(size) : SIZE_MAX;
+  allocation->pool_offset = offset;
   machine.trim(pool, SIZE_MAX);
   *address = allocation->address;
   if (!machine.checks) {
@@ -199,6 +206,7 @@ SIM_API int cudaMemPoolCreate(Pool** pool, const PoolProperties* properties) {
       throw Refusal{kInvalidValue};
     machine.pools.insert(*pool = new Pool);
     (*pool)->device = properties->location.id;
+    (*pool)->max_size = (properties->max_size + Pool::kChunk - 1) / Pool::kChunk * Pool::kChunk;
   });
 }
 

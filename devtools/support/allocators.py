@@ -1,11 +1,14 @@
 """Makes allocators: the real resources where Holoscan is installed, else the engine's classes."""
 
+import gc
 import importlib.util
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 
+from holopool import OutOfMemoryError
 from holopool._config.schemas import SCHEMAS
 from holopool._memory.allocator import Allocator
 from holopool._memory.pool import Pool
@@ -42,6 +45,21 @@ def manager(kind="device", most="64MB", initial="0B", **parameters):
     sizes = {"device_memory_initial_size": "0B"}
     sizes |= {f"{kind}_memory_initial_size": initial, f"{kind}_memory_max_size": most}
     return engine("MemoryManager", **sizes | parameters)
+
+
+def leave_room_for(sim, size):
+    """Shrinks the simulated device. Pools of earlier tests first give up their idle memory."""
+
+    def used():
+        available, total = pool().memory_info()
+        return total - available
+
+    gc.collect()
+    sim.synchronize()
+    sim.configure(capacity=used() + MB)
+    with suppress(OutOfMemoryError):
+        manager(most="1024GB", rdma=True).empty(used() + MB)
+    sim.configure(capacity=used() + size)
 
 
 def contents(allocator, buffer):

@@ -62,6 +62,8 @@ class _PacedSource:
     waiting_since: int | None = None  # set while it is in line for a turn
     asked_at: int = 0
     most_idle_room_seen: int = _NO_ROOM  # the most room that it has ever had at rest
+    # Its counts of ticks and of messages taken, when it last went ahead to take a message.
+    counts_at_last_message: tuple[int, int] | None = None
 
     def is_waiting(self, time: int) -> bool:
         return self.waiting_since is not None and time - self.asked_at < _LONGEST_POLL_INTERVAL
@@ -85,7 +87,7 @@ class Admission:
         self._sources = {
             index: _PacedSource(self._downstream_of({index}))
             for index, _ in asked
-            if index not in below
+            if index not in below or (self._knows_no_sizes and self._nodes[index].is_source)
         }
         self.credit: dict[int, int] = {}  # frames that a source may have without asking
         self._misjudged: set[int] = set()  # stages that looked ready to tick, and did not
@@ -132,6 +134,18 @@ class Admission:
         return self.paces(index) and (
             self._is_admitted(index, situation) or situation.has_ended(index)
         )
+
+    def may_take_a_message(self, index: int, situation: Situation) -> bool:
+        """A source may have optional inputs. The tick for a message there was forecast already."""
+        if not situation.has_messages_for(index):
+            return False
+        source, counts = self._sources[index], situation.counts[index]
+        ticks, taken = source.counts_at_last_message or (counts.ticks, 0)
+        if counts.ticks > ticks and sum(counts.taken) == taken:
+            return False  # it leaves its messages unread
+        source.counts_at_last_message = counts.ticks, sum(counts.taken)
+        source.waiting_since = None
+        return True
 
     def _allows(self, index: int, situation: Situation, time: int, stalled_for: int) -> bool:
         """Applies the rules of docs/architecture.md, in their order."""
@@ -240,10 +254,7 @@ class Admission:
     def _needs(self, situation: Situation, guessing: bool = True) -> dict[int, list[int]]:
         """Each operator's buffers for one tick, largest first."""
         seen = self._room.tick_needs()
-        young = (
-            max(situation.counts[index].ticks for index in self._sources)
-            < _FRAMES_FOR_AN_UNSEEN_STAGE
-        )
+        young = max(map(situation.frames_of, self._sources)) < _FRAMES_FOR_AN_UNSEEN_STAGE
         needs = {}
         for index, node in enumerate(self._nodes):
             both = seen.get(node.label, ()), self._declared.get(index, ())

@@ -35,6 +35,8 @@ class BudgetGate(Gate):
         situation = self._look(admission)
         if self._has_nothing_to_ask(admission, situation):
             return True
+        if admission.may_take_a_message(self._index, situation):
+            return True
         if self._latest_refusal is None and admission.has_room_ahead(_CREDIT, situation):
             admission.credit[self._index] = _CREDIT
             return True

@@ -1,7 +1,8 @@
 """Forecasts what will become of the messages that are on their way through a graph.
 
 A *source* is an operator that we pace, and a *stage* is one downstream of a source. A *join* is a
-stage that needs messages on several inputs. Operators are referred to by their index in the graph.
+stage that needs messages on several inputs. A source whose inputs are all optional is a stage too.
+Operators are referred to by their index in the graph.
 """
 
 import math
@@ -53,11 +54,16 @@ class Situation:
         count = 0
         for index in among:
             counts, ports = self.counts[index], self._ports.get(index, [])
-            is_source = index in self._sources
-            if counts.ticking and (is_source or any(pending for _, pending in ports)):
+            if counts.ticking and (index not in self._ports or self.has_messages_for(index)):
                 return None
-            count += counts.ticks if is_source else sum(counts.taken[p.number] for p, _ in ports)
+            count += self.frames_of(index) if index in self._sources else 0
+            count += sum(counts.taken[port.number] for port, _ in ports)
         return count
+
+    def frames_of(self, source: int) -> int:
+        """A source with inputs may only be polling them, so its empty ticks do not count."""
+        counts = self.counts[source]
+        return min(counts.ticks, sum(counts.sent)) if source in self._ports else counts.ticks
 
     def _pending(self, stage: int, port: InputQueue) -> int:
         """Messages that were sent to a port, until the tick that takes them is over."""
@@ -71,6 +77,9 @@ class Situation:
 
     def has_messages(self) -> bool:
         return any(pending for ports in self._ports.values() for _, pending in ports)
+
+    def has_messages_for(self, index: int) -> bool:
+        return any(pending for _, pending in self._ports.get(index, ()))
 
     def has_ended(self, index: int) -> bool:
         return self.counts[index].ticks >= self._queues.most_ticks[index]
@@ -124,7 +133,7 @@ class Situation:
                 ahead = [port for port, count in left if count >= port.needs and not port.lossy]
                 if senders := {sender for port in ahead for sender, _ in port.senders}:
                     result.waiting.append((senders, [port for port, n in left if n < port.needs]))
-            result.ticks[stage] = ticks
+            result.ticks[stage] = ticks + frames.get(stage, 0)
         return result
 
     def ticks_to_complete_joins(

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from holopool._backpressure.admission import Admission, Room
 from holopool._backpressure.budget_gate import BudgetGate
+from holopool._backpressure.feedback import without_feedback
 from holopool._backpressure.gate import Gate
 from holopool._supervisor.run import Run, Subscriber
 from holopool._supervisor.supervisor import supervisor
@@ -27,7 +28,8 @@ class BackPressure(Subscriber):
         self._gates[run] = [gate for gates in by_room.values() for _, gate in gates]
         for room, placed in by_room.items():
             asking = [(index, gate.sizes) for index, gate in placed if gate.sizes != []]
-            admission = Admission.if_possible(graph, room, asking)
+            flow = without_feedback(graph) if room is supervisor.budget else graph
+            admission = Admission.if_possible(flow, room, asking)
             for index, gate in placed:
                 gate.join_run(graph, index, admission if gate.sizes != [] else None)
 

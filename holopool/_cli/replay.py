@@ -9,7 +9,7 @@ from holopool import _core
 from holopool._cli.output import print_json
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.file import ConfigFile
-from holopool._config.matching import Candidate, SizeEntry, match, unmatched_error
+from holopool._config.matching import Candidate, SizeEntry, match, sizes_of, unmatched_error
 from holopool._config.schemas import APPLIES_TO
 from holopool._config.sections import Section, mappings
 from holopool._config.sizes import format_size
@@ -105,9 +105,9 @@ def _info(trace: Trace, heap: TracedHeap, section: Section | None) -> AllocatorI
         return trace.info(heap)
     same_class = set(section.entries) <= {"name", APPLIES_TO, *heap.schema.readers()}
     schema = heap.schema if same_class else section.likely_schema()
-    given, faults = section.read_as(schema)
-    for fault in faults:
+    for fault in section.read_as(schema)[1]:
         raise fault
+    given = sizes_of(section, schema)
     # A new version of the pool's own section replaces the old one. Any other entry lies over it.
     is_its_own = not section.applies_to() and heap.section in (None, section.path)
     kept = heap.from_code if is_its_own else heap.given

@@ -16,12 +16,11 @@ class SubheapConfig:
     initial: int = 0
     limit: int | None = None
     release_threshold: int = 0
+    release_delay: float = 10.0
     block_size: int = 0
     fixed: bool = False
     direct: bool = False
-    limits_blocks: bool = False
-    splits_any_slab: bool = False
-    keeps_slabs: bool = False
+    prefers_textures: bool = False  # see `alignment`
     has_the_budget: bool = False  # whether `limit` is the budget's, and not the app's own
     portable: bool = True
     write_combined: bool = False
@@ -30,9 +29,13 @@ class SubheapConfig:
 
     @property
     def alignment(self) -> int:
-        """Textures need 512 bytes. A pool whose cap the gaps would eat into uses the usual 256."""
-        caps_slabs = self.limit and not (self.limits_blocks or self.has_the_budget)
-        packed = self.fixed or (self.source == MemorySource.device_malloc and caps_slabs)
+        """Textures need 512 bytes. A pool whose cap the gaps would eat into uses the usual 256.
+
+        With `prefers_textures`, that is only a pool whose initial slab is all of its cap.
+        """
+        is_roomy = self.has_the_budget or (self.prefers_textures and self.initial != self.limit)
+        is_tight = self.source == MemorySource.device_malloc and self.limit and not is_roomy
+        packed = self.fixed or is_tight
         return _core.ALIGNMENT if packed or self.kind != Kind.device else _core.TEXTURE_ALIGNMENT
 
 
@@ -44,7 +47,6 @@ class HeapConfig:
     limit: int | None = None
     pinned_serves_system: bool = False
     unknown_readers: UnknownReaders = UnknownReaders.fence
-    release_delay: float = 10.0
     wait_timeout: float = 1.0
     wait_when_exhausted: bool = False
     addresses_only: bool = False

@@ -11,11 +11,14 @@ from typing import NamedTuple, TypeAlias
 
 from holopool._config.file import ConfigFile
 from holopool._config.identity import Identity
-from holopool._config.schemas import APPLIES_TO, SCHEMAS
+from holopool._config.schemas import APPLIES_TO, RMM, SCHEMAS, AllocatorSchema, Settings
 from holopool._config.sections import Section, is_allocator, mappings, stray_parameters
 from holopool._errors import ConfigError
 
 SectionPath: TypeAlias = tuple[str, ...]
+
+# How the first line of every tuned file begins, and how it goes on from format 3.
+TUNED_BEGINNING, TUNED_FORMAT = "# Sizes from holopool.", " Format 3."
 
 
 class Candidate(NamedTuple):
@@ -56,6 +59,22 @@ def read_entries(path: str | os.PathLike[str]) -> list[SizeEntry]:
     if file.root.entries and not entries:
         raise ConfigError(f"{path} has no sizes in it; make it with `holopool tune --output FILE`")
     return entries
+
+
+def sizes_of(section: Section, schema: AllocatorSchema) -> Settings:
+    """An entry's settings, with those of an older tuned file brought up to date.
+
+    Formats 1 and 2 sized an RMMAllocator by its live bytes, since its slabs could exceed its cap.
+    One slab of that size may be too fragmented to serve them, whereas slabs that fit can be traded.
+    """
+    settings, line = section.read_as(schema)[0], section.file.first_line
+    is_older = line.startswith(TUNED_BEGINNING) and not line.startswith(
+        TUNED_BEGINNING + TUNED_FORMAT
+    )
+    initial, most = (settings.get(f"device_memory_{it}_size") for it in ("initial", "max"))
+    if is_older and schema is RMM and initial and initial == most:
+        settings["device_memory_initial_size"] = 0
+    return settings
 
 
 def match(

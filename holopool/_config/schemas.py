@@ -107,14 +107,14 @@ class AllocatorSchema:
     ) -> HeapConfig:
         device = MemorySource.device_pool if memory_pools else MemorySource.device_malloc
         pools = self._pools(settings, device) if cuda else [self._host_pool(settings)]
+        releasing = {key: settings[key] for key in ("release_threshold", "release_delay")}
         return HeapConfig(
-            tuple(replace(pool, release_threshold=settings["release_threshold"]) for pool in pools),
+            tuple(replace(pool, **releasing) for pool in pools),
             cuda=cuda,
             device=settings["dev_id"],
             limit=settings.get("max_memory"),
             pinned_serves_system=cuda and "host_memory" in self.sized,
             unknown_readers=self._policy(settings),
-            release_delay=settings["release_delay"],
             wait_timeout=settings["wait_timeout"],
             # Slower ticks must not make a pool run dry that would have kept up.
             wait_when_exhausted=settings["on_exhausted"] == "wait" or bool(settings["sanitize"]),
@@ -180,7 +180,7 @@ class RmmSchema(AllocatorSchema):
         # As with the stock class, since IPC and RDMA do not work on a CUDA pool's memory.
         plain = _sized_pool(settings, "device_memory", Kind.device, MemorySource.device_malloc)
         return [
-            replace(plain, limits_blocks=True),
+            replace(plain, prefers_textures=True),
             _sized_pool(settings, "host_memory", Kind.pinned, MemorySource.pinned),
         ]
 

@@ -122,6 +122,27 @@ class Buffer(_core.Buffer):
             _core.mark_stream(block.address, handle)
         return True
 
+    def __copy__(self) -> "Buffer":
+        """An equal buffer from the same pool, with memory of its own. It waits for the copy."""
+        from holopool._memory import buffer_copies  # which needs this module
+
+        return buffer_copies.copy_of(self)
+
+    def __deepcopy__(self, memo: object) -> "Buffer":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from holopool._memory import buffer_copies
+
+        return Buffer._from_pickle, buffer_copies.state_of(self)
+
+    @classmethod
+    def _from_pickle(cls, *state: Any) -> "Buffer":
+        """Stored pickles name this method."""
+        from holopool._memory import buffer_copies
+
+        return buffer_copies.from_state(*state)
+
     def __enter__(self) -> "Buffer":
         return self
 

@@ -15,7 +15,7 @@ import wrapt
 
 from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
-from holopool._config.heap_config import HeapConfig
+from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.identity import Identity
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import KB
@@ -34,6 +34,7 @@ from holopool._supervisor.supervisor import supervisor
 # From this size on, malloc may give an array's pages back to the OS and fault them in again, and
 # our pool is no slower. `make bench ARGS=threshold` measures that.
 LARGE_ARRAY = 128 * KB
+_RELEASE_DELAY = 1.0  # seconds, for a library's system memory
 
 LIBRARY_SETTINGS: dict[str, dict[str, object]] = {
     "NumPy": {"unknown_readers": "sync"},
@@ -174,15 +175,16 @@ def _describe_counted(whose: Counted) -> AllocatorInfo:
 
 
 def with_library_caching(library: str | None, config: HeapConfig) -> HeapConfig:
-    """CuPy and NumPy both split any slab for a request, and CuPy keeps all that it has taken."""
-    subheaps = config.subheaps
-    if library == "CuPy":
-        subheaps = tuple(
-            replace(each, release_threshold=_core.UNLIMITED, keeps_slabs=True) for each in subheaps
-        )
-    if library in ("CuPy", "NumPy"):
-        subheaps = tuple(replace(each, splits_any_slab=True) for each in subheaps)
-    return replace(config, subheaps=subheaps)
+    """CuPy keeps all that it has taken, whereas `free` gives large arrays back at once."""
+
+    def as_the_library(subheap: SubheapConfig) -> SubheapConfig:
+        if library == "CuPy":
+            return replace(subheap, release_threshold=_core.UNLIMITED)
+        if library and subheap.kind == Kind.system:
+            return replace(subheap, release_delay=_RELEASE_DELAY)
+        return subheap
+
+    return replace(config, subheaps=tuple(map(as_the_library, config.subheaps)))
 
 
 library_pools = LibraryPools()

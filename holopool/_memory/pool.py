@@ -59,6 +59,20 @@ class _Pressure:
         crossed = weakref.WeakMethod(self._crossed)
         self._heap.watch_pressure(alarms, lambda: (call := crossed()) and call())
 
+    def add(self, callback: Callable[[float], object]) -> None:
+        self.callbacks.append(callback)
+        call_back = weakref.WeakMethod(self._call_back)
+        self._heap.call_before_failing(lambda: (call := call_back()) and call(1.0))
+
+    def _call_back(self, level: float) -> None:
+        for callback in self.callbacks.copy():
+            try:
+                callback(level)
+            except Exception:
+                self._info.logger.exception(
+                    "a memory pressure callback of %s failed", self._info.title
+                )
+
     def level(self) -> float:
         config = self._info.heap_config
         used = [(self._heap.in_use(pool.kind), pool.limit) for pool in config.subheaps]
@@ -68,11 +82,7 @@ class _Pressure:
     def _crossed(self) -> None:
         level, logger, title = self.level(), self._info.logger, self._info.title
         logger.info("%s is under memory pressure: %.0f%% of a cap is in use", title, 100 * level)
-        for callback in self.callbacks.copy():
-            try:
-                callback(level)
-            except Exception:
-                logger.exception("a memory pressure callback of %s failed", title)
+        self._call_back(level)
         try:
             self._heap.trim_without_waiting()
         except CudaError as error:  # the request that crossed the threshold has succeeded
@@ -140,11 +150,12 @@ class Pool(Allocator):
     def add_pressure_callback(self, callback: _Callback) -> _Callback:
         """Have `callback(pressure)` called, on the allocating thread, at each upward crossing.
 
+        It is also called with 1.0 before a request fails, which is then tried again.
         For a request from NumPy or PyTorch it is called afterwards, on any thread that uses a pool.
         """
         if not callable(callback):
             raise TypeError("the callback must be callable, with the pressure as its argument")
-        self._pressure.callbacks.append(callback)
+        self._pressure.add(callback)
         return callback
 
     def remove_pressure_callback(self, callback: Callable[[float], object]) -> None:
@@ -197,12 +208,17 @@ class Pool(Allocator):
             buffer = await self.aempty(shape, dtype, timeout=timeout, **options | {"stream": None})
             buffer.record_stream(PER_THREAD_STREAM)
             return buffer
+        has_had_its_chance = False
         while True:
             try:
                 # If this is cancelled, the buffer goes with the thread's result.
                 return await asyncio.to_thread(self._heap.empty_at_once, shape, dtype, **options)
             except OutOfMemoryError as error:
                 waited = time.monotonic() - started
+                if not (has_had_its_chance or error._can_never_fit or error.cause == "pending"):
+                    has_had_its_chance = True
+                    if self._heap.give_last_chance(Kind[error.memory]):
+                        continue
                 if waited >= limit or error._can_never_fit:
                     if self._heap.raise_cap(Kind[error.memory], error.requested):
                         continue

@@ -9,7 +9,7 @@ from holopool import _core
 from holopool._config import parameters
 from holopool._config.heap_config import HeapConfig, SubheapConfig
 from holopool._config.sizes import read_size, shown
-from holopool._core import Kind
+from holopool._core import Kind, MemorySource
 from holopool._cudart import count_devices
 from holopool._errors import ConfigError
 from holopool._supervisor.measure import plain_stats
@@ -53,7 +53,10 @@ def within(cap: _core.SharedCap, config: HeapConfig, keeps_limits: bool) -> Heap
     """
 
     def under_the_cap(subheap: SubheapConfig) -> SubheapConfig:
-        subheap = replace(subheap, initial=0, fixed=False, limits_blocks=False)
+        subheap = replace(subheap, initial=0, fixed=False)
+        if subheap.source == MemorySource.device_pool:
+            # A CUDA pool reserves 32 MB at a time, which no budget could bound.
+            subheap = replace(subheap, source=MemorySource.device_malloc, prefers_textures=True)
         if keeps_limits:
             return subheap
         return replace(subheap, limit=cap.limit, block_size=0, has_the_budget=True)

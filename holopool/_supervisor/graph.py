@@ -35,7 +35,8 @@ class OperatorNode:
     python_object: Any = None  # None for a C++ operator, and on Holoscan 5
     pools: Sequence[AllocatorInfo] = ()  # those that Python can find on it
     conditions: Sequence[object] = ()  # back-pressure's gates, from its BufferAvailableConditions
-    is_source: bool = False  # whether it brings frames in, and can be given a condition
+    is_source: bool = False  # it can send with no message to prompt it, and take a condition
+    period: int = 0  # the nanoseconds that PeriodicConditions leave between its ticks
     receivers: Mapping[str, set[str]] = field(default_factory=dict)  # by output, for the sanitizer
 
     @property

@@ -79,7 +79,7 @@ def _operator_uses(
                 source=info.name,
                 is_library=bool(info.library),
                 memory=subheap["kind"].name,
-                # The engine adds up a holder's peaks over streams and devices.
+                # The engine adds up a holder's peaks over devices.
                 peak_in_use=min(peak, snapshot["peak_in_use"]),
                 allocations_per_frame=allocations / frames if frames else None,
                 waits=growth.waits,

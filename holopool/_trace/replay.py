@@ -28,8 +28,9 @@ class Replay:
             for kind in trace.kinds_used.get(number, ()):
                 if info.heap_config.subheap(kind) is None:
                     raise FailureExplainer(info).not_served(kind)
-            config = replace(info.heap_config, cuda=False, addresses_only=True)
-            config = replace(config, release_delay=math.inf, sanitize=False)
+            config = replace(info.heap_config, cuda=False, addresses_only=True, sanitize=False)
+            timeless = tuple(replace(each, release_delay=math.inf) for each in config.subheaps)
+            config = replace(config, subheaps=timeless)
             self._heaps[number] = _core.Heap(config, FailureExplainer(info))
             self._replay.add(number, self._heaps[number], trace.heaps[number].is_counted)
         for records in trace.chunks():

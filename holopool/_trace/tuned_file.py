@@ -8,13 +8,13 @@ from typing import Any
 import yaml
 
 from holopool._config.identity import Identity, display_names_of
-from holopool._config.matching import SectionPath
+from holopool._config.matching import TUNED_BEGINNING, TUNED_FORMAT, SectionPath
 from holopool._config.schemas import APPLIES_TO, Settings
 from holopool._trace.sizing import BudgetSizing, Sizing
 
-BEGINNING = b"# Sizes from holopool."
+BEGINNING = TUNED_BEGINNING.encode()
 _HEADER = (
-    f"{BEGINNING.decode()} Apply them with `holopool run --config THIS_FILE`.\n"
+    f"{TUNED_BEGINNING}{TUNED_FORMAT} Apply them with `holopool run --config THIS_FILE`.\n"
     "# Or paste a section over the one of its name, if the app has holopool's allocators.\n"
 )
 

@@ -31,7 +31,8 @@ struct PoolProperties {
   int allocation_type, handle_types;
   Location location;
   void* security_attributes;
-  unsigned char reserved[64];
+  size_t max_size;  // or 0 for none
+  unsigned char reserved[56];
 };
 struct AccessDescription {
   Location location;

@@ -71,6 +71,12 @@ enum class State : uint8_t {
   retiring,   // being freed, or parked until the CUDA graphs that use it have ended
 };
 
+// CuPy's pool reuses memory with no event, and only on the stream that last had it. To do the same,
+// a heap that stands in for that pool has a partition for each stream. Any other heap has only
+// common memory, which every request may have. Space that several partitions have used is no
+// partition's, and can only go back to its source or become common.
+constexpr uint64_t kCommon = 0, kNoPartition = UINT64_MAX;
+
 struct Bin;
 struct Slab;
 class Subheap;
@@ -89,6 +95,7 @@ struct Block {
   Subheap* subheap = nullptr;
   Bin* bin = nullptr;
   State state = State::free;
+  uint64_t partition = kCommon;
   int64_t idle_since = 0;  // when the block was last freed, or its slab was added
 
   // While the block is live: who has it, and how it was asked for.

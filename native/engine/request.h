@@ -21,7 +21,7 @@ struct HeapConfig {
   std::optional<int> device = 0;  // with none, each request goes to its thread's current device
   size_t limit = kUnlimited;
   UnknownReaders unknown_readers = UnknownReaders::fence;
-  double release_delay = 10, wait_timeout = 1;
+  double wait_timeout = 1;
   bool wait_when_exhausted = false;
   // Set by `tune`: a request that would fail for a cap raises that cap a little.
   bool raise_cap_on_failure = false;
@@ -61,7 +61,7 @@ struct Request {
   bool direct = false;             // it bypasses the cache, and its free releases the memory
   bool subdivided = false;         // another allocator reuses its parts, without telling this one
   bool is_exported = false;        // the block starts with one export, and no owner
-  uint64_t partition = 0;          // requests share memory only if this number is the same
+  uint64_t partition = kCommon;    // see block.h
   void* library_stream = nullptr;  // the one stream that uses that memory, as in CuPy's pool
   bool library_stream_captures = false;
   bool for_cpp = false;  // a C++ operator's tensor, which its app has to outlive

@@ -61,7 +61,7 @@ bool is_for_a_python_constructor(const std::shared_ptr<TiedStream>& stream) {
     });
   };
   if (PyGILState_Check()) return ask();
-  if (python::runs_under_way) return false;
+  if (IdleTimer::runs_under_way) return false;
   std::packaged_task<bool()> task(ask);
   std::future<bool> answer = task.get_future();
   std::thread(std::move(task)).detach();

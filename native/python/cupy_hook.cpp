@@ -3,9 +3,9 @@
 //
 // A warm request is served here with no Python call. There are two ways to lend a block:
 //   - Inside `use_for_cupy()` it is a buffer like any other, ordered by the pool's stream rules.
-//   - In place of CuPy's default pool, under a budget or the sanitizer, it follows CuPy's rules:
-//   each stream has memory of its own,
-//     which it reuses with no event, and which reaches another stream only through a cudaFree.
+//   - In place of CuPy's default pool, under a budget or the sanitizer, it follows CuPy's rules.
+//     A stream reuses its own freed memory with no event, and that memory reaches another stream
+//     only after a wait for the whole device.
 #include "arguments.h"
 #include "cuda/captures.h"
 #include "engine/pipeline/pipeline.h"
@@ -35,7 +35,8 @@ LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle curr
   Request request{Kind::device, size, {}};
   request.wait_policy = wait_policy;
   void* const stream = read_stream_handle(current_stream);
-  if ((request.partition = partition_of(stream))) {
+  request.partition = partition_of(stream);
+  if (stream && stream != cuda::kLegacyStream) {
     request.library_stream = stream;
     request.library_stream_captures = cuda::is_capturing(stream);
   }

@@ -7,6 +7,7 @@
 
 #include "arguments.h"
 #include "buffer.h"
+#include "engine/heap/other_heaps.h"
 #include "engine/sanitizer/sanitizer.h"
 #include "signals.h"
 
@@ -39,7 +40,6 @@ HeapConfig read_config(nb::handle described) {
   if (!config.cuda) config.device = config.device.value_or(0);
   config.limit = limit_of(described);
   config.unknown_readers = field<UnknownReaders>(described, "unknown_readers");
-  config.release_delay = field<double>(described, "release_delay");
   config.wait_timeout = field<double>(described, "wait_timeout");
   config.wait_when_exhausted = field<bool>(described, "wait_when_exhausted");
   config.raise_cap_on_failure = field<bool>(described, "raise_cap_on_failure");
@@ -52,12 +52,10 @@ HeapConfig read_config(nb::handle described) {
     subheap.initial = field<size_t>(each, "initial");
     subheap.limit = limit_of(each);
     subheap.release_threshold = field<size_t>(each, "release_threshold");
+    subheap.release_delay = field<double>(each, "release_delay");
     subheap.block_size = field<size_t>(each, "block_size");
     subheap.fixed = field<bool>(each, "fixed");
     subheap.direct = field<bool>(each, "direct");
-    subheap.limits_blocks = field<bool>(each, "limits_blocks");
-    subheap.splits_any_slab = field<bool>(each, "splits_any_slab");
-    subheap.keeps_slabs = field<bool>(each, "keeps_slabs");
     subheap.alignment = field<size_t>(each, "alignment");
     subheap.source = {field<SourceType>(each, "source"),
                       field<bool>(each, "portable"),
@@ -65,6 +63,7 @@ HeapConfig read_config(nb::handle described) {
                       field<bool>(each, "read_mostly"),
                       field<std::optional<int>>(each, "preferred_location"),
                       config.inspector || field<bool>(described, "addresses_only")};
+    if (!config.raise_cap_on_failure) subheap.source.cap = std::min(subheap.limit, config.limit);
   }
   return config;
 }
@@ -153,8 +152,21 @@ auto engine_callback(nb::object callback, const char* role) {
 void watch_pressure(const Handle& self, PressureWatch::Alarms alarms, nb::object callback) {
   const auto call = engine_callback(callback, "a memory pressure callback");
   const auto on_pressure = [call] { in_library_hook ? run_later(call) : call(); };
-  const Heap::Locked parts = self.heap->locked();
-  parts->pressure.watch(alarms, on_pressure);
+  self.heap->locked()->pressure.watch(alarms, on_pressure);
+}
+
+void call_before_failing(const Handle& self, nb::object callback) {
+  const auto call = engine_callback(callback, "a memory pressure callback");
+  self.heap->locked()->on_last_chance = [call] {
+    if (!in_library_hook) call();
+  };
+}
+
+bool give_last_chance(const Handle& self, Kind kind) {  // for a poller that has been refused
+  return explained(self, [&](Heap& heap) {
+    Heap::Locked parts = heap.locked();
+    return run_pressure_callbacks(parts.parts, parts->subheaps.for_kind(kind), false, parts.lock);
+  });
 }
 
 void log_long_waits(Heap& heap, nb::handle explainer) {
@@ -327,6 +339,8 @@ void bind_heap(nb::module_& module) {
       .def("activity", locked(activity))
       .def("cancel_reservation", forward(&Heap::cancel_reservation))
       .def("watch_pressure", watch_pressure)
+      .def("call_before_failing", call_before_failing)
+      .def("give_last_chance", give_last_chance)
       .def(
           "snapshot",
           [](const Handle& self, bool thorough) {

@@ -27,7 +27,7 @@ inline Allocation allocate_in_hook(Heap& heap, Request request) {
 // CuPy's requests share memory only if this number is the same, as in its own pool.
 inline uint64_t partition_of(void* stream) {
   if (stream == cuda::kPerThreadStream) return pthread_self();
-  return stream == cuda::kLegacyStream ? 0 : uintptr_t(stream);
+  return uintptr_t(stream ? stream : cuda::kLegacyStream);
 }
 
 // Whether the exception being handled says that the budget is full. Such a request must fail. After

@@ -124,6 +124,12 @@ void bind_interpreter(nb::module_& module) {
   const auto unlock = [] { dropped.mutex.unlock(); };
   pthread_atfork([] { dropped.mutex.lock(); }, unlock, unlock);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { exiting = true; }));
+  const auto pause_timer =
+      nb::cpp_function(IdleTimer::pause, nb::call_guard<nb::gil_scoped_release>());
+  nb::module_::import_("atexit").attr("register")(pause_timer);
+  nb::module_::import_("os").attr("register_at_fork")(
+      nb::arg("before") = pause_timer,
+      nb::arg("after_in_parent") = nb::cpp_function(IdleTimer::resume));
 
   nb::register_exception_translator([](const std::exception_ptr& exception, void*) {
     try {

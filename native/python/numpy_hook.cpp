@@ -122,21 +122,33 @@ void free_array(void* context, void* memory, size_t size) noexcept {
   }
 }
 
+// A size with room to spare ends just short of a block's end, which is how it is known again.
+size_t with_room_to_spare(size_t size) {
+  return round_up(size + size / 4, kAlignment) + kAlignment - 1;
+}
+bool has_room_to_spare(size_t size) { return size % kAlignment == kAlignment - 1; }
+
 // An array that is resized again and again must not be copied each time. Where the app did not ask
 // for a pool, the array goes to realloc, which moves pages. In a pool it gets room to spare.
 void* resize_array(void* context, void* old, size_t size) noexcept {
   const NumpyRoute& route = route_of(context);
-  const bool in_pool = !route.for_ticks && route.serves(size);
   const size_t old_size = size_in(route, old);
+  // A route that serves every array in ticks is under a budget or the sanitizer, which an array
+  // must not leave by being resized.
+  const bool must_stay = old_size && route.smallest <= kSmallestArray;
+  const bool in_pool = (!route.for_ticks || must_stay) && route.serves(size);
   if (!old_size && !in_pool) return route.next.realloc(route.next.ctx, old, size);
-  const size_t most_waste = route.for_ticks ? old_size / 32 : old_size / 2;
-  if (size <= old_size && old_size - size < most_waste) return old;
+  const size_t most_waste =
+      in_pool && has_room_to_spare(old_size) ? size / 4 + 2 * kAlignment : size / 32;
+  if (size <= old_size && old_size - size <= most_waste) return old;
 
   void* memory = nullptr;
   if (in_pool && old_size && size > old_size)
-    memory = reinterpret_cast<void*>(take(route, size + size / 4, WaitPolicy::none)->address);
+    memory = reinterpret_cast<void*>(
+        take(route, with_room_to_spare(size), WaitPolicy::none).value_or(Allocation{}).address);
   if (!memory)
     memory = in_pool ? allocate_array(context, size) : route.next.malloc(route.next.ctx, size);
+  if (!memory && size <= old_size) return old;  // a full pool must not fail an array that shrinks
   if (!memory || !old) return memory;
   // The size of another allocator's block is not known, so it is first brought to the new one.
   void* const source = old_size ? old : route.next.realloc(route.next.ctx, old, size);

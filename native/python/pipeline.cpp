@@ -24,6 +24,7 @@ OperatorTraits read_traits(nb::handle node) {
   traits.in_python = flag("in_python");
   traits.borrows_streams = flag("borrows_streams");
   traits.first_write = nb::cast<FirstWrite>(described.attr("first_write"));
+  traits.period = nb::cast<int64_t>(node.attr("period"));
   const auto wrapper = reinterpret_cast<void*>(nb::cast<uintptr_t>(node.attr("wrapper")));
   traits.sends_early = [always = flag("sends_early"), wrapper] {
     return always || (wrapper && gxf::has_dynamic_flows(wrapper));
@@ -37,7 +38,7 @@ PipelineHandle::PipelineHandle(nb::sequence nodes) {
   std::vector<OperatorTraits> traits;
   for (nb::handle node : nodes) traits.push_back(read_traits(node));
   pipeline = std::make_shared<Pipeline>(std::move(traits));
-  ++runs_under_way;
+  ++IdleTimer::runs_under_way;
 }
 
 PipelineHandle::~PipelineHandle() {

@@ -8,8 +8,6 @@
 
 namespace holopool::python {
 
-inline std::atomic<int> runs_under_way{0};
-
 // Call it just before a stream that was reported as made is destroyed.
 void note_stream_ends(void* handle);
 
@@ -27,7 +25,7 @@ struct PipelineHandle {
   ~PipelineHandle();
   void end() {
     pipelines_releasing_late -= std::exchange(awaits_late_releases, false);
-    runs_under_way -= !std::exchange(has_ended, true);
+    IdleTimer::runs_under_way -= !std::exchange(has_ended, true);
   }
 
   std::shared_ptr<Pipeline> pipeline;

@@ -13,6 +13,7 @@ from break_it import rebuild
 from support.processes import ROOT
 
 _ENGINE = ("pipeline", "races", "streams", "ties", "graph_memory", "captures", "transfers")
+_ENGINE += ("partitions", "idle")
 TESTS = [ROOT / f"tests/engine/test_{name}.py" for name in _ENGINE]
 # For each line that ends in `// step: name`, the expression to remove and what takes its place.
 STEPS = {
@@ -74,6 +75,10 @@ STEPS = {
     "fence before a capture": ("subheap->ordering.raise_fence()", "true"),
     "put-off fence": ("subheap->ordering.raise_fence()", "true"),
     "capture about to begin": ("is_beginning(stream)", "false"),
+    "mixed partitions": ("kNoPartition", "first.partition"),
+    "other stream": ("ordering.mark_later(block, 0, device)", "void()"),
+    "passed slab": ("free.partition == kCommon", "true"),
+    "freed before the wait": ("block->idle_since < wait_began", "true"),
     "capture waits": ("!lost_to_fork()", "false"),
 }
 

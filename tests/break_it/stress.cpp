@@ -34,12 +34,13 @@ struct World {
   std::atomic<size_t> refusals{0};
 };
 
-Subject make_subject(Dice& dice, std::optional<int> device) {
+Subject make_subject(Dice& dice, std::optional<int> device, std::shared_ptr<SharedCap> budget) {
   HeapConfig config;
+  config.shared = budget;
   config.cuda = device.has_value();
   config.device = device.value_or(0);
   config.unknown_readers = UnknownReaders(dice.one_in(2) ? 0 : dice.below(5));
-  config.release_delay = dice.one_in(3) ? 0.004 : 10;
+  const double release_delay = dice.one_in(3) ? 0.004 : 10;
   config.wait_when_exhausted = dice.one_in(4);
   config.wait_timeout = 0.0002;
   const auto add = [&](Kind kind, SourceType source) {
@@ -49,21 +50,22 @@ Subject make_subject(Dice& dice, std::optional<int> device) {
     subheap.limit = (size_t{2} << dice.below(6)) * kMB;
     subheap.initial = dice.below(3) * kMB;
     subheap.release_threshold = dice.below(2) * kMB;
-    if ((subheap.fixed = dice.one_in(8))) subheap.initial = subheap.limit = 4 * kMB;
+    subheap.release_delay = release_delay;
+    subheap.source.cap = subheap.limit;
+    if (budget) subheap.initial = 0;
+    if ((subheap.fixed = !budget && dice.one_in(8))) subheap.initial = subheap.limit = 4 * kMB;
     if (subheap.fixed && dice.one_in(2)) subheap.block_size = kMB / 4;
   };
   if (device) {
-    add(Kind::device, dice.one_in(3) ? SourceType::device_malloc : SourceType::device_pool);
+    add(Kind::device,
+        budget || dice.one_in(3) ? SourceType::device_malloc : SourceType::device_pool);
     add(Kind::pinned, SourceType::pinned);
     add(Kind::managed, SourceType::managed);
   } else {
     add(Kind::system, SourceType::system);
   }
   SubheapConfig& first = config.subheaps.front();
-  if (dice.one_in(3))
-    config.limit = 13 * kMB;
-  else if (first.source.type == SourceType::device_malloc && !first.fixed)
-    first.limits_blocks = dice.one_in(2);
+  if (dice.one_in(3)) config.limit = 13 * kMB;
   if (device && !first.fixed) first.alignment = kTextureAlignment;
   return {Heap::create(config), config};
 }
@@ -270,12 +272,23 @@ void settle(const Subject& subject, Tally& tally) {
   }
 }
 
+// The most that the simulated device may have held for this heap, by its own caps.
+size_t most_on_the_device(const HeapConfig& config) {
+  const SubheapConfig& subheap = config.subheaps.front();
+  if (remaps(subheap.source.type)) return subheap.source.cap + 32 * kMB;
+  return std::min(subheap.limit, config.limit);
+}
+
 // Each round has new heaps, with new settings.
 void run_round(Dice& dice, Tally& tally) {
   simConfigure(dice.engine(), kDevices, size_t{64} << 30, true, true, false, true);
+  simResetPeaks();
   World world;
+  std::shared_ptr<SharedCap> budget;
+  if (dice.one_in(3))
+    budget = std::make_shared<SharedCap>((size_t{4} << dice.below(4)) * kMB, true);
   for (const auto device : {std::optional(0), std::optional(1), std::optional<int>()})
-    world.subjects.push_back(make_subject(dice, device));
+    world.subjects.push_back(make_subject(dice, device, budget));
   world.stalling = Queue::create(dice);
 
   std::atomic<int> running{kThreads};
@@ -296,6 +309,13 @@ void run_round(Dice& dice, Tally& tally) {
   for (const Held& held : world.passed_on) Worker(world, 0, 0).release(held);
   for (const Subject& subject : world.subjects) settle(subject, tally);
   CUDA_CHECK(StreamDestroy, world.stalling.handle);
+  // Each wait for a device frees a scratch block, which is outside the caps.
+  const size_t scratch = 16 * kAlignment;
+  const size_t most = std::max(most_on_the_device(world.subjects[0].config),
+                               most_on_the_device(world.subjects[1].config));
+  require(simDevicePeak() <= most + scratch, "a device held more than its heap's cap");
+  require(!budget || simBytes(true) <= budget->cap.limit + scratch,
+          "CUDA gave more than the budget");
   tally.refusals += world.refusals;
   require(!*simTakeViolations(), "the simulator reported the above");
   require(!simLiveObjects(), "a CUDA object was left over");

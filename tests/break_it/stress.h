@@ -14,6 +14,9 @@ uint64_t simStall(void* stream);
 void simRelease(uint64_t gate);
 const char* simTakeViolations();
 size_t simLiveObjects();
+size_t simDevicePeak();
+size_t simBytes(int peak);
+void simResetPeaks();
 }
 
 namespace stress {

@@ -200,9 +200,8 @@ void the_cache_gives_a_pending_block_only_to_its_own_stream() {
     block.marks.push_back({&block, 5, 0});
     cache.put(block);
     const Stream own{nullptr, 5, 0}, other{nullptr, 6, 0};
-    CHECK(!cache.take(256, {256, &other, 6, false}, true) &&
-          !cache.take(256, {256, nullptr, 0, false}, true));
-    CHECK(bool(cache.take(256, {256, &own, 5, false}, true)) == (kind == Kind::device));
+    CHECK(!cache.take(256, {256, &other, 6, false}) && !cache.take(256, {256, nullptr, 0, false}));
+    CHECK(bool(cache.take(256, {256, &own, 5, false})) == (kind == Kind::device));
   }
 }
 

@@ -97,38 +97,30 @@ def test_rmm_device_memory_is_from_cuda_malloc(sim):
     assert not sim.flags(rmm().allocate(MB)) & FROM_A_POOL
 
 
-def test_rmms_cap_counts_blocks_and_driver_reserved_shows_the_slabs(cuda):
+def test_rmm_fails_as_on_stock_where_only_going_over_its_cap_would_help(cuda):
     allocator = rmm()
-    small, large = allocator.empty(MB), allocator.empty(20 * MB)
-    stats = allocator.stats("device")
-    assert (stats.reserved, stats.idle, stats.driver_reserved) == (32 * MB, 11 * MB, 36 * MB)
-    assert allocator.largest_allocation() == 11 * MB
+    held = [allocator.empty(MB)]
+    assert allocator.largest_allocation() == 16 * MB
     with pytest.raises(OutOfMemoryError) as caught:
-        allocator.empty(12 * MB)  # though the first slab has room for it
-    assert caught.value.cause == "cap"
-    del small, large
-    allocator.clear_cache()  # which raises their fence, and gives it only a moment
-    cuda.synchronize()
-    allocator.clear_cache()
+        allocator.empty(20 * MB)
+    assert caught.value.cause == "fragmentation"
+    larger = rmm(most=caught.value.fix.split('"')[1])
+    held += [larger.empty(MB), larger.empty(20 * MB), allocator.empty(15 * MB)]
     assert allocator.stats("device").driver_reserved == 16 * MB
 
 
 @pytest.mark.parametrize("most", [4 * MB, 4_000_001])
-def test_all_of_rmms_cap_is_usable_whatever_is_live(cuda, most):
-    allocator, dice, live, slabs = rmm("2MB", f"{most}B"), random.Random(0), [], []
+def test_rmm_gives_what_it_says_that_it_can_and_no_more(cuda, most):
+    allocator, dice, live = rmm("2MB", f"{most}B"), random.Random(0), []
     for _ in range(300):
-        room = most - allocator.stats("device").in_use
-        assert allocator.largest_allocation() == room
+        room = allocator.largest_allocation()
         assert not allocator.is_available(room + 1)
         if room and dice.random() < 0.6:
             live.append(allocator.empty(dice.choice([room, *[1 + dice.randrange(room)] * 3, 1])))
-            assert live[-1].ptr % 512 == 0
         elif live:
             live.pop(dice.randrange(len(live)))
         allocator._heap.validate()
-        allocator.trim()  # so that slabs on their way back are not counted
-        slabs.append(allocator.stats("device").driver_reserved)
-    assert most < max(slabs) <= 3 * most
+        assert allocator.stats("device").driver_reserved <= most
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Views, and exports to other libraries."""
 
+import copy
 import ctypes
+import operator
 import pickle
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 import holopool
 from holopool import InvalidBufferError
-from support.allocators import KB, engine, pool, soon
+from support.allocators import KB, KINDS, contents, engine, manager, pool, soon
 
 
 class Only:
@@ -172,3 +174,37 @@ def test_only_reading_an_interfaces_address_holds_the_block(cuda, memory, name):
     assert allocator.stats().in_use == 2 * KB
     del read, kept, buffer
     assert allocator.stats().in_use == 0
+
+
+def pickled(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickled])
+@pytest.mark.parametrize("memory", KINDS)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", [("x", "u1"), ("y", "<i4")]])
+def test_a_copy_or_a_pickle_is_an_equal_buffer_of_its_own(cuda, duplicate, memory, dtype):
+    allocator, stream = manager(memory), cuda.stream(False)
+    buffer = allocator.empty((3, 5), dtype, memory=memory, stream=stream, label="frame")
+    soon(cuda.stall(stream))
+    allocator.fill(buffer, 7, stream=stream)
+    other = duplicate(buffer)
+    allocator.fill(buffer, 9)
+    described = operator.attrgetter("shape", "dtype", "memory", "dev_id", "label")
+    assert described(other) == described(buffer)
+    assert set(contents(allocator, other.view())) == {7}
+    assert allocator.stats().allocations == 1 + (duplicate is not pickled)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickled])
+def test_buffers_in_a_message_are_copied_too(duplicate):
+    allocator = pool(backend="host")
+    whole = allocator.from_array(np.arange(8, dtype="int16"))
+    message = duplicate(
+        {"twice": [whole, whole], "part": whole.slice(6), "none": allocator.empty(0)}
+    )
+    whole.free()
+    assert message["twice"][0] is message["twice"][1]
+    assert (message["part"].array().tolist(), message["none"].nbytes) == ([6, 7], 0)
+    with pytest.raises(InvalidBufferError, match="freed"):
+        duplicate(whole)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from holopool import OutOfMemoryError
-from support.allocators import MB, engine, manager, pool, soon
+from support.allocators import MB, engine, leave_room_for, manager, pool, soon
 
 
 def failure(allocator, size, **options):
@@ -81,8 +81,7 @@ def test_fragmentation_is_named(cuda):
 
 @pytest.mark.parametrize("initial", ["0B", "512MB"])
 def test_a_full_device_is_blamed(sim, initial):
-    available, total = pool().memory_info()
-    sim.configure(capacity=total - available + 100 * MB)
+    leave_room_for(sim, 100 * MB)
     allocator = engine(
         "RMMAllocator",
         device_memory_initial_size=initial,

@@ -130,17 +130,15 @@ def test_a_free_that_waits_for_the_device_does_not_hold_up_other_threads(cuda):
     assert allocator.stats().driver_reserved == held.nbytes
 
 
-def test_rmm_changes_shape_under_its_cap_without_waiting(cuda):
-    allocator = engine("RMMAllocator", device_memory_initial_size="16MB", unknown_readers="trust")
+def test_rmm_changes_shape_without_waiting_while_its_cap_has_room(cuda):
+    allocator = engine("RMMAllocator", device_memory_max_size="512MB", unknown_readers="trust")
     with Stall(cuda):
         for size in (*range(18, 33), 18):
             allocator.empty(size * MB)
-        during = allocator.stats("device")
-    assert during.waits == 0
-    assert during.driver_reserved <= 3 * during.limit
+    assert allocator.stats("device").waits == 0
 
 
-def test_rmm_waits_for_its_old_slabs_before_they_fill_the_device(sim):
+def test_rmm_waits_for_its_old_slabs_before_they_would_pass_its_cap(sim):
     allocator, most = engine("RMMAllocator", unknown_readers="trust"), 0
     threading.Timer(0.3, sim.stall(sim.stream())).start()
     for _ in range(10):
@@ -148,7 +146,7 @@ def test_rmm_waits_for_its_old_slabs_before_they_fill_the_device(sim):
         allocator._heap.trim_without_waiting()
         most = max(most, allocator.stats("device").driver_reserved)
     assert allocator.stats().waits > 0
-    assert most <= 5 * allocator.stats("device").limit
+    assert most <= allocator.stats("device").limit
 
 
 def test_a_wait_for_slabs_to_go_back_is_counted_and_holds_no_lock(cuda):

@@ -77,6 +77,11 @@ class Context:
         self._call("GxfParameterGetInt64", component, name.encode(), ctypes.byref(value))
         return value.value
 
+    def text_parameter(self, component: int, name: str) -> str:
+        value = ctypes.c_char_p()
+        self._call("GxfParameterGetStr", component, name.encode(), ctypes.byref(value))
+        return (value.value or b"").decode(errors="replace")
+
     def set_integer_parameter(self, component: int, name: str, value: int) -> None:
         self._call("GxfParameterSetInt64", component, name.encode(), value)
 

@@ -10,7 +10,12 @@ from holopool._holders import holder_number
 from holopool._holoscan.gxf.components import Context
 from holopool._holoscan.gxf.identities import name_of, pools_of
 from holopool._holoscan.gxf.links import links_of
-from holopool._holoscan.gxf.queues import QUEUE_CONNECTORS, read_queues
+from holopool._holoscan.gxf.queues import (
+    QUEUE_CONNECTORS,
+    periods_of,
+    read_queues,
+    waits_for_messages,
+)
 from holopool._holoscan.gxf.traits import traits_of
 from holopool._memory.messages import is_a
 from holopool._supervisor.graph import Graph, OperatorNode
@@ -26,7 +31,6 @@ def read_outline(fragment: Any) -> Graph:
     graph = fragment.graph
     operators = graph.get_nodes()
     indexes = {operator.name: index for index, operator in enumerate(operators)}
-    roots = {operator.name for operator in graph.get_root_nodes()}
     nodes = []
     for operator in operators:
         following = [indexes[each.name] for each in graph.get_next_nodes(operator)]
@@ -38,7 +42,6 @@ def read_outline(fragment: Any) -> Graph:
             python_object=operator if isinstance(operator, Operator) else None,
             pools=[pool._info for pool in pools_of(operator)],
             conditions=[gate for gate in gates if is_a(gate, Gate)],
-            is_source=operator.name in roots and bool(following) and _is_native(operator),
         )
         nodes.append(node)
     return Graph(name_of(fragment), nodes, is_watched=False, framework_types=(Fragment, Operator))
@@ -48,7 +51,8 @@ def with_tick_details(outline: Graph, fragment: Any, context: Context) -> Graph:
     operators = fragment.graph.get_nodes()
     receivers = _receivers_by_output(fragment) if _core.is_sanitizing() else {}
     nodes = []
-    for node, operator in zip(outline.nodes, operators, strict=True):
+    periods = periods_of(operators, outline.nodes, context)
+    for node, operator, period in zip(outline.nodes, operators, periods, strict=True):
         wrapper = _wrapper_of(operator, context)
         connectors = [port.connector_type for port in operator.spec.outputs.values()]
         usual = traits_of(operator)
@@ -59,7 +63,9 @@ def with_tick_details(outline: Graph, fragment: Any, context: Context) -> Graph:
             sends_early=any(each not in QUEUE_CONNECTORS for each in connectors),
         )
         own_receivers = receivers.get(node.name, {})
-        nodes.append(replace(node, traits=traits, wrapper=wrapper, receivers=own_receivers))
+        is_source = bool(node.next) and _is_native(operator) and not waits_for_messages(operator)
+        timed = replace(node, is_source=is_source, period=period)
+        nodes.append(replace(timed, traits=traits, wrapper=wrapper, receivers=own_receivers))
     may_be_paced = supervisor.options.budget or any(node.conditions for node in nodes)
     queues = read_queues(fragment, nodes, context) if may_be_paced else None
     return replace(outline, nodes=nodes, is_watched=True, queues=queues)

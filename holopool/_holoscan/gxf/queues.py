@@ -3,9 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from holopool import _core
+from holopool._errors import ConfigError
 from holopool._holoscan.gxf.components import Context
 from holopool._holoscan.gxf.links import links_of
 from holopool._supervisor.graph import InputQueue, OperatorNode, Queues
@@ -14,6 +16,12 @@ from holoscan import conditions as stock
 from holoscan.core import IOSpec
 
 QUEUE_CONNECTORS = (IOSpec.ConnectorType.DEFAULT, IOSpec.ConnectorType.DOUBLE_BUFFER)
+_MESSAGE_CONDITIONS = (
+    stock.MessageAvailableCondition,
+    stock.ExpiringMessageAvailableCondition,
+    stock.MultiMessageAvailableCondition,
+    stock.MultiMessageAvailableTimeoutCondition,
+)
 
 
 def read_queues(fragment: Any, nodes: Sequence[OperatorNode], context: Context) -> Queues:
@@ -39,7 +47,6 @@ def read_queues(fragment: Any, nodes: Sequence[OperatorNode], context: Context) 
     def addresses(side: list[list[Any]]) -> list[list[int]]:
         return [[context.address_of(port.connector().gxf_cid) for port in ports] for ports in side]
 
-    periodic = (each for op in operators for each in _conditions(op, stock.PeriodicCondition))
     return Queues(
         inputs=[
             [describe(operator, number, port) for number, port in enumerate(ports)]
@@ -47,9 +54,48 @@ def read_queues(fragment: Any, nodes: Sequence[OperatorNode], context: Context) 
         ],
         needs_in_all=[_messages_needed_in_all(operator) for operator in operators],
         most_ticks=[_most_ticks(operator) for operator in operators],
-        longest_period=max((each.recess_period_ns() for each in periodic), default=0),
+        longest_period=max((node.period for node in nodes), default=0),
         traffic=_core.Traffic(addresses(inputs), addresses(outputs)),
     )
+
+
+def waits_for_messages(operator: Any) -> bool:
+    """If not, it ticks though nothing has arrived, as a camera with a settings port does."""
+    on_ports = (each for port in operator.spec.inputs.values() for _, each in port.conditions)
+    conditions = (*on_ports, *operator.conditions.values())
+    return any(isinstance(each, _MESSAGE_CONDITIONS) for each in conditions)
+
+
+def periods_of(
+    operators: Sequence[Any], nodes: Sequence[OperatorNode], context: Context
+) -> list[int]:
+    """The least time between each one's ticks, in nanoseconds, as far as its conditions say."""
+    periods, senders = [_own_period(each, context) for each in operators], defaultdict(list)
+    for index, node in enumerate(nodes):
+        for receiver in node.next:
+            senders[receiver].append(index)
+    changed = [index for index, period in enumerate(periods) if period]
+    while changed:
+        for receiver in nodes[changed.pop()].next:
+            inherited = min(periods[sender] for sender in senders[receiver])
+            if inherited > periods[receiver] and waits_for_messages(operators[receiver]):
+                periods[receiver] = inherited
+                changed.append(receiver)
+    return periods
+
+
+def _own_period(operator: Any, context: Context) -> int:
+    """`recess_period_ns()` is not valid until the graph is active, so read GXF's parameter."""
+    periods = [0.0]
+    for condition in _conditions(operator, stock.PeriodicCondition):
+        with suppress(ConfigError, ValueError, ZeroDivisionError):  # GXF itself reports bad text
+            text = context.text_parameter(condition.gxf_cid, "recess_period").strip().lower()
+            number = float(text.rstrip("hzms"))
+            if text.endswith("hz"):
+                periods.append(1e9 / number)
+            else:
+                periods.append(number * (1e6 if "ms" in text else 1e9 if "s" in text else 1))
+    return int(min(max(periods), 1e18))
 
 
 def _queues_among(ports: Mapping[str, Any]) -> list[Any]:

@@ -28,6 +28,8 @@ def take(allocator: _core.CupyAllocator, heap: _core.Heap, size: int) -> Any:
     except OutOfMemoryError as error:
         if error.cause != "pending" and not error._can_never_fit:
             gc.collect()
+            if waits_first:  # the engine runs no callback while it stands in for CuPy's pool
+                heap.give_last_chance(_core.Kind.device)
     try:
         return allocator.take(heap, size, True)
     except OutOfMemoryError as error:

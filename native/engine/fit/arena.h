@@ -1,9 +1,13 @@
-// Carves slabs into blocks by best fit, and merges free neighbours again. It knows only addresses
-// and sizes, and nothing of streams or caps. A slab that was sized for one request is listed apart
-// from the general ones, so that small requests do not pin it. The heap's lock guards this class.
+// Carves slabs into blocks by best fit, and merges free neighbours again. It knows addresses, sizes
+// and partitions, and nothing of events or caps. A slab that was sized for one request is listed
+// apart from the general ones, so that small requests do not pin it.
+//
+// Free space stays with the partition that last used it (see `Block::partition`). A request may
+// have its own partition's space, or common space. The heap's lock guards this class.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 #include <set>
@@ -18,6 +22,7 @@ struct Slab {
   uintptr_t address;
   size_t size;
   bool for_any_size;         // false if the slab was fitted to one request
+  bool is_initial = false;   // it is the pool's initial size
   uintptr_t used_until = 0;  // no block has been handed out beyond this address
 };
 
@@ -30,26 +35,37 @@ class Arena {
 
   // The free block that fits best: from a fitted slab of at most `largest_slab` bytes, or else from
   // a slab for any size.
-  Block* best_fit(size_t size, size_t largest_slab) const;
-  // As a last resort: a free block that may be large enough only if alignment is ignored.
-  Block* any_fit(size_t size) const;
+  Block* best_fit(size_t size, size_t largest_slab, uint64_t partition) const;
+  // The smallest free block that is large enough, whatever its slab. As a last resort, it may be
+  // large enough only if alignment is ignored.
+  Block* any_fit(size_t size, uint64_t partition, bool as_a_last_resort = false) const;
   // Cuts a block of `size` bytes from a free one. At the end of a slab the block may be shorter,
   // but it has at least `needed` bytes.
   Block& carve(Block& free, size_t size, size_t needed);
   size_t free_after(const Block& block);
   void extend(Block& block, size_t size);  // into the free space after it
-  void give_back(Block& block);
+  Block& give_back(Block& block);          // returns the free block that it is now a part of
   // Forgets a part of a free block, which went back to its source.
   void remove(Block& free, uintptr_t address, size_t size);
+  // Makes one block of each slab that is all free but divided between partitions.
+  void merge_idle_slabs();
 
   Block* containing(uintptr_t address);
   // The free blocks of fitted slabs and then of the others, each group smallest first. Only the
   // `most` largest of each group are listed.
   std::vector<Block*> free_blocks(size_t most = kUnlimited) const;
-  std::vector<Block*> fitted_free_below(size_t size, size_t most) const;
+  // Visits the free blocks that are whole slabs, smallest first, until `visit` returns false. It
+  // may remove the block that it is given.
+  template <typename Visit>
+  void for_each_idle_slab(Visit visit) const {
+    for (auto key = idle_slabs_.begin(); key != idle_slabs_.end();)
+      if (!visit(*(key++)->block)) return;
+  }
   size_t count() const { return blocks_.size(); }
   size_t largest_free() const;
-  bool has_fitted_free_between(size_t low, size_t high) const;
+  bool has_fitted_free_between(size_t low, size_t high, uint64_t partition) const;
+  bool has_partitions() const { return free_.size() > 1; }
+  size_t stranded() const { return stranded_; }  // the free bytes in slabs that are partly in use
 
   template <typename Visit>
   void for_each(Visit visit) {
@@ -61,6 +77,7 @@ class Arena {
     Block block;
     std::shared_ptr<Slab> slab;
   };
+  using Position = std::map<uintptr_t, BlockInSlab>::iterator;
   struct FreeKey {
     size_t size;  // counted from the block's first aligned address
     uintptr_t address;
@@ -69,18 +86,24 @@ class Arena {
       return size != other.size ? size < other.size : address < other.address;
     }
   };
+  using FreeLists = std::array<std::set<FreeKey>, 2>;  // by Slab::for_any_size
 
-  Block& insert_free(uintptr_t address, size_t size, std::shared_ptr<Slab> slab, int64_t since);
+  Block& insert_free(uintptr_t address, size_t size, const BlockInSlab& like);
+  void absorb_next(Position at);
+  template <typename Find>
+  Block* smallest_for(uint64_t partition, Find find) const;
   size_t gap_before(const Block& free) const {
     return std::min(free.size, round_up(free.address, alignment_) - free.address);
   }
   FreeKey key_of(Block& free) const { return {free.size - gap_before(free), free.address, &free}; }
-  void list(Block& block) { free_[block.slab->for_any_size].insert(key_of(block)); }
-  void unlist(Block& block) { free_[block.slab->for_any_size].erase(key_of(block)); }
+  void list(Block& block);
+  void unlist(Block& block);
 
   const size_t alignment_;
   std::map<uintptr_t, BlockInSlab> blocks_;
-  std::set<FreeKey> free_[2];  // by Slab::for_any_size
+  std::map<uint64_t, FreeLists> free_{{kCommon, {}}};  // by partition
+  std::set<FreeKey> idle_slabs_;
+  size_t stranded_ = 0;
 };
 
 }  // namespace holopool

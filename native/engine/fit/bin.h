@@ -1,5 +1,6 @@
-// The cached blocks of one size. Pending blocks are linked twice: by age, and by the stream that
-// can take them with no wait. So a request on a stream finds its own last block in constant time.
+// The cached blocks of one size and partition. Pending blocks are linked twice: by age, and by the
+// stream that can take them with no wait. So a request on a stream finds its own last block in
+// constant time.
 #pragma once
 
 #include "engine/block.h"
@@ -9,6 +10,7 @@ namespace holopool {
 
 struct Bin {
   size_t size = 0;
+  uint64_t partition = kCommon;
   size_t members = 0;    // the blocks that point here, live ones included
   bool stocked = false;  // whether the cache lists it among the bins that may have blocks
 

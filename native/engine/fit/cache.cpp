@@ -20,11 +20,12 @@ constexpr size_t kFewPending = 32, kAskedInTurn = 4, kMostAtOnce = 256;
 }  // namespace
 
 void Cache::join_bin(Block& block) {
-  Bin& bin = bins_[block.size];
+  Bin& bin = bins_[{block.size, block.partition}];
   if (!bin.size) bin.short_at = ordering_.fences_raised();
   bin.size = block.size;
+  bin.partition = block.partition;
   ++bin.members;
-  bins_by_size_.set(block.size, &bin);
+  bins_by_key_.set(key_of(bin.size, bin.partition), &bin);
   block.bin = &bin;
 }
 
@@ -48,7 +49,7 @@ Block* Cache::take_after_wait(Block* pending, const BlockNeed& need) {
 }
 
 Block* Cache::oldest_pending(size_t size, const BlockNeed& need) const {
-  const Bin* bin = bins_by_size_.find(size);
+  const Bin* bin = find_bin(size);
   Block* block = bin ? bin->oldest : nullptr;
   while (block && !Ordering::has_events(*block, need.stream)) block = block->in_bin.newer;
   return block;
@@ -58,7 +59,7 @@ Block* Cache::oldest_pending(size_t size, const BlockNeed& need) const {
 // batch before it. That must not grow a warm subheap. But a size that was short in the last batch
 // too really has too few blocks, and does grow.
 Block* Cache::take_by_ending_the_batch(size_t size, const BlockNeed& need) {
-  Bin* const bin = bins_by_size_.find(size);
+  Bin* const bin = find_bin(size);
   const size_t fences = ordering_.fences_raised();
   if (!bin || !stream_ordered(need)) return nullptr;
   if (fences < std::exchange(bin->short_at, fences) + 2) return nullptr;
@@ -163,22 +164,32 @@ void Cache::collect(Effort effort) {
 void Cache::collect_one(size_t size) {
   if (cuda::lost_to_fork()) return;
   ordering_.poll();
-  if (Bin* bin = bins_by_size_.find(size)) collect(*bin, true, Effort::some);
+  if (Bin* bin = find_bin(size)) collect(*bin, true, Effort::some);
 }
 
-void Cache::clear_pending(int device) {
+void Cache::clear_pending(int device, int64_t wait_began) {
   for (Bin* bin : stocked_)
     for (Block* block = bin->oldest; block; block = block->in_bin.newer)
-      ordering_.clear(*block, device);
+      if (block->idle_since < wait_began)  // step: freed before the wait
+        ordering_.clear(*block, device);
   collect();
 }
 
-std::vector<Block*> Cache::remove_idle(int64_t cutoff, Effort effort) {
+bool Cache::has_pending_since(int64_t cutoff) const {
+  const auto has_one = [&](const Bin* bin) {
+    return bin->oldest && bin->oldest->idle_since <= cutoff;
+  };
+  return std::any_of(stocked_.begin(), stocked_.end(), has_one);
+}
+
+std::vector<Block*> Cache::remove_idle(int64_t cutoff, Effort effort,
+                                       std::optional<uint64_t> partition) {
   std::vector<Block*> removed;
   size_t still_stocked = 0;
   for (Bin* bin : stocked_) {
     std::vector<Block*>& ready = bin->ready;
-    const size_t most = effort == Effort::all ? ready.size() : kMostAtOnce - removed.size();
+    size_t most = effort == Effort::all ? ready.size() : kMostAtOnce - removed.size();
+    if (partition && bin->partition != *partition && bin->partition != kCommon) most = 0;
     const auto end = ready.begin() + std::min(most, ready.size());
     const auto is_removed = [&](Block* block) {
       if (block->idle_since > cutoff) return false;
@@ -190,9 +201,8 @@ std::vector<Block*> Cache::remove_idle(int64_t cutoff, Effort effort) {
     bin->stocked = !ready.empty() || bin->oldest;
     if (bin->stocked) stocked_[still_stocked++] = bin;
     if (!bin->members) {
-      const size_t size = bin->size;
-      bins_by_size_.erase(size);
-      bins_.erase(size);
+      bins_by_key_.erase(key_of(bin->size, bin->partition));
+      bins_.erase({bin->size, bin->partition});
     }
   }
   stocked_.resize(still_stocked);
@@ -200,12 +210,12 @@ std::vector<Block*> Cache::remove_idle(int64_t cutoff, Effort effort) {
 }
 
 bool Cache::has(size_t size) const {
-  const Bin* bin = bins_by_size_.find(size);
+  const Bin* bin = find_bin(size);
   return bin && (!bin->ready.empty() || bin->oldest);
 }
 
-size_t Cache::count_of(size_t size) const {
-  const Bin* bin = bins_by_size_.find(size);
+size_t Cache::count_of(size_t size, uint64_t partition) const {
+  const Bin* bin = find_bin(size, partition);
   return bin ? bin->members : 0;
 }
 

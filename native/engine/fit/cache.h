@@ -4,7 +4,8 @@
 // heap's lock guards it.
 #pragma once
 
-#include <unordered_map>
+#include <map>
+#include <optional>
 
 #include "bin.h"
 #include "engine/ledger/counts.h"
@@ -32,6 +33,10 @@ struct BlockNeed {
   uint64_t origin;
   bool direct;
   LateReleaseWait late_release_wait = LateReleaseWait::none;
+  uint64_t partition = kCommon;
+  int64_t period = 0;          // of the operator that asks, if it is known to tick periodically
+  bool is_patient = true;      // whether it would still wait for a better fit than a hole
+  bool awaits_a_trade = true;  // whether it may still be told `Shortage::trading`
 };
 
 // A request's upkeep must not grow with the subheap, so a request does all of it only when it would
@@ -48,13 +53,12 @@ class Cache {
   void enrol(Block& block);
   void resize(Block& block, size_t old_size);
 
-  // A block of this size that needs no wait, or null. A pending block counts as held already, so
-  // `may_hold_more` restricts only ready ones.
-  Block* take(size_t size, const BlockNeed& need, bool may_hold_more) {
-    Bin* bin = bins_by_size_.find(size);
+  // A block of this size that needs no wait, or null.
+  Block* take(size_t size, const BlockNeed& need) {
+    Bin* bin = find_bin(size, need.partition);
     if (!bin) return nullptr;
     if (Block* block = on_stream(*bin, need)) return &take_pending(*block);
-    if (bin->ready.empty() || !may_hold_more) return nullptr;
+    if (bin->ready.empty()) return nullptr;
     Block& block = *bin->ready.back();
     bin->ready.pop_back();
     INVARIANT(block.state == State::ready && ordering_.known_finished(block));
@@ -97,18 +101,22 @@ class Cache {
   // Makes ready the pending blocks whose work has finished: all, or the first of a size.
   void collect(Effort effort = Effort::all);
   void collect_one(size_t size);
-  // Drops all that the pending blocks await on a device, after a wait for that whole device.
-  void clear_pending(int device);
+  // After a wait for a whole device, drops all that pending blocks await there. That is only for
+  // the blocks that were freed before the wait began.
+  void clear_pending(int device, int64_t wait_began = INT64_MAX);
+  bool has_pending_since(int64_t cutoff) const;
 
-  // Gives up ready blocks: those idle since `cutoff`, or the one that was just put.
-  std::vector<Block*> remove_idle(int64_t cutoff, Effort effort);
+  // Gives up ready blocks: those idle since `cutoff` that the partition may use, or the one that
+  // was just put.
+  std::vector<Block*> remove_idle(int64_t cutoff, Effort effort, std::optional<uint64_t> partition);
   void remove_newest(Block& block) {
     block.bin->ready.pop_back();
     --block.bin->members;
   }
 
   bool has(size_t size) const;
-  size_t count_of(size_t size) const;  // the blocks of this size, live ones included
+  size_t count_of(size_t size,
+                  uint64_t partition) const;  // the blocks of this size, live ones included
   bool has_size_between(size_t low, size_t high) const;
   size_t largest_ready() const;
   size_t bytes() const;
@@ -124,6 +132,14 @@ class Cache {
   }
 
  private:
+  // Two bins may get the same key. One of them is then not found, which only costs a search.
+  static uint64_t key_of(size_t size, uint64_t partition) {
+    return size + partition * 0xD6E8FEB86659FD93ull;
+  }
+  Bin* find_bin(size_t size, uint64_t partition = kCommon) const {
+    Bin* const bin = bins_by_key_.find(key_of(size, partition));
+    return bin && bin->size == size ? bin : nullptr;
+  }
   Block* on_stream(const Bin& bin, const BlockNeed& need) const {
     return stream_ordered(need) ? bin.lanes.find(need.stream->id) : nullptr;
   }
@@ -137,8 +153,8 @@ class Cache {
   const bool capped_;
   Counts& counts_;
   Ordering& ordering_;
-  std::unordered_map<size_t, Bin> bins_;
-  FlatMap<Bin> bins_by_size_;
+  std::map<std::pair<size_t, uint64_t>, Bin> bins_;  // by size and partition
+  FlatMap<Bin> bins_by_key_;
   std::vector<Bin*> stocked_;
 };
 

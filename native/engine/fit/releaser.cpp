@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "engine/clock.h"
 #include "errors.h"
 
 namespace holopool {
@@ -15,6 +16,8 @@ void Releaser::add(uintptr_t address, size_t size) {
   under_way_ += size;
   *all_under_way_ += size;
 }
+
+bool Releaser::is_held_up() const { return read_clock() - 5 * kMillisecond > call_began_; }
 
 void Releaser::release_queued(bool retry) {
   if (!bytes() || cuda::lost_to_fork()) return;
@@ -31,6 +34,7 @@ void Releaser::release_queued(bool retry) {
   }
   std::optional<Error> failure;
   for (const Range& range : ranges) {
+    call_began_ = read_clock();
     try {
       source_->release(range.address, range.size);
     } catch (const Error& error) {
@@ -38,6 +42,7 @@ void Releaser::release_queued(bool retry) {
       failures_.push_back(range);
       failed_ += range.size;
     }
+    call_began_ = INT64_MAX;
     *all_under_way_ -= range.size;
     under_way_ -= range.size;
   }

@@ -24,6 +24,8 @@ class Releaser : public std::enable_shared_from_this<Releaser> {
   // release has failed.
   size_t under_way() const { return under_way_; }
   size_t bytes() const { return under_way_ + failed_; }
+  // Whether a release has been waiting for the device for more than a moment.
+  bool is_held_up() const;
 
   // Releases all that was added, or has failed before. It throws if any fails again.
   void finish() { release_queued(true); }
@@ -44,6 +46,7 @@ class Releaser : public std::enable_shared_from_this<Releaser> {
   std::mutex queue_mutex_;
   std::vector<Range> queue_, failures_;
   std::atomic<size_t> under_way_{0}, failed_{0};
+  std::atomic<int64_t> call_began_{INT64_MAX};  // of the release that is under way
   std::atomic<bool> thread_due_{false};
 };
 

@@ -20,7 +20,8 @@ bool can_pass(const Subheap& from, const Block& free, const Subheap& to, size_t 
       ours.type == theirs.type && ours.portable == theirs.portable && to.device == from.device;
   // A block in a far larger slab would keep the rest from those that need it.
   const bool fits = free.size >= size && (shrinks(ours.type) || free.size <= size + size / 16);
-  return plain && alike && fits && !from.config.keeps_slabs && free.size == free.slab->size &&
+  return plain && alike && fits && free.size == free.slab->size &&
+         free.partition == kCommon &&  // step: passed slab
          free.size <= to.budget.room_outside_shared_cap();
 }
 

@@ -13,14 +13,14 @@ size_t SlabBudget::room_at_once() const {
 }
 
 Block* SlabBudget::add_slab(size_t size, bool for_any_size, HeapLock& lock) {
+  INVARIANT(size <= room());
   lock.will_block();
   const uintptr_t address = source->acquire(size);
   if (!address) return nullptr;
   ++counts_.system_calls;
-  const size_t counted = std::min(size, room()), from_spare = std::min(spare_, size);
-  overdraft_ += size - counted;
+  const size_t from_spare = std::min(spare_, size);
   spare_ -= from_spare;
-  ledger_.reserved(counts_, counted - from_spare);
+  ledger_.reserved(counts_, size - from_spare);
   spare_since = read_clock(CLOCK_MONOTONIC_COARSE);
   return &arena.add(address, size, for_any_size, spare_since);
 }
@@ -28,9 +28,10 @@ Block* SlabBudget::add_slab(size_t size, bool for_any_size, HeapLock& lock) {
 bool SlabBudget::top_up(HeapLock& lock) {
   if (counts_.reserved.now >= config_.initial) return true;
   const size_t size = std::min(room(), spare_ + config_.initial - counts_.reserved.now);
-  if (size <= spare_) return true;
+  if (size <= spare_ || size > room_at_once()) return true;  // a later trim tries again
   Block* block = add_slab(size, true, lock);
   if (!block) return false;
+  block->slab->is_initial = true;
   const bool resident = source->make_resident(block->address, size);
   // A source that remaps is better at dividing the memory than a slab that we carve.
   if (!resident || (remaps(config_.source.type) && !config_.fixed)) release(*block, size, lock);
@@ -67,12 +68,10 @@ size_t SlabBudget::release(Block& free, size_t wanted, HeapLock& lock) {
   }
   ++counts_.system_calls;
   arena.remove(free, range.begin, size);
-  const size_t repaid = std::min(overdraft_, size);
-  overdraft_ -= repaid;
   if (remaps(config_.source.type))
     spare_ += size;
   else
-    ledger_.unreserved(counts_, size - repaid);
+    ledger_.unreserved(counts_, size);
   return size;
 }
 

@@ -1,9 +1,9 @@
 // A subheap's slabs: this class takes them from the source within the caps, and gives them back.
 //
 // Up to three caps apply: the subheap's own, its heap's, and a shared one. They bound the reserved
-// bytes, which differ from the bytes in slabs in two ways. Spare bytes are reserved but in no slab,
-// since a CUDA memory pool keeps what we free. Overdraft is in slabs but not counted as reserved,
-// which only `limits_blocks` allows. The heap's lock guards this class.
+// bytes together with the slabs that are still on their way back. Reserved bytes are those in slabs
+// and the spare ones, which a CUDA memory pool keeps after we free them. The heap's lock guards
+// this class.
 #pragma once
 
 #include "arena.h"
@@ -18,16 +18,10 @@ struct SubheapConfig {
   Kind kind = Kind::system;
   SourceOptions source;
   size_t initial = 0, limit = kUnlimited, release_threshold = 0;
-  size_t block_size = 0;  // if set, every request takes a block of this size
-  bool fixed = false;     // the initial memory is all there is, and it is kept
-  bool direct = false;    // nothing is cached
-  // The limit applies to the bytes in blocks. If live blocks fragment the slabs, the slabs may add
-  // up to more.
-  bool limits_blocks = false;
-  // As in the libraries' own allocators, a large request may take a part of any slab.
-  bool splits_any_slab = false;
-  // As in CuPy's pool, no slab is traded for a larger one, or passed to another subheap.
-  bool keeps_slabs = false;
+  double release_delay = 10;  // seconds
+  size_t block_size = 0;      // if set, every request takes a block of this size
+  bool fixed = false;         // the initial memory is all there is, and it is kept
+  bool direct = false;        // nothing is cached
   size_t alignment = kAlignment;
 };
 
@@ -59,12 +53,12 @@ class SlabBudget {
   bool is_bound_by_total_cap() const { return total_room() < own_room(); }
   bool is_bound_by_shared_cap() const { return shared_room() < room_outside_shared_cap(); }
   size_t spare() const { return spare_; }
-  size_t overdraft() const { return overdraft_; }
-  size_t in_slabs() const { return counts_.reserved.now - spare_ + overdraft_; }
+  // The most that it can reserve, unless its rivals give way.
+  size_t reach() const { return std::min(config_.limit, counts_.reserved.now + shared_room()); }
+  size_t in_slabs() const { return counts_.reserved.now - spare_; }
   size_t driver_reserved() const;
 
-  // Returns the new slab as a free block, or null if the source has no memory. Bytes beyond `room`
-  // become overdraft.
+  // Returns the new slab as a free block, or null if the source has no memory.
   Block* add_slab(size_t size, bool for_any_size, HeapLock& lock);
   // Brings reserved memory up to the initial size. False if the source has no memory.
   bool top_up(HeapLock& lock);
@@ -95,8 +89,7 @@ class SlabBudget {
   Ledger& ledger_;
   Account& counts_;
   const TotalCap& heap_cap_;
-  size_t spare_ = 0;      // reserved, but inside a source that remaps and not in a slab
-  size_t overdraft_ = 0;  // in slabs, but beyond the limit and so not counted as reserved
+  size_t spare_ = 0;  // reserved, but inside a source that remaps and not in a slab
 };
 
 }  // namespace holopool

@@ -1,22 +1,19 @@
+// How a subheap finds a block in the memory that it has. Start at `find_or_grow`.
 #include "subheap.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace holopool {
 namespace {
 
-// Small requests share slabs, so that each does not cost a system call.
-constexpr size_t kSmallRequest = 128 << 10, kSmallSlab = 1 << 20;
-// A request may borrow a slab up to this many times its size. A smaller request would pin the slab,
+// A request may take a slab up to this many times its size. A smaller request would pin the slab,
 // and the frame that the slab was made for would need another.
-constexpr size_t kLoosestFit = 4;
-// With `limits_blocks` the slabs may exceed the limit. Those on their way back may add up to this
-// many times the limit, so that they cannot fill the device.
-constexpr size_t kMostCapsReleasing = 2;
-// The bounds of `Effort::some`: the free blocks that it looks at, and the bytes that it gives back
-// at once to the OS and from a CUDA memory pool.
-constexpr size_t kFewBlocks = 32, kBytesAtOnce = 2 << 20, kSpareAtOnce = 64 << 20;
+constexpr size_t kLoosestFit = 2;
+// A request may merge one batch of cached blocks for each so many bytes that it asks for.
+constexpr size_t kBytesForABatch = 64 << 10;
+// Requests of so small a share of a slab make the subheap grow only by their number, as in a phase
+// of small buffers.
+constexpr size_t kTinyShare = 32;
 
 }  // namespace
 
@@ -34,16 +31,21 @@ Block* Subheap::find_or_grow(const BlockNeed& need, HeapLock& lock, Shortage& sh
   // A step ends the search by finding a block, or by saying that the request should wait first.
   Block* block = nullptr;
   const auto goes_on = [&] {
-    return !block && shortage != Shortage::backlog && shortage != Shortage::late_releases;
+    return !block && shortage != Shortage::backlog && shortage != Shortage::late_releases &&
+           shortage != Shortage::trading;
   };
   Cache::Backlog backlog;
   // 1. Reuse a cached block of this size.
   block = take_same_size(need, backlog, shortage);
   // 2. Carve a block from memory that is reserved already.
   if (goes_on()) block = take_reserved_memory(need, backlog, shortage);
-  // 3. Take a new slab, unless this is a case in which a wait on the stream is better.
+  // Only now is it known which pending blocks are still held.
+  if (goes_on())
+    waste_.note_need(std::max(counts.in_use.peak, counts.held.now + block_size_for(need.size)));
+  // 3. Take a new slab, unless it is better to wait on the stream or to borrow a larger slab.
   if (goes_on()) block = take_instead_of_growing(need);
-  if (goes_on()) block = grow(need, budget.room(), lock, shortage);
+  if (goes_on()) block = borrow_instead_of_growing(need);
+  if (goes_on()) block = grow(need, lock, shortage);
   // 4. There is no room to grow, so make the stream wait for a pending block.
   if (goes_on()) block = take_after_stream_wait(need, shortage);
   // 5. Make room by giving idle slabs back, or settle for a poor fit.
@@ -66,19 +68,19 @@ Block* Subheap::take_reserved_memory(const BlockNeed& need, const Cache::Backlog
                                      Shortage& shortage) {
   const size_t size = block_size_for(need.size);
   const bool can_grow = !config.fixed && budget.room() >= need.size;
-  if (need.late_release_wait == LateReleaseWait::before_carving && cache.count_of(size) &&
+  if (need.late_release_wait == LateReleaseWait::before_carving &&
+      cache.count_of(size, need.partition) &&
       (can_grow || budget.arena.largest_free() >= need.size)) {
     shortage = Shortage::late_releases;
     return nullptr;
   }
-  const auto carve_free_space = [&] { return carve_best(need.size, largest_slab_for(size)); };
   const auto coalesce_and_carve = [&] {
-    coalesce(INT64_MAX, Effort::some);
-    return carve_free_space();
+    coalesce(INT64_MAX, Effort::some, need.partition);
+    return carve_close_fit(need);
   };
-  // Where any slab may be split, cached blocks are merged first: their pages have been touched, so
-  // they are better than the rest of a large slab.
-  Block* block = config.splits_any_slab ? nullptr : carve_free_space();
+  // A size that keeps coming back gets blocks of its own, beside the cached ones of other sizes. A
+  // new size takes the best fit of all, which leaves the least fragmentation.
+  Block* block = sizes_carved_.has(size) ? carve_close_fit(need) : nullptr;
   if (!block) block = coalesce_and_carve();
   if (!block) block = take_similar(need);
   // Ending ticks early may free blocks, at the cost of an event. A stream's backlog bounds its
@@ -115,7 +117,7 @@ Block* Subheap::take_similar(const BlockNeed& need) {
   Block* best = nullptr;
   size_t best_reach = kUnlimited;
   cache.for_each_on_stream(need, [&](Block& block) {
-    if (block.size > largest || !admits(size - std::min(size, block.size))) return;
+    if (block.size > largest) return;
     const size_t reach = block.size + budget.arena.free_after(block);
     if (reach >= need.size && reach < best_reach) {
       best = &block;
@@ -131,56 +133,90 @@ Block* Subheap::take_similar(const BlockNeed& need) {
   return best;
 }
 
+// waste_limit.h says when a request should use an idle slab that is far larger than itself.
+Block* Subheap::borrow_instead_of_growing(const BlockNeed& need) {
+  const size_t size = block_size_for(need.size);
+  if (config.fixed || !would_pass(waste_.before_borrowing(), slab_size_for(need))) return nullptr;
+  for (size_t batches = size / kBytesForABatch; batches--;)
+    if (!coalesce(INT64_MAX, Effort::some, need.partition)) break;
+  if (Block* block = carve_close_fit(need)) return block;
+  Block* const free = budget.arena.any_fit(need.size, need.partition);
+  return free && may_borrow(*free, need) ? carve(free, need) : nullptr;
+}
+
+bool Subheap::may_borrow(const Block& free, const BlockNeed& need) const {
+  const SourceType type = config.source.type;
+  const size_t size = block_size_for(need.size), rest = free.size - std::min(free.size, size);
+  // While the device is too busy to take a slab back, there is no trade to be had.
+  if (shrinks(type) || free.slab->for_any_size || budget.releaser->is_held_up()) return true;
+  if (must_not_split_slabs_for(size)) return false;
+  if (free.size < free.slab->size) return true;  // the slab is pinned already
+  const bool is_tiny = size <= free.size / kTinyShare;
+  if (waste_.sizes_take_turns() && !budget.shared && (is_tiny || !counts.held.now)) return true;
+  // The rest of the slab may stay out of reach, and the peak need must still fit under the caps.
+  if (waste_.needed() + budget.arena.stranded() + rest > budget.reach()) return false;
+  if (waste_.sizes_take_turns()) return true;
+  if (remaps(type)) return false;  // its trades cost little
+  return rest <= waste_.needed() / 8 ||
+         (is_tiny && would_pass(waste_.first_limit(), slab_size_for(need)));
+}
+
 Block* Subheap::take_by_evicting(const BlockNeed& need, HeapLock& lock, Shortage& shortage) {
   coalesce();
   const size_t size = block_size_for(need.size);
   // Under a shared cap, first take what other subheaps have beyond their peaks.
   if (budget.shared && budget.shared->make_room(*this, need, SharedCap::Take::surplus, lock)) {
-    Block* block = need.direct ? nullptr : carve_best(need.size, largest_slab_for(size));
-    if (block || (block = grow(need, budget.room(), lock, shortage))) return block;
+    Block* block = need.direct ? nullptr : carve_close_fit(need);
+    if (block || (block = add_slab_for(need, lock, shortage))) return block;
   }
-  const size_t under_limit = config.limits_blocks ? config.limit - counts.held.now : 0;
-  // A small block would pin a large slab, and replacing that slab would overdraw far more than a
-  // small slab does.
-  if (size <= std::min(kSmallRequest, under_limit) && !need.direct)
-    if (Block* block = grow(need, under_limit, lock, shortage)) return block;
 
-  // Trading slabs is cheap for a source that remaps. For the others it stalls the device, so they
-  // first accept free space in a slab of any size.
-  const bool any_slab = config.fixed || (!remaps(config.source.type) && !budget.shared);
-  if (!need.direct)
-    if (Block* block = carve_best(need.size, any_slab ? kUnlimited : largest_slab_for(size)))
-      return block;
+  if (!need.direct) {
+    if (Block* block = carve_close_fit(need)) return block;
+    Block* const free = budget.arena.any_fit(need.size, need.partition);
+    if (free && may_borrow(*free, need)) return carve(free, need);
+  }
   if (config.fixed) return nullptr;
 
   if (need.direct)
-    if (Block* block = grow(need, budget.room(), lock, shortage)) return block;
-  if (shortage == Shortage::releasing) return nullptr;
+    if (Block* block = add_slab_for(need, lock, shortage)) return block;
   if (shortage == Shortage::source && exceeds_source(size)) return nullptr;
-  Block* block = trade_free_space_for_a_slab(need, under_limit, lock, shortage);
+  Block* const block =
+      shortage == Shortage::releasing ? nullptr : trade_free_space_for_a_slab(need, lock, shortage);
   if (block || need.direct) return block;
+  // Memory that is about to come back may allow a trade, which leaves no hole.
+  const bool is_about_to_have_more =
+      shortage == Shortage::releasing || (counts.pending && must_not_split_slabs_for(size));
+  if (need.is_patient && is_about_to_have_more) return nullptr;
 
   // Settle for free space in a slab of any size, and at last for space that is not aligned.
-  block = carve_best(need.size, kUnlimited);
-  return block ? block : carve(budget.arena.any_fit(need.size), need.size);
+  for (const bool as_a_last_resort : {false, true})
+    if (Block* free = budget.arena.any_fit(need.size, need.partition, as_a_last_resort))
+      return carve(free, need);
+  if (budget.arena.has_partitions() && shortage != Shortage::releasing &&
+      survey().largest_stretch >= need.size)
+    make_free_space_common();
+  return carve(budget.arena.any_fit(need.size, need.partition, true), need);
 }
 
-// Releases free space until the caps have room for a new slab, if releasing can make that much. If
-// the source itself has run out, all free space goes back.
-Block* Subheap::trade_free_space_for_a_slab(const BlockNeed& need, size_t under_limit,
-                                            HeapLock& lock, Shortage& shortage) {
-  const size_t size = block_size_for(need.size);
-  const bool source_refused = shortage == Shortage::source;
-  const std::vector<Block*> free_blocks = budget.arena.free_blocks();
-  size_t reachable = budget.room();
-  for (Block* free : free_blocks)
-    reachable += budget.releasable(free->address, free->size, *free->slab);
-  if (reachable < need.size + budget.overdraft() && under_limit < need.size) return nullptr;
-  for (Block* free : free_blocks) {
-    if (!source_refused && budget.room() >= size) break;
-    budget.release(*free, source_refused ? kUnlimited : size - budget.room(), lock);
+// One stream's work on its partition's free space may not have finished. So that space becomes
+// pending, until a wait for the whole device: what CuPy's pool gets from cudaFree when it is full.
+void Subheap::make_free_space_common() {
+  for (Block* free : budget.arena.free_blocks()) {
+    if (free->partition == kCommon) continue;
+    Block& block = adopt(*free, free->size, kCommon);
+    block.origin = 0;
+    if (!config.source.addresses_only) ordering.mark_later(block, 0, device);  // step: other stream
+    cache.put(block);
   }
-  return grow(need, std::max(budget.room(), under_limit), lock, shortage);
+  coalesce();
+}
+
+// Near a cap, the holes that blocks of mixed sizes leave in split slabs would make requests fail.
+// So there slabs are traded instead, unless the requests repeat and will fill their own holes.
+bool Subheap::must_not_split_slabs_for(size_t size) const {
+  const size_t margin = std::max(waste_.needed() / 2, 2 * std::max(size, counts.largest_request));
+  if (waste_.needed() + budget.arena.stranded() + margin <= budget.reach()) return false;
+  return !sizes_carved_.repeats_with(size);
 }
 
 // Whether a shared cap is more than half full. Memory that would only spare this subheap's stream a
@@ -191,269 +227,34 @@ bool Subheap::is_crowded() const {
 
 // Waste inside a slab is lost to later requests, so there may be little of it near the cap.
 size_t Subheap::tolerable_waste(size_t size) const {
-  const size_t reach = std::min(config.limit, counts.reserved.now + budget.shared_room());
+  const size_t reach = budget.reach();
   return (reach - std::min(reach, counts.held.now + size)) / 32;
 }
 
-size_t Subheap::largest_slab_for(size_t size) const {
+Block* Subheap::carve_close_fit(const BlockNeed& need) {
   const SourceType type = config.source.type;
+  const size_t size = block_size_for(need.size);
+  size_t largest_slab = std::min(size, kUnlimited / kLoosestFit) * kLoosestFit;
   // A block in a slab that cannot shrink keeps the rest of the slab from other subheaps.
-  const bool pins = budget.shared && !shrinks(type);
-  if (config.splits_any_slab && size > kSmallRequest && !pins) return kUnlimited;
-  const size_t loosest = std::min(size, kUnlimited / kLoosestFit) * kLoosestFit;
-  return remaps(type) || pins ? std::min(loosest, size + tolerable_waste(size)) : loosest;
+  if (remaps(type) || (!shrinks(type) && (budget.shared || must_not_split_slabs_for(size))))
+    largest_slab = std::min(largest_slab, size + tolerable_waste(size));
+  return carve(budget.arena.best_fit(need.size, largest_slab, need.partition), need);
 }
 
-Block* Subheap::carve(Block* free, size_t size) {
-  if (!free || !admits(block_size_for(size))) return nullptr;
+Block* Subheap::carve(Block* free, const BlockNeed& need) {
+  if (!free) return nullptr;
   ++counts.cache_hits;
-  return &adopt(*free, size);
+  return &adopt(*free, need.size, need.partition);
 }
 
-Block& Subheap::adopt(Block& free, size_t size) {
+Block& Subheap::adopt(Block& free, size_t size, uint64_t partition) {
+  sizes_carved_.add(block_size_for(size));
   Block& block = budget.arena.carve(free, block_size_for(size), size);
   blocks_by_address_.set(block.address, &block);
   block.subheap = this;
+  block.partition = partition;
   cache.enrol(block);
   return block;
-}
-
-Block* Subheap::grow(const BlockNeed& need, size_t room, HeapLock& lock, Shortage& shortage) {
-  shortage = Shortage::room;
-  if (config.fixed || room < need.size) return nullptr;
-  const size_t size = block_size_for(need.size);
-  const bool is_small = !need.direct && size <= kSmallRequest && !remaps(config.source.type);
-
-  size_t step = size;
-  if (is_small) {
-    step = small_slab_size(size);
-  } else if (!need.direct && !config.keeps_slabs && !config.block_size) {
-    step += headroom_for(size);
-    shed_outgrown_slabs(size, lock);
-  }
-
-  const size_t releasing = budget.releaser->under_way();
-  if (!config.limits_blocks) {
-    room = budget.room_at_once();
-  } else if (releasing / kMostCapsReleasing > config.limit) {
-    shortage = Shortage::releasing;
-    return nullptr;
-  } else if (releasing > config.limit && !is_small) {
-    step = room;  // the device is not taking slabs back, so this one must serve any size
-  }
-  if (room < std::min(size, budget.room())) {
-    shortage = Shortage::releasing;
-    return nullptr;
-  }
-  Block* free = budget.add_slab(std::min(step, room), is_small, lock);
-  if (!free && step > size) free = budget.add_slab(std::min(size, room), is_small, lock);
-  if (free) return &adopt(*free, need.size);
-  shortage = releasing && !exceeds_source(size) ? Shortage::releasing : Shortage::source;
-  return nullptr;
-}
-
-size_t Subheap::small_slab_size(size_t size) const {
-  const size_t most = budget.shared ? budget.shared->cap.limit / 128 : kUnlimited;
-  const size_t slab =
-      std::max(size, round_up(std::min({kSmallSlab, config.limit / 16, most}), kAlignment));
-  return config.block_size ? slab - slab % size : slab;
-}
-
-// If slightly smaller blocks exist, sizes vary. A new slab then gets extra bytes, so that it can
-// serve a larger request later: the largest so far, if that is near.
-size_t Subheap::headroom_for(size_t size) const {
-  if (!budget.arena.has_fitted_free_between(size / 2, size) &&
-      !cache.has_size_between(size / 2, size))
-    return 0;
-  const size_t largest = std::max(size, counts.largest_request);
-  const size_t extra = std::min({size / (largest - size <= size / 4 ? 4 : 8),
-                                 largest + largest / 32 - size, tolerable_waste(size)});
-  return extra / kAlignment * kAlignment;
-}
-
-// Releases idle slabs that are smaller than the one about to be added, once the slabs exceed the
-// peak need by an eighth. Slabs only get larger this way, so the trading comes to an end.
-void Subheap::shed_outgrown_slabs(size_t size, HeapLock& lock) {
-  const size_t needed = std::max(counts.held.peak, counts.held.now + size);
-  // Parts of slabs could be traded for ever, so the allowed excess doubles after every few trades
-  // at the same need.
-  if (needed > traded_at_ + traded_at_ / 8) {
-    traded_at_ = needed;
-    trades_ = 0;
-  }
-  const size_t share = config.splits_any_slab ? size_t{32} >> std::min<size_t>(trades_ / 4, 5) : 8;
-  const size_t allowed = std::max(config.initial, needed + needed / share);
-  const auto bloated = [&] { return budget.in_slabs() + size > allowed; };
-  if (!bloated()) return;
-  ++trades_;
-  for (Block* free : budget.arena.fitted_free_below(size, kFewBlocks)) {
-    if (free->size >= size || !bloated()) break;
-    if (free->size == free->slab->size || config.splits_any_slab)
-      budget.release(*free, kUnlimited, lock);
-  }
-}
-
-void Subheap::put(Block& block, HeapLock& lock) {
-  if (block.state == State::set_aside) counts.set_aside -= block.size;
-  cache.put(block);
-  if (block.direct && block.state == State::ready) release_direct(block, lock);
-}
-
-void Subheap::release_direct(Block& block, HeapLock& lock) {
-  const uintptr_t address = block.address;
-  cache.remove_newest(block);
-  discard(block);
-  try {
-    budget.drop_spare(budget.release(*budget.arena.containing(address), kUnlimited, lock), lock);
-  } catch (const Error&) {  // it stays reserved and idle, and the next trim tries again
-  }
-}
-
-void Subheap::discard(Block& block) {
-  INVARIANT(block.state == State::ready && block.marks.empty());
-  blocks_by_address_.erase(block.address);
-  block.maker.reset();
-  budget.arena.give_back(block);
-}
-
-bool Subheap::coalesce(int64_t cutoff, Effort effort) {
-  cache.collect(effort);
-  const std::vector<Block*> idle = cache.remove_idle(cutoff, effort);
-  for (Block* block : idle) discard(*block);
-  return !idle.empty();
-}
-
-bool Subheap::trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock, Effort effort) {
-  if (cuda::lost_to_fork() && config.kind != Kind::system) return false;
-  const bool in_steps = effort == Effort::some;
-  if (coalesce(cutoff, effort) && in_steps) return true;
-  const size_t target = std::max(floor, counts.held.now + idle_kept), before = counts.reserved.now;
-  const auto excess = [&](size_t size, size_t step) {
-    return std::min(size - std::min(size, target), in_steps ? step : kUnlimited);
-  };
-
-  // Where only whole slabs can go back, look at every free block, since larger holes would hide the
-  // free slabs.
-  const size_t most = in_steps && shrinks(config.source.type) ? kFewBlocks : kUnlimited;
-  size_t released = 0;
-  for (Block* free : budget.arena.free_blocks(most)) {
-    const size_t in_slabs = budget.in_slabs(), wanted = excess(in_slabs, kBytesAtOnce);
-    if (!wanted || (in_steps && released >= kBytesAtOnce)) break;
-    if (free->idle_since > cutoff) continue;
-    const bool holds_the_floor = free->slab->for_any_size && in_slabs - free->size < floor;
-    if (holds_the_floor && !shrinks(config.source.type)) continue;
-    released += budget.release(*free, wanted, lock);
-  }
-  const size_t stale = budget.spare_since <= cutoff ? budget.spare() : released;
-  budget.drop_spare(std::min(stale, excess(counts.reserved.now, std::max(released, kSpareAtOnce))),
-                    lock);
-  const bool gave_back = released || counts.reserved.now < before;
-  if (floor) budget.top_up(lock);
-  return gave_back;
-}
-
-// Visits the first block and the size of each stretch of a slab that is free, ready or pending.
-template <typename Visit>
-void Subheap::for_each_idle_stretch(Visit visit) {
-  Block* first = nullptr;
-  size_t stretch = 0;
-  budget.arena.for_each([&](Block& block) {
-    const bool returns =
-        block.state == State::free || block.state == State::ready || block.state == State::pending;
-    if (stretch &&
-        (!returns || block.slab != first->slab || block.address != first->address + stretch))
-      visit(*first, std::exchange(stretch, 0));
-    if (returns && !stretch) first = &block;
-    if (returns) stretch += block.size;
-  });
-  if (stretch) visit(*first, stretch);
-}
-
-Subheap::Survey Subheap::survey() {
-  Survey found{budget.spare(), budget.spare()};
-  for_each_idle_stretch([&](const Block& first, size_t stretch) {
-    found.largest_stretch = std::max(found.largest_stretch, stretch);
-    found.releasable += budget.releasable(first.address, stretch, *first.slab);
-  });
-  return found;
-}
-
-bool Subheap::has_room_for(std::vector<size_t> sizes) {
-  size_t total = 0;
-  for (size_t& size : sizes) {
-    size = block_size_for(size);
-    total = std::min(kUnlimited, total + size);
-  }
-  if (config.block_size || config.limits_blocks)
-    return total <= config.limit - counts.in_use.now - counts.set_aside;
-  if (!config.fixed && total <= budget.room()) return true;
-
-  std::vector<size_t> pieces{config.fixed ? 0 : budget.room()};
-  for_each_idle_stretch([&](const Block&, size_t stretch) { pieces.push_back(stretch); });
-  std::sort(sizes.rbegin(), sizes.rend());
-  std::sort(pieces.begin(), pieces.end());
-  // A request takes the piece that is about its size, if there is one.
-  std::vector<size_t> rest;
-  for (size_t size : sizes) {
-    const auto piece = std::lower_bound(pieces.begin(), pieces.end(), size);
-    if (piece != pieces.end() && *piece <= size + size / 4) {
-      pieces.erase(piece);
-      total -= size;
-    } else {
-      rest.push_back(round_up(size, config.alignment));
-    }
-  }
-  if (rest.empty()) return true;
-  // The others may leave a remnant in each piece, of nearly the largest's size.
-  const size_t largest = rest.front();
-  size_t usable = 0;
-  for (size_t piece : pieces)
-    if (piece >= largest)
-      usable += rest.back() == largest ? piece / largest * largest : piece - largest;
-  return total <= usable;
-}
-
-size_t Subheap::largest_possible(size_t room_elsewhere, bool direct) {
-  const auto [largest_stretch, releasable] = survey();
-  if (config.fixed && counts.reserved.now) return largest_stretch;
-
-  const size_t available = budget.source->memory_info().available + budget.releaser->bytes();
-  if (config.limits_blocks)
-    return std::min(config.limit - counts.in_use.now - counts.set_aside,
-                    std::max(largest_stretch, releasable + available));
-  const size_t room =
-      std::min({budget.own_room(), budget.total_room() + room_elsewhere, available});
-  return std::max(direct ? 0 : largest_stretch, releasable + room);
-}
-
-bool Subheap::has_at_hand(size_t size) const {
-  if (!admits(block_size_for(size))) return false;
-  return cache.has(block_size_for(size)) ||
-         std::max(budget.arena.largest_free(), budget.spare()) >= size;
-}
-
-void Subheap::validate() {
-  const auto require = [](bool holds, const char* what) {
-    if (!holds) throw std::logic_error(std::string("the subheap's counts are wrong: ") + what);
-  };
-  size_t by_state[6] = {}, in_slabs = 0;
-  uintptr_t end = 0;
-  budget.arena.for_each([&](Block& block) {
-    require(block.address >= end && block.address % kAlignment == 0, "blocks overlap");
-    require((at(block.address) == &block) == (block.state != State::free), "address index");
-    require(block.state != State::ready || ordering.known_finished(block), "ready too soon");
-    end = block.address + block.size;
-    by_state[size_t(block.state)] += block.size;
-    in_slabs += block.size;
-  });
-  const auto bytes = [&](State state) { return by_state[size_t(state)]; };
-  require(cache.bytes() == bytes(State::ready) + bytes(State::pending), "cached blocks");
-  require(counts.in_use.now == bytes(State::live) + bytes(State::retiring), "in use");
-  require(counts.pending == bytes(State::pending), "pending");
-  require(counts.set_aside == bytes(State::set_aside), "set aside");
-  require(counts.held.now == counts.in_use.now + counts.pending + counts.set_aside, "held");
-  require(budget.in_slabs() == in_slabs, "reserved");
-  require(counts.held.now <= counts.reserved.now && counts.reserved.now <= config.limit, "cap");
 }
 
 }  // namespace holopool

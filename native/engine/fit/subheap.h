@@ -8,7 +8,10 @@
 #pragma once
 
 #include "cache.h"
+#include "recent_sizes.h"
+#include "release_delay.h"
 #include "slab_budget.h"
+#include "waste_limit.h"
 
 namespace holopool {
 
@@ -16,6 +19,7 @@ namespace holopool {
 enum class Shortage {
   backlog,        // this requester is too far ahead of the GPU to be given more
   releasing,      // the room is still taken by slabs on their way back to the source
+  trading,        // outgrown slabs are on their way back, and are worth a moment's wait
   late_releases,  // the request should first wait for Holoscan's late releases
   room,           // the caps leave no room
   source,         // the device or the OS has no memory
@@ -30,7 +34,8 @@ class Subheap {
         ordering(ordering),
         counts(ledger.open_account(config.kind, shared ? &shared->totals : nullptr)),
         budget(this->config, device, ledger, counts, heap_cap, shared),
-        cache(config.kind, std::min(config.limit, heap_cap.limit) < kUnlimited, counts, ordering) {}
+        cache(config.kind, std::min(config.limit, heap_cap.limit) < kUnlimited, counts, ordering),
+        release_delay(config.release_delay) {}
 
   // Returns a block that is no longer in the cache, or null with the reason in `shortage`.
   Block* take(const BlockNeed& need, HeapLock& lock, Shortage& shortage) {
@@ -39,7 +44,7 @@ class Subheap {
   }
 
   // Takes back a block whose marks and fence are in place.
-  void put(Block& block, HeapLock& lock);
+  void put(Block& block, HeapLock& lock, bool keeps_nothing = false);
 
   size_t largest_request() const { return config.block_size ? config.block_size : config.limit; }
   bool exceeds_source(size_t size) const { return size > budget.source->memory_info().total; }
@@ -48,14 +53,19 @@ class Subheap {
     return round_up(config.block_size ? config.block_size : size, kAlignment);
   }
 
-  // Merges the finished blocks that have been idle since `cutoff` into free space.
-  // Returns whether there were any.
-  bool coalesce(int64_t cutoff = INT64_MAX, Effort effort = Effort::all);
+  // Merges the finished blocks that have been idle since `cutoff` into free space: all, or those
+  // that one partition may use. Returns whether there were any.
+  bool coalesce(int64_t cutoff = INT64_MAX, Effort effort = Effort::all,
+                std::optional<uint64_t> partition = {});
 
   // Gives back memory that has been idle since `cutoff`. It keeps `idle_kept` idle bytes, and at
   // least `floor` reserved bytes. Returns whether it did anything.
   bool trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& lock,
             Effort effort = Effort::all);
+  // Whether it has reserved more than it would keep for good.
+  bool may_have_excess() const {
+    return counts.reserved.now > std::max(config.initial, config.release_threshold);
+  }
   // The idle memory that there will be once pending work has finished: the longest contiguous
   // stretch, and the bytes that could go back to the source.
   struct Survey {
@@ -74,17 +84,13 @@ class Subheap {
   Account& counts;
   SlabBudget budget;
   Cache cache;
+  ReleaseDelay release_delay;
   size_t may_release_late = 0;  // how many of its live blocks Holoscan may free late
 
  private:
-  // With no overdraft, whatever fits in the slabs fits under the limit.
-  bool admits(size_t size) const {
-    return !budget.overdraft() || counts.held.now + size <= config.limit;
-  }
-
+  // Finding a block, in subheap.cpp.
   Block* take_cached(const BlockNeed& need) {
-    const size_t size = block_size_for(need.size);
-    return need.direct ? nullptr : cache.take(size, need, admits(size));
+    return need.direct ? nullptr : cache.take(block_size_for(need.size), need);
   }
   [[gnu::noinline]] Block* take_slowly(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
   Block* find_or_grow(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
@@ -94,32 +100,39 @@ class Subheap {
   Block* take_instead_of_growing(const BlockNeed& need);
   Block* take_after_stream_wait(const BlockNeed& need, Shortage& shortage);
   Block* take_similar(const BlockNeed& need);
+  Block* borrow_instead_of_growing(const BlockNeed& need);
+  bool may_borrow(const Block& free, const BlockNeed& need) const;
   Block* take_by_evicting(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
-  Block* trade_free_space_for_a_slab(const BlockNeed& need, size_t under_limit, HeapLock& lock,
-                                     Shortage& shortage);
-  Block* carve(Block* free, size_t size);
-  Block* carve_best(size_t size, size_t largest_slab) {
-    return carve(budget.arena.best_fit(size, largest_slab), size);
-  }
-  Block& adopt(Block& free, size_t size);
-  Block* grow(const BlockNeed& need, size_t room, HeapLock& lock, Shortage& shortage);
-  size_t small_slab_size(size_t size) const;
-  size_t headroom_for(size_t size) const;
-  void shed_outgrown_slabs(size_t size, HeapLock& lock);
+  void make_free_space_common();
+  bool must_not_split_slabs_for(size_t size) const;
   bool is_crowded() const;
   size_t tolerable_waste(size_t size) const;
-  size_t largest_slab_for(size_t size) const;
+  Block* carve_close_fit(const BlockNeed& need);
+  Block* carve(Block* free, const BlockNeed& need);
+  Block& adopt(Block& free, size_t size, uint64_t partition);
 
+  // Growing, in subheap_growth.cpp.
+  Block* grow(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
+  Block* add_slab_for(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
+  Block* trade_free_space_for_a_slab(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
+  bool is_small(const BlockNeed& need) const;
+  size_t slab_size_for(const BlockNeed& need) const;
+  size_t small_slab_size(size_t size) const;
+  size_t headroom_for(size_t size, uint64_t partition) const;
+  bool would_pass(size_t most, size_t growth) const;  // whether the slabs would then exceed `most`
+  bool shed_outgrown_slabs(const BlockNeed& need, size_t growth, HeapLock& lock);
+  void shed_pinned_space(size_t growth, HeapLock& lock);
+
+  // Idle memory, in subheap_idle.cpp.
   template <typename Visit>
   void for_each_idle_stretch(Visit visit);
-
-  void discard(Block& block);
-  [[gnu::noinline]] void release_direct(Block& block, HeapLock& lock);
+  Block& discard(Block& block);
+  [[gnu::noinline]] void release_at_once(Block& block, HeapLock& lock);
 
   FlatMap<Block> blocks_by_address_;
-  // For `shed_outgrown_slabs`: the number of recent trades, and the bytes needed at the first of
-  // them.
-  size_t trades_ = 0, traded_at_ = 0;
+  WasteLimit waste_{config.source.type};
+  RecentSizes sizes_carved_;
+  size_t last_outgrown_ = 0;  // the size of a slab that was shed for the one about to be added
 };
 
 }  // namespace holopool

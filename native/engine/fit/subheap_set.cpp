@@ -24,7 +24,7 @@ void SubheapSet::rebuild() {
   ledger_.close_accounts();
   cap = {config_.limit};
   if (config_.shared) cap.releasing = config_.shared->cap.releasing;
-  group_for(device(), 0);
+  group_for(device());
 }
 
 // No cap is set below what is reserved already.
@@ -38,22 +38,23 @@ void SubheapSet::apply_new_limits() {
       config.block_size = wanted.block_size;
       config.fixed = false;
       config.initial = std::min(config.initial, config.limit);
+      subheap->budget.source->raise_cap_to(wanted.source.cap);
     }
 }
 
-Subheap& SubheapSet::for_kind(std::optional<Kind> kind, uint64_t partition) {
+Subheap& SubheapSet::for_kind(std::optional<Kind> kind) {
   Kind wanted = kind ? *kind : config_.subheaps.front().kind;
   if (wanted == Kind::system && config_.pinned_serves_system) wanted = Kind::pinned;
-  const Group& group = config_.device && !partition ? *groups_[0] : group_for(device(), partition);
+  const Group& group = config_.device ? *groups_[0] : group_for(device());
   const auto& subheap = group.by_kind[size_t(wanted)];
   if (!subheap) throw KindNotServed(wanted);
   return *subheap;
 }
 
-SubheapSet::Group& SubheapSet::group_for(int device, uint64_t partition) {
+SubheapSet::Group& SubheapSet::group_for(int device) {
   for (auto& each : groups_)
-    if (each->device == device && each->partition == partition) return *each;
-  Group& made = *groups_.emplace_back(std::make_unique<Group>(device, partition));
+    if (each->device == device) return *each;
+  Group& made = *groups_.emplace_back(std::make_unique<Group>(device));
   for (const SubheapConfig& config : config_.subheaps) {
     auto& subheap = made.by_kind[size_t(config.kind)];
     SharedCap* shared = config_.shared.get();
@@ -156,6 +157,8 @@ Exhausted SubheapSet::exhausted(Subheap& subheap, size_t size, Shortage shortage
   error.waited = waited;
   if (shortage == Shortage::backlog)
     error.cause = Cause::pending;
+  else if (shortage == Shortage::source && subheap.budget.source->is_too_full_for(size))
+    error.cause = Cause::fragmentation;
   else if (shortage == Shortage::source) {
     error.cause = Cause::device;
     error.memory = subheap.budget.source->memory_info();
@@ -236,8 +239,7 @@ Snapshot SubheapSet::snapshot(bool thorough) {
       Subheap& subheap = *group->by_kind[size_t(config.kind)];
       if (thorough) subheap.cache.collect();
       const SlabBudget& budget = subheap.budget;
-      // Free space in an overdraft is beyond the limit, and pending blocks are not idle, so neither
-      // counts as free.
+      // Pending blocks are not idle, so they do not count as free.
       const size_t idle = subheap.counts.reserved.now - subheap.counts.held.now;
       const size_t largest =
           std::max({budget.arena.largest_free(), subheap.cache.largest_ready(), budget.spare()});

@@ -17,7 +17,8 @@ class SubheapSet {
   void leave_shared_cap();
 
   int device() const { return config_.device ? *config_.device : cuda::current_device(); }
-  Subheap& for_kind(std::optional<Kind> kind, uint64_t partition = 0);
+  Subheap& for_kind(std::optional<Kind> kind);
+  const std::vector<Subheap*>& all() const { return all_; }
   auto begin() const { return all_.begin(); }
   auto end() const { return all_.end(); }
   Block* block_at(uintptr_t address) const;
@@ -52,17 +53,14 @@ class SubheapSet {
   TotalCap cap;
 
  private:
-  // One subheap of each kind. There is a group for each device, and for each `Request::partition`,
-  // which is called a partition here.
+  // One subheap of each kind, on one device.
   struct Group {
-    Group(int device, uint64_t partition)
-        : device(device), partition(partition), ordering(device) {}
+    explicit Group(int device) : device(device), ordering(device) {}
     const int device;
-    const uint64_t partition;
     Ordering ordering;
     std::array<std::unique_ptr<Subheap>, kKinds> by_kind;
   };
-  [[gnu::noinline]] Group& group_for(int device, uint64_t partition);
+  [[gnu::noinline]] Group& group_for(int device);
 
   const HeapConfig& config_;
   Ledger& ledger_;

@@ -42,10 +42,13 @@ BlockNeed need_of(const Request& request, const RequestStream& on, const Subheap
   // The stock UnboundedAllocator calls cudaMalloc and cudaFree for each request with no stream.
   const bool as_stock = parts.config.unknown_readers == UnknownReaders::free && !on.is_named &&
                         subheap.config.kind != Kind::system;
-  return {request.size, first_use,
+  return {request.size,
+          first_use,
           first_use ? first_use->id : BlockNeed::kRequesterOrigin | request.requester(),
           (request.direct || subheap.config.direct || as_stock) && !subheap.config.fixed,
-          parts.late_releases.wait_for_a_request(subheap)};
+          parts.late_releases.wait_for_a_request(subheap),
+          request.partition,
+          ticking ? ticking->traits.period : 0};
 }
 
 // Records on the block what its free will need to know.
@@ -124,7 +127,7 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
   {
     // 2. Choose the subheap, and do any upkeep that is due.
     HeapLock lock(mutex_);
-    Subheap& subheap = parts_.subheaps.for_kind(request.kind, request.partition);
+    Subheap& subheap = parts_.subheaps.for_kind(request.kind);
     const int64_t time = parts_.ledger.now();
     parts_.lifecycle.prepare_for_request(subheap, time, lock);
     if (on.is_named) subheap.ordering.record_late_marks(on.stream);
@@ -135,7 +138,7 @@ HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
     Block& block = search.find(on.capture);
 
     // 4. Make the block live, and note the stream, graph and thread that will use it.
-    parts_.lifecycle.note_activity();
+    parts_.lifecycle.note_activity(subheap);
     make_live(block, request, search.need(), parts_);
     if (on.capture.graph) give_new_block_to_capture(block, on.capture);
     if (request.is_exported) note_reader(block);

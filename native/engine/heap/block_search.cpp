@@ -1,5 +1,7 @@
 #include "block_search.h"
 
+#include "other_heaps.h"
+
 namespace holopool {
 namespace {
 
@@ -32,6 +34,7 @@ Block& BlockSearch::find_for_reservation() {
   if (need_.size > subheap_.largest_request()) raise_cap_or_refuse();
   // The request that claims the reservation will count the cache hit.
   const size_t hits = subheap_.counts.cache_hits;
+  need_.awaits_a_trade = false;  // which would release the lock
   Block* const block = take();
   subheap_.counts.cache_hits = hits;
   return block ? *block : take_or_wait();
@@ -71,6 +74,18 @@ Block* BlockSearch::take_temporary_of(const RequestCapture& capture) {
   return block;
 }
 
+// On an idle device the old slabs are back at once, so that the device never holds them beside the
+// new one. On a busy device the request goes ahead, since the caps have room.
+Block* BlockSearch::take_after_a_trade() {
+  need_.awaits_a_trade = false;
+  const Releaser& releaser = *subheap_.budget.releaser;
+  for (Wait wait(parts_.sleepers, lock_);
+       releaser.under_way() && !releaser.is_held_up() && wait.seconds() < kMoment;)
+    wait.sleep();
+  parts_.lifecycle.require_open();
+  return take();
+}
+
 Block& BlockSearch::take_or_wait() {
   Block* block = take_after_late_releases();
   Wait wait(parts_.sleepers, lock_);
@@ -85,7 +100,15 @@ Block& BlockSearch::take_or_wait() {
     const bool is_held_up_by_a_capture =
         pending && shortage_ != Shortage::releasing && !subheaps.hasten(subheap_);
     const double seconds = wait.seconds();
+    if (!pending && !need_.is_patient && ask_for_help(wait)) {
+      block = take();
+      continue;
+    }
     const bool gives_up = should_give_up(pending, seconds);
+    if ((gives_up || !pending || seconds >= kMoment) && std::exchange(need_.is_patient, false)) {
+      block = take();
+      continue;
+    }
     const bool has_raised_a_cap = gives_up && policy_ != WaitPolicy::none &&
                                   shortage_ == Shortage::room &&
                                   subheaps.raise_cap(subheap_, need_.size);
@@ -128,6 +151,26 @@ Block* BlockSearch::take_from_reservations_or_rivals() {
   if (need_.origin != BlockNeed::kReservationOrigin && claim_reservation(true))
     if (Block* block = take()) return block;
   return parts_.subheaps.take_from_rivals(subheap_, need_, lock_, shortage_);
+}
+
+// The heap cannot serve the request by itself. Returns whether something was tried that may help.
+bool BlockSearch::ask_for_help(Wait& wait) {
+  const bool source_is_full = shortage_ == Shortage::source;
+  if (parts_.is_hidden || (source_is_full && subheap_.exceeds_source(need_.size))) return false;
+  const bool polling = policy_ == WaitPolicy::none;
+  const double patience = polling ? kMoment : patience_with_other_heaps(parts_.config);
+  if (source_is_full &&
+      (!do_others_owe_memory_ || (*do_others_owe_memory_ && wait.seconds() < patience))) {
+    if (do_others_owe_memory_) wait.pause();
+    do_others_owe_memory_ = ask_for_idle_memory(subheap_, lock_);
+  } else if (polling || std::exchange(has_run_callbacks_, true) ||
+             !run_pressure_callbacks(parts_, subheap_, source_is_full, lock_)) {
+    return false;
+  } else {
+    do_others_owe_memory_.reset();  // the callbacks may have left them idle memory
+  }
+  parts_.lifecycle.require_open();
+  return true;
 }
 
 // `pending` says that the request will fit once queued work has finished. A request that may wait

@@ -2,8 +2,9 @@
 //
 // A subheap answers at once, with a block or with the reason that it has none. The search does
 // whatever else could help, cheapest first: it waits for late releases, takes a reserved block or
-// another subheap's room, waits for the GPU or for a free, and under `tune` raises a cap. When
-// nothing is left to try, it throws Exhausted. It releases the lock while it waits.
+// another subheap's room, waits for the GPU, asks other heaps for their idle memory, runs the app's
+// pressure callbacks, waits for a free, and under `tune` raises a cap. When nothing is left to try,
+// it throws Exhausted. It releases the lock while it waits.
 #pragma once
 
 #include "parts.h"
@@ -33,7 +34,11 @@ class BlockSearch {
   [[gnu::noinline]] size_t withheld() const;
 
  private:
-  Block* take() { return subheap_.take(need_, lock_, shortage_); }
+  Block* take() {
+    Block* const block = subheap_.take(need_, lock_, shortage_);
+    return block || shortage_ != Shortage::trading ? block : take_after_a_trade();
+  }
+  [[gnu::noinline]] Block* take_after_a_trade();
   bool can_ever_fit() const;
   [[gnu::noinline]] void raise_cap_or_refuse();
   uint32_t claim_reservation(bool last_resort);
@@ -42,6 +47,7 @@ class BlockSearch {
   [[gnu::noinline]] Block& take_or_wait();
   Block* take_after_late_releases();
   Block* take_from_reservations_or_rivals();
+  bool ask_for_help(Wait& wait);
   bool should_give_up(bool pending, double seconds);
   void pause(Wait& wait, bool pending, bool is_held_up_by_a_capture, double seconds);
   Exhausted exhausted(bool pending, double seconds);
@@ -55,6 +61,9 @@ class BlockSearch {
   int64_t time_;
   Shortage shortage_ = Shortage::late_releases;  // why the last `take` gave no block
   bool has_waited_ = false, has_logged_ = false;
+  bool has_run_callbacks_ = false;
+  // After the other heaps were last asked for their idle memory: whether more was on its way.
+  std::optional<bool> do_others_owe_memory_;
 };
 
 }  // namespace holopool

@@ -88,10 +88,10 @@ void Heap::return_to_subheap(Block& block, HeapLock& lock) noexcept {
   parts_.report_free(block);
 
   // 4. Cache the block for the next request, or release its memory if the heap keeps none.
-  subheap.put(block, lock);
+  const bool keeps_nothing = parts_.lifecycle.keeps_nothing();
+  subheap.put(block, lock, keeps_nothing);
   parts_.listeners.tell(&Listener::room_made);
-  if (direct || parts_.lifecycle.keeps_nothing())
-    parts_.lifecycle.release_after_free(subheap, lock);
+  if (direct || keeps_nothing) parts_.lifecycle.release_after_free(subheap, lock);
 }
 
 void Heap::release_blocks_of_ended_graphs() noexcept {

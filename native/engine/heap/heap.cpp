@@ -9,20 +9,22 @@ namespace holopool {
 namespace {
 
 // Tells AddressSanitizer and Valgrind that only the requested bytes of live blocks may be touched.
-class MemoryToolsListener : public Listener{static bool is_plain_memory(const Block& block){
-                                const SubheapConfig& config = block.subheap->config;
-return config.kind == Kind::system && !config.source.addresses_only;
-}  // namespace
-void allocated(Allocation& allocation) override {
-  if (!is_plain_memory(*allocation.block)) return;
-  allocation.untouched = false;  // the tools take the bytes as undefined, so zeros are written
-  memory_tools::allow(allocation.address, allocation.block->charge.requested, false);
-}
-void freed(const Block& block) override {
-  if (is_plain_memory(block)) memory_tools::forbid(block.address, block.size);
-}
-}  // namespace holopool
-&memory_tools_listener = *new MemoryToolsListener;  // leaked, since heaps outlive static objects
+class MemoryToolsListener : public Listener {
+  static bool is_plain_memory(const Block& block) {
+    const SubheapConfig& config = block.subheap->config;
+    return config.kind == Kind::system && !config.source.addresses_only;
+  }
+  void allocated(Allocation& allocation) override {
+    if (!is_plain_memory(*allocation.block)) return;
+    allocation.untouched = false;  // the tools take the bytes as undefined, so zeros are written
+    memory_tools::allow(allocation.address, allocation.block->charge.requested, false);
+  }
+  void freed(const Block& block) override {
+    if (is_plain_memory(block)) memory_tools::forbid(block.address, block.size);
+  }
+};
+// Leaked, since heaps outlive static objects.
+MemoryToolsListener& memory_tools_listener = *new MemoryToolsListener;
 
 // Asks whether a subheap has room. Before it answers no, it gives the blocks that are about to come
 // back a moment to do so: those that are released late, and those of graphs that are ending.
@@ -61,6 +63,7 @@ std::shared_ptr<Heap> Heap::create(const HeapConfig& config) {
 std::unique_ptr<Heap> Heap::create_hidden(const HeapConfig& config) {
   std::unique_ptr<Heap> heap(new Heap(nullptr));
   heap->configure(config);
+  heap->parts_.is_hidden = true;
   return heap;
 }
 

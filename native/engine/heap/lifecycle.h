@@ -1,13 +1,14 @@
 // Decides how much idle memory a heap keeps, from the start of a run until the heap is closed.
 //
-// A heap has no thread of its own. Instead, a request now and then does a bounded sweep, which
-// gives back memory that has been idle for `release_delay`. Once the run has ended no further
-// request may come, so each free gives its memory back at once. The heap's lock guards this class.
+// A sweep gives back, in a bounded time, memory that has been idle for its release delay. A request
+// does one now and then, and IdleTimer's thread does where no request comes. Once the run has
+// ended, each free gives its own memory back at once. The heap's lock guards this class.
 #pragma once
 
 #include <atomic>
 
 #include "engine/fit/subheap_set.h"
+#include "idle_timer.h"
 #include "reservations.h"
 #include "waiting.h"
 
@@ -42,11 +43,18 @@ class Lifecycle {
 
   // Starts the heap if it is not running, and does any upkeep that is due.
   void prepare_for_request(Subheap& subheap, int64_t time, HeapLock& lock);
-  void note_activity() {
+  void note_activity(const Subheap& subheap) {
     if (is_dormant_.load(std::memory_order_relaxed)) wake();
+    if (subheap.may_have_excess()) IdleTimer::ensure_running();
   }
   // For the free of a direct block, and for any free while the heap keeps nothing.
   [[gnu::noinline]] void release_after_free(Subheap& subheap, HeapLock& lock) noexcept;
+
+  // Returns the time until it is worth calling again, or nothing if no memory could go back.
+  std::optional<int64_t> sweep_unasked(bool may_call_cuda, HeapLock& lock);
+  // Gives back a subheap's idle memory, for a request to another that found its source full.
+  // Returns whether more is on its way.
+  bool give_way(Subheap& subheap, HeapLock& lock);
 
   size_t trim(bool to_nothing, HeapLock& lock);  // returns the bytes given back
   void trim_without_waiting(HeapLock& lock);
@@ -60,8 +68,14 @@ class Lifecycle {
   [[gnu::noinline]] void wake();
   [[gnu::noinline]] void sweep(int64_t time, HeapLock& lock);
   void take_initial_sizes(HeapLock& lock);
-  [[gnu::noinline]] bool trim_subheaps(bool to_nothing, int64_t cutoff, HeapLock& lock,
-                                       Effort effort = Effort::all);
+  bool top_up_with_others_memory(Subheap& subheap, HeapLock& lock);
+  int64_t cutoff_for(const Subheap& subheap, int64_t time) const;
+  bool sweep_for_a_moment(const std::vector<Subheap*>& subheaps, int64_t time, HeapLock& lock);
+  void settle_old_pending_blocks(Subheap& subheap, int64_t time);
+  bool trim_subheap(Subheap& subheap, bool to_nothing, int64_t cutoff, HeapLock& lock,
+                    Effort effort);
+  [[gnu::noinline]] void trim_subheaps(bool to_nothing, HeapLock& lock);
+  void note_trimmed();
   void cancel_reservations(HeapLock& lock);
   [[gnu::noinline]] void await_pending_blocks(int64_t timeout, HeapLock& lock);
 
@@ -74,6 +88,11 @@ class Lifecycle {
   std::atomic<bool> is_dormant_{false};
   uint32_t run_ = 0;
   int64_t next_sweep_ = 0;
+  size_t frees_since_trim_ = 0;  // while it keeps nothing
+  // A wait for a whole device that `settle_old_pending_blocks` has begun.
+  std::future<bool> device_wait_;
+  int device_waited_for_ = 0;
+  int64_t device_wait_began_ = 0;
 };
 
 }  // namespace holopool

@@ -46,7 +46,10 @@ struct HeapParts {
 
   // Called with no lock, once for each request that waits for the GPU past `wait_timeout`.
   std::function<void(const Exhausted&)> on_long_wait;
-  size_t cpp_blocks = 0;  // the live blocks that C++ operators asked for
+  // Called with no lock, so that the app can drop what it caches before a request fails.
+  std::function<void()> on_last_chance;
+  bool is_hidden = false;  // see Heap::create_hidden
+  size_t cpp_blocks = 0;   // the live blocks that C++ operators asked for
 };
 
 }  // namespace holopool

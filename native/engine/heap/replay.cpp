@@ -24,7 +24,7 @@ bool Replay::feed(const trace::Record* records, size_t count, bool stops_at_fail
       Request request;
       request.kind = Kind(record->kind % kKinds);
       request.size = std::clamp<size_t>(record->size, 1, kUnlimited);
-      request.partition = has_partitions ? record->detail : 0;
+      request.partition = has_partitions ? record->detail + uint64_t{1} : kCommon;
       request.share = record->holder;
       request.wait_policy = WaitPolicy::pending_only;
       try {

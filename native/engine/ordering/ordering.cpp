@@ -1,7 +1,6 @@
 #include "ordering.h"
 
 #include <algorithm>
-#include <set>
 #include <thread>
 
 #include "cuda/captures.h"
@@ -218,13 +217,17 @@ void Ordering::settle_late_marks() {
         mark.awaited = true;
         devices.insert(mark.device);
       }
+  devices_waited_for_ = wait_in_background(std::move(devices));
+}
+
+std::future<bool> Ordering::wait_in_background(std::set<int> devices) {
   std::packaged_task<bool()> wait([devices] {
     const auto waited = [](int device) { return wait_for_device(device, DeviceWait::as_free); };
     return std::all_of(devices.begin(), devices.end(), waited);
   });
   std::future<bool> result = wait.get_future();
   std::thread(std::move(wait)).detach();
-  devices_waited_for_ = std::move(result);
+  return result;
 }
 
 void Ordering::poll_late_marks() {

@@ -11,6 +11,7 @@
 
 #include <deque>
 #include <future>
+#include <set>
 #include <vector>
 
 #include "tick_end.h"
@@ -116,6 +117,8 @@ class Ordering {
   void clear(Block& block, int device);
   // Returns false if the wait failed, or if it would invalidate a capture that we can know of.
   [[gnu::noinline]] static bool wait_for_device(int device, DeviceWait how) noexcept;
+  // As that, by a free, and on a thread of its own.
+  static std::future<bool> wait_in_background(std::set<int> devices);
 
  private:
   struct Fence {

@@ -27,6 +27,7 @@ struct OperatorTraits {
   bool in_python = false;        // so what it sends is released late, on another thread
   bool borrows_streams = false;  // it may use its senders' streams without being given them
   FirstWrite first_write = FirstWrite::unknown;
+  int64_t period = 0;  // the nanoseconds that its conditions leave between ticks, if they say
   // Whether another operator can get its message before its tick is over. This is called during
   // that tick.
   std::function<bool()> sends_early = [] { return false; };

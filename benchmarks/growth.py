@@ -105,6 +105,15 @@ def _replay_for_each_pool(_, pools):
         return np.divide(_times(lambda: _cli.main(["replay", "--json", str(trace)]), 3), pools)
 
 
+def _frees_after_a_run(_, blocks):
+    """Every other one first, which leaves the most holes."""
+    pool = _host_pool()
+    buffers = [pool.empty(2048) for _ in range(blocks)]
+    pool._heap.stop()
+    ordered = iter(buffers[::2] + buffers[1::2])
+    return [np.mean(_times(lambda: next(ordered).free(), blocks))]
+
+
 def _refused_polls(_, blocks):
     times = []
 
@@ -137,6 +146,7 @@ CASES = {  # with the smaller size
         lambda _, size: _requests_after_an_idle_time(size)[0],
         32,
     ),
+    "A free after a run, among {:,} blocks": (_frees_after_a_run, 3400),
     "A copy after {:,} pools": (_copy_after_many_pools, 5),
     "replay, for each of {:,} pools": (_replay_for_each_pool, 67),
     "A refused poll, with {:,} blocks": (_refused_polls, 100),

@@ -102,6 +102,7 @@ class Buffer:
     _dtype: ItemType
     _heap: Heap
     _kind: Kind
+    _alignment: int
     _kept_export: Export | None
     _device: int | None
     def free(self) -> None: ...

@@ -12,6 +12,7 @@ from holopool import OutOfMemoryError
 from holopool._config.schemas import SCHEMAS
 from holopool._memory.allocator import Allocator
 from holopool._memory.pool import Pool
+from simulator import OUT_OF_MEMORY
 
 KB, MB, GB = 2**10, 2**20, 2**30
 KINDS = ("device", "pinned", "managed", "system")
@@ -47,19 +48,21 @@ def manager(kind="device", most="64MB", initial="0B", **parameters):
     return engine("MemoryManager", **sizes | parameters)
 
 
-def leave_room_for(sim, size):
-    """Shrinks the simulated device. Pools of earlier tests first give up their idle memory."""
-
-    def used():
-        available, total = pool().memory_info()
-        return total - available
-
+def empty_other_pools(sim):
+    """Pools of earlier tests would give up their idle memory at a refusal. Make them do so now."""
     gc.collect()
     sim.synchronize()
-    sim.configure(capacity=used() + MB)
-    with suppress(OutOfMemoryError):
-        manager(most="1024GB", rdma=True).empty(used() + MB)
-    sim.configure(capacity=used() + size)
+    for kind, device in (("device", 0), ("device", 1), ("pinned", 0)):
+        sim.fail("cudaMalloc" if kind == "device" else "cudaHostAlloc", status=OUT_OF_MEMORY)
+        with suppress(OutOfMemoryError):
+            manager(kind, initial="1MB", rdma=True, dev_id=device).empty(1)
+
+
+def leave_room_for(sim, size):
+    """Shrinks the simulated device."""
+    empty_other_pools(sim)
+    available, total = pool().memory_info()
+    sim.configure(capacity=total - available + size)
 
 
 def contents(allocator, buffer):

@@ -7,7 +7,7 @@ An example of a cost in time is not run there, since no test is timed.
 
 from dataclasses import dataclass, replace
 
-from twins.plan import KB, MB, Plan, Stage, chain
+from twins.plan import MB, Plan, Stage, chain
 from twins.traits import without
 
 
@@ -59,32 +59,11 @@ CAUSES = [
         ("sanitize", "false finding"),
     ),
     Cause(
-        "a CUDA pool's reserve is outside the budget",
-        ("OnStreamOrdered",),
-        {"device memory": "of budget"},
-        chain("", "Converter OnStreamOrdered", ""),
-        ("budget", "device memory"),
-    ),
-    Cause(
         "frames that wait for a fence take another step of their pool",
         ("OnStreamOrdered", "OnRmm"),
         {"device memory": "against"},
         chain(("OnDevice", MB), "Converter OnStreamOrdered", "OnDevice KeepsAHistory", frames=24),
         ("run", "device memory"),
-    ),
-    Cause(
-        "a tuned budget still frees and allocates as frames flow",
-        ("OnRmm", "Grows", "KeepsAGrowingArray"),
-        {"blocking calls": ""},
-        chain(("OnDevice Replayer OnRmm", 300 * KB), ("OnDevice", 8 * MB), frames=8),
-        ("budget", "blocking calls"),
-    ),
-    Cause(
-        "under a budget, small arrays cannot use the slabs of large ones",
-        ("ScratchInTwoSizes",),
-        {"blocking calls": ""},
-        chain("OnDevice ScratchInTwoSizes"),
-        ("budget", "blocking calls"),
     ),
     Cause(
         "an earlier peak hides a slow leak",

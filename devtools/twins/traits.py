@@ -128,7 +128,11 @@ def _can_draw_in_place(place):
 
 
 def _can_be_in_a_subgraph(place):
-    return place.is_plain and not place.has("InACycle") and bool(place.senders or place.receivers)
+    return (
+        place.is_plain
+        and not place.has("InACycle", "TakesSettings")
+        and bool(place.senders or place.receivers)
+    )
 
 
 def _is_a_sink_on_the_device(place):
@@ -189,7 +193,7 @@ STAGE_GROUPS = [
     ),
     Group(0.4, {"DeepQueue": lambda place: place.is_plain and bool(place.senders)}),
     Group(0.2, {"Slow": _reads}),
-    Group(0.25, _all(("OptionalPort", "InACycle"), lambda it: it.is_plain)),
+    Group(0.25, _all(("OptionalPort", "TakesSettings", "InACycle"), lambda it: it.is_plain)),
     Group(0.2, {"InASubgraph": _can_be_in_a_subgraph}),
     Group(0.1, {"AsksForMoreThanThePoolHas": lambda it: _on_device(it) and not it.senders}),
     Group(0.6, _all(STREAMS, _on_device)),
@@ -220,6 +224,7 @@ STAGE_GROUPS = [
         0.3,
         {
             "ScratchInTwoSizes": lambda place: place.computes and place.plan.copies == 1,
+            "ScratchOfAnySize": lambda place: place.computes and place.plan.copies == 1,
             "ScratchOnManyStreams": lambda place: _on_device(place) and place.plan.copies == 1,
             "ShrinksArrays": lambda it: it.computes and it.plan.copies == 1,
             "CallsCudaMalloc": _on_device,

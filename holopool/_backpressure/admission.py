@@ -6,6 +6,7 @@ docs/architecture.md gives the rules, and why they keep the guarantee.
 """
 
 import itertools
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -147,6 +148,19 @@ class Admission:
         source.waiting_since = None
         return True
 
+    def only_passes_frames_on(self, index: int, situation: Situation) -> bool:
+        """Whether it has ticked, made no buffer, and sent no more messages than it has taken."""
+        counts = situation.counts[index]
+        has_inputs = bool(self._queues.inputs[index])
+        is_a_relay = has_inputs and counts.ticks > 0 and sum(counts.sent) <= sum(counts.taken)
+        return is_a_relay and not self._room.tick_needs().get(self._nodes[index].label)
+
+    def would_poll_in_vain(self, index: int, time: int) -> bool:
+        """An operator with a set number of ticks must not spend them on a pause of its sender's."""
+        return self._queues.most_ticks[index] < math.inf and any(
+            index in other.below and other.is_waiting(time) for other in self._sources.values()
+        )
+
     def _allows(self, index: int, situation: Situation, time: int, stalled_for: int) -> bool:
         """Applies the rules of docs/architecture.md, in their order."""
         source = self._sources[index]
@@ -192,6 +206,8 @@ class Admission:
         room = self._room_at_rest(index, situation)
         if not self._knows_no_sizes or all(situation.counts[each].ticks for each in own):
             source.most_idle_room_seen = max(source.most_idle_room_seen, room)
+        elif situation.counts[index].ticks:  # what is known so far is the size of its own frame
+            source.most_idle_room_seen = max(source.most_idle_room_seen, min(room, _ROOM_FOR_ONE))
         # With less room than before, something such as a worker thread still has a frame.
         return room >= source.most_idle_room_seen
 
@@ -216,6 +232,8 @@ class Admission:
         waiting = {each for each, source in self._sources.items() if source.is_waiting(time)}
         if waiting and index not in waiting:
             return False
+        if waiting & self._sources[index].below:
+            return False  # that one may have frames to pass on, and so goes first
         self._misjudged |= situation.runnable()
         self._sources[index].most_idle_room_seen = self._room_at_rest(index, situation)
         return True

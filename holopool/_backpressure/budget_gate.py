@@ -37,11 +37,17 @@ class BudgetGate(Gate):
             return True
         if admission.may_take_a_message(self._index, situation):
             return True
+        patience = max(_PATIENCE, 2 * admission.longest_period)
+        if self._stalled.time < patience and admission.would_poll_in_vain(self._index, now):
+            admission.give_up_turn(self._index)
+            return False
+        if admission.only_passes_frames_on(self._index, situation):
+            admission.give_up_turn(self._index)
+            return True
         if self._latest_refusal is None and admission.has_room_ahead(_CREDIT, situation):
             admission.credit[self._index] = _CREDIT
             return True
         admission.credit.clear()
-        patience = max(_PATIENCE, 2 * admission.longest_period)
         if not admission.may_admit(self._index, situation, now, self._stalled.time, patience):
             return False
         admission.admit(self._index, situation, now)

@@ -33,12 +33,9 @@ def without_feedback(graph: Graph) -> Graph:
         # The edge into a source is the one that runs against the flow of frames.
         sender, receiver = max(optional, key=lambda edge: (graph.nodes[edge[1]].is_source, edge))
         following[sender].remove(receiver)
+        # A port goes with all its senders, since the queue does not say whose a message is.
         for port in ports_between(sender, receiver):
-            others = [each for each in port.senders if each[0] != sender]
-            # Its queue is then read as it is, since the counts of what was sent miss some.
-            inputs[receiver][inputs[receiver].index(port)] = replace(
-                port, senders=others, lossy=True
-            )
+            inputs[receiver].remove(port)
     nodes = [replace(node, next=following[index]) for index, node in enumerate(graph.nodes)]
     return replace(graph, nodes=nodes, queues=replace(graph.queues, inputs=inputs))
 

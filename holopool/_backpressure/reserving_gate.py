@@ -52,7 +52,6 @@ class ReservingGate(Gate):
         self._refusal: _Refused | None = None
         self._time_pending = self._retry_at = 0
         self._activity: object = None
-        self._had_its_last_chance = False  # the pool's pressure callbacks ran, since its last tick
 
     def retry_time(self, now: int) -> int | None:
         # A scheduler polls long before it is told to, as it serves other branches.
@@ -66,7 +65,6 @@ class ReservingGate(Gate):
         super().on_tick()
         self._heap.disarm_reservations(self._owner)
         self._starved.time = self._time_pending = 0
-        self._had_its_last_chance = False
 
     def _is_open(self, now: int) -> bool:
         below, own = self._plan = self._plan or self._make_plan()
@@ -132,10 +130,9 @@ class ReservingGate(Gate):
         self._time_pending = self._time_pending + waited if is_pending else 0
         may_pass = is_pending and self._time_pending < self._timeout * SECOND / 4
         gives_up = refusal and (refusal.is_hopeless or (timed_out and not may_pass))
-        if refusal and gives_up and not refusal.is_hopeless and not self._had_its_last_chance:
-            self._had_its_last_chance = True
-            if self._heap.give_last_chance(self._kind):
-                return
+        may_be_helped = refusal and gives_up and not refusal.is_hopeless
+        if may_be_helped and self._heap.give_last_chance(self._kind):
+            return
         if refusal and gives_up and not self._heap.raise_cap(self._kind, refusal.size):
             self._give_up(refusal)
 

@@ -107,7 +107,7 @@ def _info(trace: Trace, heap: TracedHeap, section: Section | None) -> AllocatorI
     schema = heap.schema if same_class else section.likely_schema()
     for fault in section.read_as(schema)[1]:
         raise fault
-    given = sizes_of(section, schema)
+    given = sizes_of(section, schema, heap.cuda)
     # A new version of the pool's own section replaces the old one. Any other entry lies over it.
     is_its_own = not section.applies_to() and heap.section in (None, section.path)
     kept = heap.from_code if is_its_own else heap.given

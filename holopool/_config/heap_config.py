@@ -20,7 +20,7 @@ class SubheapConfig:
     block_size: int = 0
     fixed: bool = False
     direct: bool = False
-    prefers_textures: bool = False  # see `alignment`
+    wants_texture_alignment: bool = False  # see `alignment`
     has_the_budget: bool = False  # whether `limit` is the budget's, and not the app's own
     portable: bool = True
     write_combined: bool = False
@@ -31,9 +31,11 @@ class SubheapConfig:
     def alignment(self) -> int:
         """Textures need 512 bytes. A pool whose cap the gaps would eat into uses the usual 256.
 
-        With `prefers_textures`, that is only a pool whose initial slab is all of its cap.
+        With `wants_texture_alignment`, that is only a pool whose initial slab is all of its cap.
         """
-        is_roomy = self.has_the_budget or (self.prefers_textures and self.initial != self.limit)
+        is_roomy = self.has_the_budget or (
+            self.wants_texture_alignment and self.initial != self.limit
+        )
         is_tight = self.source == MemorySource.device_malloc and self.limit and not is_roomy
         packed = self.fixed or is_tight
         return _core.ALIGNMENT if packed or self.kind != Kind.device else _core.TEXTURE_ALIGNMENT

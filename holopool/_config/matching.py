@@ -61,7 +61,7 @@ def read_entries(path: str | os.PathLike[str]) -> list[SizeEntry]:
     return entries
 
 
-def sizes_of(section: Section, schema: AllocatorSchema) -> Settings:
+def sizes_of(section: Section, schema: AllocatorSchema, on_cuda: bool) -> Settings:
     """An entry's settings, with those of an older tuned file brought up to date.
 
     Formats 1 and 2 sized an RMMAllocator by its live bytes, since its slabs could exceed its cap.
@@ -72,7 +72,7 @@ def sizes_of(section: Section, schema: AllocatorSchema) -> Settings:
         TUNED_BEGINNING + TUNED_FORMAT
     )
     initial, most = (settings.get(f"device_memory_{it}_size") for it in ("initial", "max"))
-    if is_older and schema is RMM and initial and initial == most:
+    if is_older and on_cuda and schema is RMM and initial and initial == most:
         settings["device_memory_initial_size"] = 0
     return settings
 

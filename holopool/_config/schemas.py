@@ -180,7 +180,7 @@ class RmmSchema(AllocatorSchema):
         # As with the stock class, since IPC and RDMA do not work on a CUDA pool's memory.
         plain = _sized_pool(settings, "device_memory", Kind.device, MemorySource.device_malloc)
         return [
-            replace(plain, prefers_textures=True),
+            replace(plain, wants_texture_alignment=True),
             _sized_pool(settings, "host_memory", Kind.pinned, MemorySource.pinned),
         ]
 

@@ -18,9 +18,7 @@ from holopool._memory.spans import span_of
 
 def copy_of(buffer: Buffer) -> Buffer:
     source = span_of(buffer, writing=False, default_device=None)
-    copy: Buffer = buffer._heap.empty(
-        buffer.shape, buffer.dtype, memory=buffer.memory, label=buffer.label
-    )
+    copy: Buffer = buffer._heap.empty(**_options_of(buffer))
     transfers.copy(span_of(copy, writing=True, default_device=None), source, None)
     return copy
 
@@ -30,14 +28,17 @@ def state_of(buffer: Buffer) -> tuple[Any, ...]:
     contents = np.empty(buffer.nbytes, np.uint8)
     source = span_of(buffer, writing=False, default_device=None)
     transfers.copy(span_of(contents, writing=True, default_device=None), source, None)
-    return contents, buffer.shape, buffer.dtype, buffer.memory, buffer.dev_id, buffer.label
+    return contents, buffer.dev_id, _options_of(buffer)
 
 
-def from_state(
-    contents: Any, shape: Any, dtype: Any, memory: str, device: int | None, label: str | None
-) -> Buffer:
+def _options_of(buffer: Buffer) -> dict[str, Any]:
+    options = {name: getattr(buffer, name) for name in ("shape", "dtype", "memory", "label")}
+    return options | {"alignment": buffer._alignment}
+
+
+def from_state(contents: Any, device: int | None, options: dict[str, Any]) -> Buffer:
     pool = _pool_for_pickles(device)
-    buffer = pool.empty(shape, dtype, memory=memory, label=label)
+    buffer = pool.empty(**options)
     pool.copy(buffer.view(), contents)
     return buffer
 

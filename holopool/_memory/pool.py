@@ -208,17 +208,17 @@ class Pool(Allocator):
             buffer = await self.aempty(shape, dtype, timeout=timeout, **options | {"stream": None})
             buffer.record_stream(PER_THREAD_STREAM)
             return buffer
-        has_had_its_chance = False
+        are_callbacks_spent = False
         while True:
             try:
                 # If this is cancelled, the buffer goes with the thread's result.
                 return await asyncio.to_thread(self._heap.empty_at_once, shape, dtype, **options)
             except OutOfMemoryError as error:
                 waited = time.monotonic() - started
-                if not (has_had_its_chance or error._can_never_fit or error.cause == "pending"):
-                    has_had_its_chance = True
+                if not (are_callbacks_spent or error._can_never_fit or error.cause == "pending"):
                     if self._heap.give_last_chance(Kind[error.memory]):
                         continue
+                    are_callbacks_spent = True
                 if waited >= limit or error._can_never_fit:
                     if self._heap.raise_cap(Kind[error.memory], error.requested):
                         continue

@@ -56,7 +56,9 @@ def within(cap: _core.SharedCap, config: HeapConfig, keeps_limits: bool) -> Heap
         subheap = replace(subheap, initial=0, fixed=False)
         if subheap.source == MemorySource.device_pool:
             # A CUDA pool reserves 32 MB at a time, which no budget could bound.
-            subheap = replace(subheap, source=MemorySource.device_malloc, prefers_textures=True)
+            subheap = replace(
+                subheap, source=MemorySource.device_malloc, wants_texture_alignment=True
+            )
         if keeps_limits:
             return subheap
         return replace(subheap, limit=cap.limit, block_size=0, has_the_budget=True)

@@ -98,7 +98,7 @@ def _settings_of(info: AllocatorInfo) -> Settings:
     repeated = section.read_as(info.schema)[0].items() if section else {}.items()
     return {
         key: value
-        for key, value in sizes_of(info.entries[0], info.schema).items()
+        for key, value in sizes_of(info.entries[0], info.schema, info.heap_config.cuda).items()
         if is_size_key(key) or key == "num_blocks" or (key, value) not in repeated
         if key not in _PLACEMENT
     }

@@ -31,8 +31,7 @@ struct PoolProperties {
   int allocation_type, handle_types;
   Location location;
   void* security_attributes;
-  size_t max_size;  // or 0 for none
-  unsigned char reserved[56];
+  unsigned char reserved[64];
 };
 struct AccessDescription {
   Location location;

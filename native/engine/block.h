@@ -73,9 +73,9 @@ enum class State : uint8_t {
 
 // CuPy's pool reuses memory with no event, and only on the stream that last had it. To do the same,
 // a heap that stands in for that pool has a partition for each stream. Any other heap has only
-// common memory, which every request may have. Space that several partitions have used is no
-// partition's, and can only go back to its source or become common.
-constexpr uint64_t kCommon = 0, kNoPartition = UINT64_MAX;
+// common memory, which every request may have. No request may have space that several
+// partitions have used: it can only go back to its source or become common.
+constexpr uint64_t kCommon = 0, kMixedPartitions = UINT64_MAX;
 
 struct Bin;
 struct Slab;

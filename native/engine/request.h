@@ -64,7 +64,8 @@ struct Request {
   uint64_t partition = kCommon;    // see block.h
   void* library_stream = nullptr;  // the one stream that uses that memory, as in CuPy's pool
   bool library_stream_captures = false;
-  bool for_cpp = false;  // a C++ operator's tensor, which its app has to outlive
+  bool fits_exactly = false;  // a new slab for it gets no headroom for larger requests
+  bool for_cpp = false;       // a C++ operator's tensor, which its app has to outlive
 };
 
 struct Allocation {

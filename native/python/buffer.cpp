@@ -82,6 +82,7 @@ nb::object allocate_buffer(nb::handle self, nb::handle shape_argument, nb::handl
   });
   buffer.kind = buffer.allocation.kind;
   buffer.address = (buffer.allocation.address + alignment - 1) & ~(alignment - 1);
+  buffer.alignment = alignment;
   buffer.freed = false;
   if (size && handle.heap->is_inspected()) describe_to_the_sanitizer(buffer);
   drop_references();
@@ -103,6 +104,7 @@ void bind_buffer(nb::module_& module) {
       .def_ro("label", &Buffer::label)
       .def_ro("_dtype", &Buffer::dtype)
       .def_ro("_heap", &Buffer::handle_object)
+      .def_ro("_alignment", &Buffer::alignment)
       .def_ro("_kind", &Buffer::kind)
       .def_rw("_kept_export", &Buffer::kept_export)
       .def_prop_ro("_device",

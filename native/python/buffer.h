@@ -50,6 +50,7 @@ struct Buffer {
   size_t size;
   Allocation allocation{};  // an empty buffer has no block
   uintptr_t address = 0;
+  size_t alignment = kAlignment;  // as it was asked for
   Kind kind{};
   bool freed = true;
   // An export for consumers that keep the Buffer itself, and never say when they have finished.

@@ -21,7 +21,7 @@ struct LentBlock {
 };
 
 LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle current_stream,
-                              WaitPolicy wait_policy) {
+                              WaitPolicy wait_policy, bool has_a_limit) {
   struct Lent {
     ~Lent() {
       try {
@@ -34,6 +34,7 @@ LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle curr
   };
   Request request{Kind::device, size, {}};
   request.wait_policy = wait_policy;
+  request.fits_exactly = has_a_limit;
   void* const stream = read_stream_handle(current_stream);
   request.partition = partition_of(stream);
   if (stream && stream != cuda::kLegacyStream) {
@@ -80,8 +81,12 @@ struct CupyAllocator {
 };
 
 nb::object CupyAllocator::take(const Handle& handle, size_t size, WaitPolicy wait_policy) {
-  const auto lend = replaces_default_pool() ? lend_by_cupys_rules : lend_as_a_buffer;
-  const auto [allocation, owner] = lend(handle, size, call_python(current_stream), wait_policy);
+  const nb::object stream = call_python(current_stream);
+  const bool may_have_a_limit = ticking && tick_with_no_limit != ticking->tick_began();
+  const auto [allocation, owner] =
+      replaces_default_pool()
+          ? lend_by_cupys_rules(handle, size, stream, wait_policy, may_have_a_limit)
+          : lend_as_a_buffer(handle, size, stream, wait_policy);
   const nb::object memory = call_python(memory_type, nb::int_(allocation.address), nb::int_(size),
                                         owner, nb::int_(allocation.device));
   return call_python(pointer_type, memory, nb::int_(0));

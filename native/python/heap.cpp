@@ -63,7 +63,6 @@ HeapConfig read_config(nb::handle described) {
                       field<bool>(each, "read_mostly"),
                       field<std::optional<int>>(each, "preferred_location"),
                       config.inspector || field<bool>(described, "addresses_only")};
-    if (!config.raise_cap_on_failure) subheap.source.cap = std::min(subheap.limit, config.limit);
   }
   return config;
 }
@@ -165,7 +164,8 @@ void call_before_failing(const Handle& self, nb::object callback) {
 bool give_last_chance(const Handle& self, Kind kind) {  // for a poller that has been refused
   return explained(self, [&](Heap& heap) {
     Heap::Locked parts = heap.locked();
-    return run_pressure_callbacks(parts.parts, parts->subheaps.for_kind(kind), false, parts.lock);
+    Wait wait(parts->sleepers, parts.lock);
+    return run_pressure_callbacks(parts.parts, parts->subheaps.for_kind(kind), false, wait);
   });
 }
 

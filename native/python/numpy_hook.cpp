@@ -122,7 +122,8 @@ void free_array(void* context, void* memory, size_t size) noexcept {
   }
 }
 
-// A size with room to spare ends just short of a block's end, which is how it is known again.
+// A block with room to spare is marked by its requested size, which is one byte short of aligned.
+// An ordinary array of such a size only gets more leeway when it shrinks.
 size_t with_room_to_spare(size_t size) {
   return round_up(size + size / 4, kAlignment) + kAlignment - 1;
 }
@@ -143,12 +144,14 @@ void* resize_array(void* context, void* old, size_t size) noexcept {
   if (size <= old_size && old_size - size <= most_waste) return old;
 
   void* memory = nullptr;
-  if (in_pool && old_size && size > old_size)
-    memory = reinterpret_cast<void*>(
-        take(route, with_room_to_spare(size), WaitPolicy::none).value_or(Allocation{}).address);
+  if (in_pool && old_size) {
+    const size_t wanted = size > old_size ? with_room_to_spare(size) : size;
+    const auto allocation = take(route, wanted, WaitPolicy::none);
+    memory = reinterpret_cast<void*>(allocation ? allocation->address : 0);
+    if (!memory && size <= old_size) return old;  // a full pool must not fail an array that shrinks
+  }
   if (!memory)
     memory = in_pool ? allocate_array(context, size) : route.next.malloc(route.next.ctx, size);
-  if (!memory && size <= old_size) return old;  // a full pool must not fail an array that shrinks
   if (!memory || !old) return memory;
   // The size of another allocator's block is not known, so it is first brought to the new one.
   void* const source = old_size ? old : route.next.realloc(route.next.ctx, old, size);

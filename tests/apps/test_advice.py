@@ -7,7 +7,7 @@ import pytest
 
 from holopool import ConfigError, OutOfMemoryError, Pool, parse_size
 from simulator import OUT_OF_MEMORY
-from support.allocators import KB, MB, engine, pool
+from support.allocators import KB, MB, empty_other_pools, engine, pool
 from support.processes import RUNTIMES, SCRIPTS, holopool
 from support.sizing import PLAIN, blocks, follow, results, stages
 
@@ -168,6 +168,7 @@ def test_each_size_that_is_advised_for_a_bare_number_is_accepted_as_written(size
 
 @pytest.mark.parametrize("other_pools", [0, 1])
 def test_an_initial_size_that_a_roomy_device_refuses_is_advised_down(sim, other_pools):
+    empty_other_pools(sim)
     sim.configure(capacity=2**30)
     others = [pool("8MB", "8MB") for _ in range(other_pools)]
     allocator = engine("RMMAllocator", device_memory_initial_size="256MB")

@@ -91,12 +91,19 @@ def test_an_array_that_shrinks_gives_up_the_rest(options):
     assert not options or results["budget"]["peak_in_use"] > 100 * MB
 
 
-@pytest.mark.parametrize("sender", ["once", "in each frame", "unread", "the sink"])
+@pytest.mark.parametrize(
+    "sender", ["once", "in each frame", "unread", "the sink", "both the sink and once"]
+)
 def test_a_budget_paces_a_camera_that_has_a_settings_port(sender):
     results, seen = run("--budget", "8MB", "camera_with_settings", sender, runtime="host")
     assert seen["frames"] == 40
     assert sum(results["budget"]["pauses"].values()) > 0
     assert [(pool["waits"], pool["failures"]) for pool in results["pools"]] == [(0, 0)]
+
+
+@pytest.mark.parametrize("how", ["a set number of times", "and delays each frame"])
+def test_a_budget_delivers_every_frame_through_a_stage_that_polls(how):
+    assert run("--budget", "8MB", "a_stage_that_polls", how, runtime="host")[1]["frames"] == 40
 
 
 @pytest.mark.simulated

@@ -75,7 +75,7 @@ STEPS = {
     "fence before a capture": ("subheap->ordering.raise_fence()", "true"),
     "put-off fence": ("subheap->ordering.raise_fence()", "true"),
     "capture about to begin": ("is_beginning(stream)", "false"),
-    "mixed partitions": ("kNoPartition", "first.partition"),
+    "mixed partitions": ("kMixedPartitions", "first.partition"),
     "other stream": ("ordering.mark_later(block, 0, device)", "void()"),
     "passed slab": ("free.partition == kCommon", "true"),
     "freed before the wait": ("block->idle_since < wait_began", "true"),

@@ -51,7 +51,6 @@ Subject make_subject(Dice& dice, std::optional<int> device, std::shared_ptr<Shar
     subheap.initial = dice.below(3) * kMB;
     subheap.release_threshold = dice.below(2) * kMB;
     subheap.release_delay = release_delay;
-    subheap.source.cap = subheap.limit;
     if (budget) subheap.initial = 0;
     if ((subheap.fixed = !budget && dice.one_in(8))) subheap.initial = subheap.limit = 4 * kMB;
     if (subheap.fixed && dice.one_in(2)) subheap.block_size = kMB / 4;
@@ -275,7 +274,7 @@ void settle(const Subject& subject, Tally& tally) {
 // The most that the simulated device may have held for this heap, by its own caps.
 size_t most_on_the_device(const HeapConfig& config) {
   const SubheapConfig& subheap = config.subheaps.front();
-  if (remaps(subheap.source.type)) return subheap.source.cap + 32 * kMB;
+  if (remaps(subheap.source.type)) return subheap.limit + 32 * kMB;
   return std::min(subheap.limit, config.limit);
 }
 

@@ -185,12 +185,15 @@ def pickled(value):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", [("x", "u1"), ("y", "<i4")]])
 def test_a_copy_or_a_pickle_is_an_equal_buffer_of_its_own(cuda, duplicate, memory, dtype):
     allocator, stream = manager(memory), cuda.stream(False)
-    buffer = allocator.empty((3, 5), dtype, memory=memory, stream=stream, label="frame")
+    buffer = allocator.empty(
+        (3, 5), dtype, memory=memory, stream=stream, label="frame", alignment=8192
+    )
     soon(cuda.stall(stream))
     allocator.fill(buffer, 7, stream=stream)
     other = duplicate(buffer)
     allocator.fill(buffer, 9)
     described = operator.attrgetter("shape", "dtype", "memory", "dev_id", "label")
+    assert other.ptr % 8192 == 0
     assert described(other) == described(buffer)
     assert set(contents(allocator, other.view())) == {7}
     assert allocator.stats().allocations == 1 + (duplicate is not pickled)

@@ -5,6 +5,7 @@ import random
 import threading
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +15,16 @@ from holopool import OutOfMemoryError, Pool, _core
 from holopool._memory.failures import FailureExplainer
 from holopool._supervisor.budget import within
 from support import patterns, replaying
-from support.allocators import KB, MB, engine, leave_room_for, manager, pool, soon
+from support.allocators import (
+    KB,
+    MB,
+    empty_other_pools,
+    engine,
+    leave_room_for,
+    manager,
+    pool,
+    soon,
+)
 
 STEP = 32 * MB  # in which a CUDA pool reserves
 SCRATCH = 4 * 256  # each of four threads' waits for the device may free a block outside the caps
@@ -34,16 +44,16 @@ def blocks(_, most):
     return engine("BlockMemoryPool", storage_type=1, block_size=most // 4, num_blocks=4)
 
 
-# How to make each, the kind of memory to ask for, and by how much the device may exceed its cap.
+# How to make each, and the kind of memory to ask for.
 CLASSES = {
-    "RMMAllocator": (sized("RMMAllocator"), "device", 0),
-    "RMMAllocator, pinned": (sized("RMMAllocator", "host"), "pinned", 0),
-    "StreamOrderedAllocator": (sized("StreamOrderedAllocator"), "device", STEP),
-    "BlockMemoryPool": (blocks, "device", 0),
-    "MemoryManager": (sized("MemoryManager"), "device", STEP),
-    "MemoryManager, rdma": (sized("MemoryManager", rdma=True), "device", 0),
-    "MemoryManager, pinned": (sized("MemoryManager", "pinned"), "pinned", 0),
-    "MemoryManager, managed": (sized("MemoryManager", "managed"), "managed", 0),
+    "RMMAllocator": (sized("RMMAllocator"), "device"),
+    "RMMAllocator, pinned": (sized("RMMAllocator", "host"), "pinned"),
+    "StreamOrderedAllocator": (sized("StreamOrderedAllocator"), "device"),
+    "BlockMemoryPool": (blocks, "device"),
+    "MemoryManager": (sized("MemoryManager"), "device"),
+    "MemoryManager, rdma": (sized("MemoryManager", rdma=True), "device"),
+    "MemoryManager, pinned": (sized("MemoryManager", "pinned"), "pinned"),
+    "MemoryManager, managed": (sized("MemoryManager", "managed"), "managed"),
 }
 
 
@@ -78,17 +88,17 @@ def drive(sim, seed, heaps_and_kinds):
 
 
 def peak_while(sim, work):
-    """Over every kind of CUDA memory, and on the device with a CUDA pool's reserve."""
-    leave_room_for(sim, 2**36)
+    """Of the bytes in allocations of any kind. Only a CUDA pool takes more from the device."""
+    empty_other_pools(sim)
     sim.reset_peaks()
-    before = sim.bytes_allocated()[1], sim.device_peak()
+    before = sim.bytes_allocated()[1]
     work()
-    return max(sim.bytes_allocated()[1] - before[0], sim.device_peak() - before[1])
+    return sim.bytes_allocated()[1] - before
 
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_no_class_takes_more_than_its_cap(sim, name):
-    make, kind, allowed = CLASSES[name]
+    make, kind = CLASSES[name]
 
     @settings(max_examples=5)
     @given(st.integers(0, 999), st.integers(32, 96), st.sampled_from([0, 0.25, 1]))
@@ -97,7 +107,7 @@ def test_no_class_takes_more_than_its_cap(sim, name):
             allocator = make(int(share * megabytes) * MB, megabytes * MB)
             drive(simulator.load(), seed, [(allocator._heap, kind)])
 
-        assert peak_while(sim, work) <= megabytes * MB + allowed + SCRATCH
+        assert peak_while(sim, work) <= megabytes * MB + SCRATCH
 
     check()
 
@@ -113,7 +123,7 @@ def test_the_classes_together_take_no_more_than_a_budget(sim):
     def check(seed, megabytes):
         def work():
             cap = _core.SharedCap(megabytes * MB, True)
-            made = [(make(0, 32 * MB), kind) for make, kind, _ in CLASSES.values()]
+            made = [(make(0, 32 * MB), kind) for make, kind in CLASSES.values()]
             made.append((engine("UnboundedAllocator"), "device"))
             drive(sim, seed, [(under(cap, allocator), kind) for allocator, kind in made])
 
@@ -122,18 +132,18 @@ def test_the_classes_together_take_no_more_than_a_budget(sim):
     check()
 
 
-def test_a_cuda_pool_serves_any_sizes_under_its_cap(sim):
-    script = patterns.Script(patterns.any_sizes, 0, 24 * MB, 44 * MB, 400)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cuda_pool_serves_any_sizes_within_a_step_of_its_cap(sim, seed):
+    script = patterns.Script(patterns.any_sizes, seed, 24 * MB, 44 * MB, 400)
     cost = replaying.on_one_of_ours(sim, script, lambda: pool("64MB", "8MB"))
     assert (cost.failures, cost.peak <= 64 * MB + STEP) == (0, True)
 
 
-def test_a_cuda_pool_that_is_in_use_can_be_given_a_higher_cap(sim):
-    allocator = pool("8MB")
-    held = [allocator.zeros(8 * MB)]
-    allocator._reconfigure({"device_memory_max_size": "256MB"}, even_in_use=True)
-    held.append(allocator.zeros(200 * MB))
-    assert allocator.stats().driver_reserved == 8 * STEP
+def test_all_of_a_cuda_pools_cap_is_usable_between_scattered_blocks(sim):
+    allocator = pool("128MB")
+    kept = [allocator.empty(MB) for _ in range(128)][::2]
+    assert allocator.is_available(64 * MB)
+    assert allocator.empty(64 * MB).nbytes == sum(each.nbytes for each in kept)
 
 
 @pytest.mark.parametrize("pattern", patterns.PATTERNS[:-1], ids=lambda each: each.__name__)
@@ -173,6 +183,24 @@ def test_idle_memory_above_an_initial_size_gives_way_on_a_full_device(sim, idle_
     assert idle.stats("device").reserved == 32 * MB
 
 
+def test_a_request_that_waits_gets_what_another_pool_frees_meanwhile(sim):
+    leave_room_for(sim, 64 * MB)
+    held = manager(rdma=True).empty(40 * MB, stream=sim.stream())
+    soon(held.free)
+    waiting = manager(rdma=True, on_exhausted="wait", wait_timeout=30)
+    assert waiting.empty(30 * MB).nbytes == 30 * MB
+
+
+def test_an_array_shrinks_in_a_full_pool_with_no_wait_or_failure():
+    allocator = pool("8MB", backend="host", on_exhausted="wait")
+    with allocator.use_for_numpy():
+        array = np.ones(6 * MB, "uint8")
+        array.resize(4 * MB, refcheck=False)
+        assert (allocator.stats().waits, allocator.stats().failures) == (0, 0)
+        array.resize(MB, refcheck=False)
+    assert (allocator.stats().in_use, array.all()) == (MB, True)
+
+
 @pytest.fixture
 def with_a_cache():
     cached, levels = Pool(backend="host", max_memory="64MB"), []
@@ -197,6 +225,13 @@ def test_pressure_callbacks_run_before_an_asynchronous_request_waits(with_a_cach
     cached, levels = with_a_cache
     assert asyncio.run(cached.aempty(30 * MB, timeout=0)).nbytes == 30 * MB
     assert levels == [1]
+
+
+def test_a_callback_is_called_again_while_it_frees_something():
+    cached = Pool(backend="host", max_memory="64MB")
+    cache = [cached.empty(10 * MB) for _ in range(5)]
+    cached.add_pressure_callback(lambda level: level == 1 and cache.pop())
+    assert (cached.empty(40 * MB).nbytes, len(cache)) == (40 * MB, 2)
 
 
 def test_a_callback_that_allocates_in_vain_is_not_called_again(with_a_cache, caplog):

@@ -9,7 +9,7 @@ import pytest
 from holopool import ConfigError, CudaError, OutOfMemoryError
 from holopool._memory import transfers
 from simulator import OUT_OF_MEMORY, UNKNOWN_ERROR
-from support.allocators import KB, MB, engine, leave_room_for
+from support.allocators import KB, MB, empty_other_pools, engine
 
 # If one of these fails, CUDA keeps the object, and there is nothing to retry it with.
 DESTRUCTORS = ("cudaEventDestroy", "cudaStreamDestroy", "cudaMemPoolDestroy")
@@ -73,7 +73,7 @@ def settle(sim):
 )
 def test_each_call_fails_in_turn(sim, status, peers, parameters):
     streams = sim.stream(), sim.stream(blocking=False)
-    leave_room_for(sim, 2**36)  # or other pools would give way at a refusal, and change the counts
+    empty_other_pools(sim)
     sim.configure(peers=peers)
     sim.take_counts()
     assert scenario(sim, streams, backend="cuda", **parameters) == []

@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from holopool import Pool, _core
-from support.allocators import KB, KINDS, MB, engine, eventually, manager, pool
+from holopool._supervisor.graph import OperatorNode
+from support.allocators import KB, KINDS, MB, engine, eventually, leave_room_for, manager, pool
 from support.processes import script
 from support.races import Reader, overwrite, sevens
 from support.ticks import Graph
@@ -60,6 +61,28 @@ def test_it_breaks_no_capture(sim):
         allocator.free(allocator.allocate(8 * MB))
         with sim.capture(stream):
             assert eventually(lambda allocator=allocator: not reserved(allocator))
+
+
+def test_it_breaks_no_capture_on_a_device_too_full_for_a_scratch_block(sim):
+    leave_room_for(sim, 8 * MB)
+    allocator, stream = manager(rdma=True, **SOON), sim.stream(False)
+    address = allocator.allocate(8 * MB)
+    with sim.capture(stream):
+        allocator.free(address)
+        time.sleep(0.5)
+
+
+def test_an_operator_with_a_long_period_keeps_only_its_own_memory():
+    allocator = Pool(backend="host", max_memory="1GB", **SOON)
+    pipeline = _core.Pipeline([OperatorNode("rare", 1, [], period=600 * 10**9)])
+    pipeline.begin_tick(0)
+    held = allocator.empty(200 * KB)
+    pipeline.end_tick(0, True)
+    allocator.empty(64 * MB), held.free()
+    assert eventually(lambda: reserved(allocator) == 200 * KB)
+    time.sleep(0.2)
+    assert reserved(allocator) == 200 * KB
+    pipeline.end()
 
 
 def test_a_block_that_is_freed_after_its_wait_for_the_device_is_still_waited_for(sim):
@@ -133,15 +156,15 @@ def test_its_thread_does_not_keep_the_process_alive():
     assert script(source).stdout == "True\n"
 
 
-def test_a_fork_finds_no_thread_and_both_sides_give_memory_back():
+@pytest.mark.parametrize("has_a_thread", [False, True])
+def test_a_fork_finds_no_thread_and_both_sides_give_memory_back(has_a_thread):
     source = """
 import os
 os.register_at_fork(before=lambda: print(soon(lambda: not timer_threads()), flush=True))
 """
     source += THREADS.replace("DELAY", "0.2")
+    source += 'pool.empty("64MB")\nassert soon(timer_threads)' * has_a_thread
     source += """
-pool.empty("64MB")
-assert soon(timer_threads)
 if not (child := os.fork()):
     pool.empty("32MB")
 has_gone = soon(lambda: pool.stats().reserved <= 4 << 20)

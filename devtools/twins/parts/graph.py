@@ -6,6 +6,7 @@ import numpy as np
 
 from twins.parts.stage import blend, note
 
+from holoscan.conditions import CountCondition
 from holoscan.core import ConditionType, IOSpec, Operator, Subgraph
 from holoscan.decorator import Input, Output, create_op
 
@@ -31,6 +32,25 @@ class OptionalPort:
     def compute(self, op_input, op_output, context):
         op_input.receive("settings")
         super().compute(op_input, op_output, context)
+
+
+class Panel(Operator):
+    def setup(self, spec):
+        spec.output("out").condition(ConditionType.NONE)
+
+    def compute(self, op_input, op_output, context):
+        op_output.emit({"gain": 1, "on": True}, "out")
+
+
+class TakesSettings(OptionalPort):
+    """Another operator sends to its optional port, once."""
+
+    @classmethod
+    def add_to(cls, app, name, conditions):
+        stage = super().add_to(app, name, conditions)
+        panel = Panel(app, CountCondition(app, 1), name=f"{name}_panel")
+        app.add_flow(panel, stage, {("out", "settings")})
+        return stage
 
 
 class Echo(Operator):

@@ -86,6 +86,20 @@ class ScratchInTwoSizes:
         return super().process(frames)
 
 
+class ScratchOfAnySize:
+    """A few arrays of 4 KB to 2 MB, of which each frame replaces some."""
+
+    def start(self):
+        super().start()
+        self.dice, self.scratch = random.Random(0), [None] * 5
+
+    def process(self, frames):
+        for at in self.dice.sample(range(5), 3):
+            self.scratch[at] = None
+            self.scratch[at] = self.xp.zeros(self.dice.randint(2**12, 2**21), "uint8")
+        return super().process(frames)
+
+
 class ScratchOnManyStreams:
     def process(self, frames):
         if self.number == 1:

@@ -130,7 +130,7 @@ void Arena::absorb_next(Position at) {
   if (first.partition == kCommon)
     first.partition = second.partition;
   else if (second.partition != kCommon && second.partition != first.partition)
-    first.partition = kNoPartition;  // step: mixed partitions
+    first.partition = kMixedPartitions;  // step: mixed partitions
   first.size += second.size;
   first.idle_since = std::max(first.idle_since, second.idle_since);
   blocks_.erase(std::next(at));

@@ -23,6 +23,7 @@ struct Slab {
   size_t size;
   bool for_any_size;         // false if the slab was fitted to one request
   bool is_initial = false;   // it is the pool's initial size
+  int64_t extra_delay = 0;   // beyond the configured release delay; see release_delay.h
   uintptr_t used_until = 0;  // no block has been handed out beyond this address
 };
 
@@ -51,8 +52,8 @@ class Arena {
   void merge_idle_slabs();
 
   Block* containing(uintptr_t address);
-  // The free blocks of fitted slabs and then of the others, each group smallest first. Only the
-  // `most` largest of each group are listed.
+  // The free blocks of fitted slabs and then of the others. Of each partition's blocks in a group,
+  // the `most` largest are listed, smallest first.
   std::vector<Block*> free_blocks(size_t most = kUnlimited) const;
   // Visits the free blocks that are whole slabs, smallest first, until `visit` returns false. It
   // may remove the block that it is given.

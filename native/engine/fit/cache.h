@@ -34,9 +34,10 @@ struct BlockNeed {
   bool direct;
   LateReleaseWait late_release_wait = LateReleaseWait::none;
   uint64_t partition = kCommon;
-  int64_t period = 0;          // of the operator that asks, if it is known to tick periodically
-  bool is_patient = true;      // whether it would still wait for a better fit than a hole
-  bool awaits_a_trade = true;  // whether it may still be told `Shortage::trading`
+  int64_t period = 0;         // of the operator that asks, if it is known to tick periodically
+  bool fits_exactly = false;  // as in Request
+  bool may_wait_for_better_fit = true;  // whether it would still wait for a better fit than a hole
+  bool may_wait_for_trade = true;       // whether it may still be told `Shortage::trading`
 };
 
 // A request's upkeep must not grow with the subheap, so a request does all of it only when it would

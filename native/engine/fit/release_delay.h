@@ -1,12 +1,13 @@
 // How long a subheap's memory must be idle before it goes back. An operator that ticks rarely would
-// lose its working set between ticks, and pay for new memory in each. So the delay grows to cover
-// such an operator's period, and any pause after which the memory had to be taken again. The heap's
-// lock guards this class. Times are in nanoseconds.
+// lose its working set between ticks, and pay for new memory in each. So a slab is kept for longer
+// if it serves such an operator, or replaces memory that went back too soon. Other slabs keep the
+// configured delay. The heap's lock guards this class. Times are in nanoseconds.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 
+#include "arena.h"
 #include "engine/clock.h"
 
 namespace holopool {
@@ -15,32 +16,37 @@ class ReleaseDelay {
  public:
   explicit ReleaseDelay(double seconds) : configured_(std::min(seconds, 1e9) * kSecond) {}
   int64_t configured() const { return configured_; }
-  int64_t current() const { return current_; }
-  void start_afresh() { *this = ReleaseDelay(double(configured_) / kSecond); }
+  void forget_releases() { released_ = 0; }
 
   void note_release(size_t bytes, int64_t idle_since) {
-    if (taken_again_) released_ = taken_again_ = 0;
     released_ += bytes;
     idle_since_ = idle_since;
   }
 
-  // `period` is that of the operator that asks, or 0 if that is not known.
-  void note_growth(size_t bytes, int64_t now, int64_t period) {
-    if (!configured_) return;  // the app wants no memory to be kept
-    current_ = std::max(current_, period + period / 4);
-    if (!released_ || (taken_again_ += bytes) < released_ / 2) return;
-    if (const int64_t pause = now - idle_since_; pause < kLongestPause)
-      current_ = std::max(current_, 2 * pause);
-    released_ = taken_again_ = 0;
+  void note_new_slab(Slab& slab, int64_t now) {
+    const int64_t pause = now - idle_since_;
+    if (pause > kLongestPause) forget_releases();
+    if (released_ >= slab.size / 2) keep(slab, 2 * pause);
+    released_ -= std::min(released_, slab.size);
+  }
+
+  // For a new block of an operator with this period. A small block must not keep a large slab.
+  void note_period(const Block& block, int64_t period) const {
+    if (block.size >= block.slab->size / 4) keep(*block.slab, period + period / 4);
   }
 
  private:
   // After a longer pause, taking the memory again costs too little to be worth keeping it for.
   static constexpr int64_t kLongestPause = 300 * kSecond;
 
-  int64_t configured_, current_ = configured_;
-  int64_t idle_since_ = 0;  // of the memory that went back last
-  size_t released_ = 0, taken_again_ = 0;
+  // With a delay of 0, the app wants no memory to be kept.
+  void keep(Slab& slab, int64_t time) const {
+    if (configured_) slab.extra_delay = std::max(slab.extra_delay, time - configured_);
+  }
+
+  const int64_t configured_;
+  size_t released_ = 0;     // the bytes that went back by the delay, and were not taken again
+  int64_t idle_since_ = 0;  // of the latest of them
 };
 
 }  // namespace holopool

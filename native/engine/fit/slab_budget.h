@@ -57,6 +57,13 @@ class SlabBudget {
   size_t reach() const { return std::min(config_.limit, counts_.reserved.now + shared_room()); }
   size_t in_slabs() const { return counts_.reserved.now - spare_; }
   size_t driver_reserved() const;
+  // A CUDA pool reserves in steps, and keeps each step that any slab lies in. This says whether so
+  // many more bytes could take it more than one step past the caps, were they placed badly.
+  bool driver_may_pass_the_cap(size_t bytes) const {
+    constexpr size_t kStep = 32 << 20;
+    const size_t reserve = source->last_known_reserve();
+    return reserve && reserve + bytes > std::min(config_.limit, heap_cap_.limit) + kStep;
+  }
 
   // Returns the new slab as a free block, or null if the source has no memory.
   Block* add_slab(size_t size, bool for_any_size, HeapLock& lock);

@@ -186,7 +186,7 @@ Block* Subheap::take_by_evicting(const BlockNeed& need, HeapLock& lock, Shortage
   // Memory that is about to come back may allow a trade, which leaves no hole.
   const bool is_about_to_have_more =
       shortage == Shortage::releasing || (counts.pending && must_not_split_slabs_for(size));
-  if (need.is_patient && is_about_to_have_more) return nullptr;
+  if (need.may_wait_for_better_fit && is_about_to_have_more) return nullptr;
 
   // Settle for free space in a slab of any size, and at last for space that is not aligned.
   for (const bool as_a_last_resort : {false, true})
@@ -244,7 +244,13 @@ Block* Subheap::carve_close_fit(const BlockNeed& need) {
 Block* Subheap::carve(Block* free, const BlockNeed& need) {
   if (!free) return nullptr;
   ++counts.cache_hits;
-  return &adopt(*free, need.size, need.partition);
+  return &adopt_for(*free, need);
+}
+
+Block& Subheap::adopt_for(Block& free, const BlockNeed& need) {
+  Block& block = adopt(free, need.size, need.partition);
+  release_delay.note_period(block, need.period);
+  return block;
 }
 
 Block& Subheap::adopt(Block& free, size_t size, uint64_t partition) {

@@ -47,6 +47,10 @@ class Subheap {
   void put(Block& block, HeapLock& lock, bool keeps_nothing = false);
 
   size_t largest_request() const { return config.block_size ? config.block_size : config.limit; }
+  // The memory that it can count on. A crowded shared cap leaves it only about what it has needed.
+  size_t share_of_the_caps() const {
+    return is_crowded() ? std::min(config.limit, counts.in_use.peak) : config.limit;
+  }
   bool exceeds_source(size_t size) const { return size > budget.source->memory_info().total; }
   Block* at(uintptr_t address) const { return blocks_by_address_.find(address); }
   size_t block_size_for(size_t size) const {
@@ -109,12 +113,14 @@ class Subheap {
   size_t tolerable_waste(size_t size) const;
   Block* carve_close_fit(const BlockNeed& need);
   Block* carve(Block* free, const BlockNeed& need);
+  Block& adopt_for(Block& free, const BlockNeed& need);
   Block& adopt(Block& free, size_t size, uint64_t partition);
 
   // Growing, in subheap_growth.cpp.
   Block* grow(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
   Block* add_slab_for(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
   Block* trade_free_space_for_a_slab(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
+  bool clear_the_way_in_the_driver(const BlockNeed& need, HeapLock& lock);
   bool is_small(const BlockNeed& need) const;
   size_t slab_size_for(const BlockNeed& need) const;
   size_t small_slab_size(size_t size) const;

@@ -16,7 +16,7 @@ Block* Subheap::grow(const BlockNeed& need, HeapLock& lock, Shortage& shortage) 
   shortage = Shortage::room;
   if (config.fixed || budget.room() < need.size) return nullptr;
   const size_t step = slab_size_for(need);
-  if (shed_outgrown_slabs(need, step, lock) && need.awaits_a_trade &&
+  if (shed_outgrown_slabs(need, step, lock) && need.may_wait_for_trade &&
       budget.releaser->under_way()) {
     shortage = Shortage::trading;
     return nullptr;
@@ -28,6 +28,8 @@ Block* Subheap::add_slab_for(const BlockNeed& need, HeapLock& lock, Shortage& sh
   shortage = Shortage::room;
   if (config.fixed || budget.room() < need.size) return nullptr;
   const size_t size = block_size_for(need.size), step = slab_size_for(need);
+  if (budget.driver_may_pass_the_cap(step) && !clear_the_way_in_the_driver(need, lock))
+    return nullptr;
   const size_t releasing = budget.releaser->under_way(), room = budget.room_at_once();
   if (room < std::min(size, budget.room())) {
     shortage = Shortage::releasing;
@@ -40,8 +42,18 @@ Block* Subheap::add_slab_for(const BlockNeed& need, HeapLock& lock, Shortage& sh
     return nullptr;
   }
   last_outgrown_ = 0;
-  release_delay.note_growth(free->size, free->idle_since, need.period);
-  return &adopt(*free, need.size, need.partition);
+  if (budget.driver_may_pass_the_cap(0)) budget.drop_spare(kUnlimited, lock);
+  release_delay.note_new_slab(*free->slab, free->idle_since);
+  return &adopt_for(*free, need);
+}
+
+// Leaves only live blocks in a CUDA pool, so that a new slab can go in any gap between them.
+// Returns false if the request should first wait for pending blocks to leave it too.
+bool Subheap::clear_the_way_in_the_driver(const BlockNeed& need, HeapLock& lock) {
+  coalesce();
+  budget.arena.for_each_idle_slab(
+      [&](Block& free) { return budget.release(free, kUnlimited, lock); });
+  return !(counts.pending && need.may_wait_for_better_fit);
 }
 
 // Releases free space until the caps have room for a new slab, if releasing can make that much. If
@@ -72,7 +84,9 @@ bool Subheap::is_small(const BlockNeed& need) const {
 size_t Subheap::slab_size_for(const BlockNeed& need) const {
   const size_t size = block_size_for(need.size);
   if (is_small(need)) return small_slab_size(size);
-  return need.direct || config.block_size ? size : size + headroom_for(size, need.partition);
+  return need.direct || need.fits_exactly || config.block_size
+             ? size
+             : size + headroom_for(size, need.partition);
 }
 
 size_t Subheap::small_slab_size(size_t size) const {

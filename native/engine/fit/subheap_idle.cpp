@@ -64,7 +64,8 @@ bool Subheap::trim(size_t idle_kept, size_t floor, int64_t cutoff, HeapLock& loc
     if (!wanted || (in_steps && released >= kBytesAtOnce)) return false;
     const int64_t idle_since = free.idle_since;
     const bool holds_the_floor = free.slab->for_any_size && in_slabs - free.size < floor;
-    if (idle_since > cutoff || (holds_the_floor && !shrinks(config.source.type))) return true;
+    const bool is_recent = idle_since + (in_steps ? free.slab->extra_delay : 0) > cutoff;
+    if (is_recent || (holds_the_floor && !shrinks(config.source.type))) return true;
     const size_t bytes = budget.release(free, wanted, lock);
     if (in_steps && bytes) release_delay.note_release(bytes, idle_since);
     released += bytes;

@@ -38,7 +38,6 @@ void SubheapSet::apply_new_limits() {
       config.block_size = wanted.block_size;
       config.fixed = false;
       config.initial = std::min(config.initial, config.limit);
-      subheap->budget.source->raise_cap_to(wanted.source.cap);
     }
 }
 
@@ -157,8 +156,6 @@ Exhausted SubheapSet::exhausted(Subheap& subheap, size_t size, Shortage shortage
   error.waited = waited;
   if (shortage == Shortage::backlog)
     error.cause = Cause::pending;
-  else if (shortage == Shortage::source && subheap.budget.source->is_too_full_for(size))
-    error.cause = Cause::fragmentation;
   else if (shortage == Shortage::source) {
     error.cause = Cause::device;
     error.memory = subheap.budget.source->memory_info();

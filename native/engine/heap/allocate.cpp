@@ -48,7 +48,8 @@ BlockNeed need_of(const Request& request, const RequestStream& on, const Subheap
           (request.direct || subheap.config.direct || as_stock) && !subheap.config.fixed,
           parts.late_releases.wait_for_a_request(subheap),
           request.partition,
-          ticking ? ticking->traits.period : 0};
+          ticking ? ticking->traits.period : 0,
+          request.fits_exactly};
 }
 
 // Records on the block what its free will need to know.

@@ -34,7 +34,7 @@ Block& BlockSearch::find_for_reservation() {
   if (need_.size > subheap_.largest_request()) raise_cap_or_refuse();
   // The request that claims the reservation will count the cache hit.
   const size_t hits = subheap_.counts.cache_hits;
-  need_.awaits_a_trade = false;  // which would release the lock
+  need_.may_wait_for_trade = false;  // which would release the lock
   Block* const block = take();
   subheap_.counts.cache_hits = hits;
   return block ? *block : take_or_wait();
@@ -77,7 +77,7 @@ Block* BlockSearch::take_temporary_of(const RequestCapture& capture) {
 // On an idle device the old slabs are back at once, so that the device never holds them beside the
 // new one. On a busy device the request goes ahead, since the caps have room.
 Block* BlockSearch::take_after_a_trade() {
-  need_.awaits_a_trade = false;
+  need_.may_wait_for_trade = false;
   const Releaser& releaser = *subheap_.budget.releaser;
   for (Wait wait(parts_.sleepers, lock_);
        releaser.under_way() && !releaser.is_held_up() && wait.seconds() < kMoment;)
@@ -100,12 +100,16 @@ Block& BlockSearch::take_or_wait() {
     const bool is_held_up_by_a_capture =
         pending && shortage_ != Shortage::releasing && !subheaps.hasten(subheap_);
     const double seconds = wait.seconds();
-    if (!pending && !need_.is_patient && ask_for_help(wait)) {
-      block = take();
-      continue;
+    if (!pending && !need_.may_wait_for_better_fit) {
+      if (ask_other_heaps(wait) && (block = take())) break;
+      if (!expects_others_memory(seconds) && run_callbacks(wait)) {
+        block = take();
+        continue;
+      }
     }
-    const bool gives_up = should_give_up(pending, seconds);
-    if ((gives_up || !pending || seconds >= kMoment) && std::exchange(need_.is_patient, false)) {
+    const bool gives_up = should_give_up(pending, seconds) && !expects_others_memory(seconds);
+    if ((gives_up || !pending || seconds >= kMoment) &&
+        std::exchange(need_.may_wait_for_better_fit, false)) {
       block = take();
       continue;
     }
@@ -153,24 +157,33 @@ Block* BlockSearch::take_from_reservations_or_rivals() {
   return parts_.subheaps.take_from_rivals(subheap_, need_, lock_, shortage_);
 }
 
-// The heap cannot serve the request by itself. Returns whether something was tried that may help.
-bool BlockSearch::ask_for_help(Wait& wait) {
+// If the source is full, asks the other heaps for their idle memory. Returns whether to try again.
+bool BlockSearch::ask_other_heaps(Wait& wait) {
+  if (parts_.is_hidden || shortage_ != Shortage::source || subheap_.exceeds_source(need_.size))
+    return false;
+  const IdleMemory others = ask_for_idle_memory(subheap_, wait);
+  const bool was_owed_memory = std::exchange(is_owed_memory_, others.is_on_its_way);
+  if (!was_owed_memory) owed_since_ = wait.seconds();
+  parts_.lifecycle.require_open();
+  return others.has_gone_back || was_owed_memory;
+}
+
+// They run again for as long as they free something, since each call may evict one entry of a
+// cache. Returns whether to try again.
+bool BlockSearch::run_callbacks(Wait& wait) {
   const bool source_is_full = shortage_ == Shortage::source;
-  if (parts_.is_hidden || (source_is_full && subheap_.exceeds_source(need_.size))) return false;
+  if (parts_.is_hidden || policy_ == WaitPolicy::none) return false;
+  if (source_is_full && subheap_.exceeds_source(need_.size)) return false;
+  if (are_callbacks_spent_) return false;
+  are_callbacks_spent_ = !run_pressure_callbacks(parts_, subheap_, source_is_full, wait);
+  parts_.lifecycle.require_open();
+  return !are_callbacks_spent_;
+}
+
+bool BlockSearch::expects_others_memory(double seconds) const {
   const bool polling = policy_ == WaitPolicy::none;
   const double patience = polling ? kMoment : patience_with_other_heaps(parts_.config);
-  if (source_is_full &&
-      (!do_others_owe_memory_ || (*do_others_owe_memory_ && wait.seconds() < patience))) {
-    if (do_others_owe_memory_) wait.pause();
-    do_others_owe_memory_ = ask_for_idle_memory(subheap_, lock_);
-  } else if (polling || std::exchange(has_run_callbacks_, true) ||
-             !run_pressure_callbacks(parts_, subheap_, source_is_full, lock_)) {
-    return false;
-  } else {
-    do_others_owe_memory_.reset();  // the callbacks may have left them idle memory
-  }
-  parts_.lifecycle.require_open();
-  return true;
+  return is_owed_memory_ && shortage_ == Shortage::source && seconds < owed_since_ + patience;
 }
 
 // `pending` says that the request will fit once queued work has finished. A request that may wait

@@ -47,7 +47,9 @@ class BlockSearch {
   [[gnu::noinline]] Block& take_or_wait();
   Block* take_after_late_releases();
   Block* take_from_reservations_or_rivals();
-  bool ask_for_help(Wait& wait);
+  bool ask_other_heaps(Wait& wait);
+  bool run_callbacks(Wait& wait);
+  bool expects_others_memory(double seconds) const;
   bool should_give_up(bool pending, double seconds);
   void pause(Wait& wait, bool pending, bool is_held_up_by_a_capture, double seconds);
   Exhausted exhausted(bool pending, double seconds);
@@ -61,9 +63,10 @@ class BlockSearch {
   int64_t time_;
   Shortage shortage_ = Shortage::late_releases;  // why the last `take` gave no block
   bool has_waited_ = false, has_logged_ = false;
-  bool has_run_callbacks_ = false;
-  // After the other heaps were last asked for their idle memory: whether more was on its way.
-  std::optional<bool> do_others_owe_memory_;
+  bool are_callbacks_spent_ = false;
+  // Whether other heaps' idle memory is on its way back, and since when in the request's wait.
+  bool is_owed_memory_ = false;
+  double owed_since_ = 0;
 };
 
 }  // namespace holopool

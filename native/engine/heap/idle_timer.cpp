@@ -33,7 +33,7 @@ std::optional<int64_t> sweep_all_heaps() {
     std::optional<int64_t> next;
     try {
       next = parts->lifecycle.sweep_unasked(may_call_cuda, parts.lock);
-    } catch (const Error&) {  // the heap's next request or trim meets the error, and reports it
+    } catch (const std::exception&) {  // the heap's next request or trim reports a lasting error
     }
     if (next) soonest = std::min(*next, soonest.value_or(kLongestSleep));
   }
@@ -42,14 +42,20 @@ std::optional<int64_t> sweep_all_heaps() {
 
 }  // namespace
 
-void IdleTimer::start() noexcept {
-  // A forked child has none of its parent's threads, and starts a timer when it needs one.
+// A forked child has none of its parent's threads or pauses, and starts a timer when it needs one.
+void IdleTimer::forget_the_thread_at_a_fork() {
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] {
     timer = new TimerState;
-    is_running_ = false;
+    is_started_ = false;
   });
+}
+
+void IdleTimer::start() noexcept {
+  forget_the_thread_at_a_fork();
   const std::lock_guard guard(timer->mutex);
-  if (is_running_.exchange(true) || (timer->is_wanted = timer->pauses)) return;
+  if (is_started_.exchange(true)) return;
+  timer->is_wanted = timer->pauses;
+  if (timer->pauses) return;
   sigset_t all, usual;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &usual);
@@ -57,7 +63,7 @@ void IdleTimer::start() noexcept {
     std::thread(run).detach();
     ++timer->threads;
   } catch (const std::system_error&) {  // no thread to be had: the next request tries again
-    is_running_ = false;
+    is_started_ = false;
   }
   pthread_sigmask(SIG_SETMASK, &usual, nullptr);
 }
@@ -75,9 +81,9 @@ void IdleTimer::run() {
     std::optional<int64_t> next = sweep_all_heaps();
     if (!next) {
       // A heap may have grown just now, and have counted on this thread. So look once more.
-      is_running_ = false;
+      is_started_ = false;
       next = sweep_all_heaps();
-      if (next && is_running_.exchange(true)) next.reset();  // another thread has been started
+      if (next && is_started_.exchange(true)) next.reset();  // another thread has been started
     }
     lock.lock();
     if (!next) break;
@@ -88,6 +94,7 @@ void IdleTimer::run() {
 }
 
 void IdleTimer::pause() {
+  forget_the_thread_at_a_fork();
   std::unique_lock lock(timer->mutex);
   ++timer->pauses;
   timer->changed.notify_all();
@@ -100,7 +107,7 @@ void IdleTimer::resume() {
   {
     const std::lock_guard guard(timer->mutex);
     if (!timer->pauses || --timer->pauses || !std::exchange(timer->is_wanted, false)) return;
-    is_running_ = false;
+    is_started_ = false;
   }
   start();
 }

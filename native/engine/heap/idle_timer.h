@@ -12,7 +12,7 @@ namespace holopool {
 class IdleTimer {
  public:
   static void ensure_running() {
-    if (!is_running_.load(std::memory_order_relaxed)) start();
+    if (!is_started_.load(std::memory_order_relaxed)) start();
   }
   // Ends the thread, and waits for that, so call it with no heap's lock. Around a fork, this keeps
   // Python from warning that a process with threads has forked. At exit, nothing resumes it.
@@ -25,8 +25,10 @@ class IdleTimer {
  private:
   [[gnu::noinline]] static void start() noexcept;
   static void run();
+  static void forget_the_thread_at_a_fork();
 
-  static inline std::atomic<bool> is_running_{false};  // also while it is paused
+  static inline std::atomic<bool> is_started_{
+      false};  // the thread runs, or will once a pause is over
 };
 
 }  // namespace holopool

@@ -59,7 +59,7 @@ void Lifecycle::sweep(int64_t time, HeapLock& lock) {
 
 // Memory that has been idle since this time may go back.
 int64_t Lifecycle::cutoff_for(const Subheap& subheap, int64_t time) const {
-  return keeps_nothing() ? time : time - subheap.release_delay.current();
+  return keeps_nothing() ? time : time - subheap.release_delay.configured();
 }
 
 // Returns whether there is more to do.
@@ -115,7 +115,7 @@ void Lifecycle::settle_old_pending_blocks(Subheap& subheap, int64_t time) {
   if (!subheap.cache.has_pending_since(cutoff_for(subheap, time))) return;
   device_waited_for_ = subheap.device;
   device_wait_began_ = time;
-  device_wait_ = Ordering::wait_in_background({subheap.device});
+  device_wait_ = Ordering::wait_in_background({subheap.device}, DeviceWait::only_as_free);
 }
 
 bool Lifecycle::give_way(Subheap& subheap, HeapLock& lock) {
@@ -130,17 +130,22 @@ bool Lifecycle::give_way(Subheap& subheap, HeapLock& lock) {
 }
 
 bool Lifecycle::top_up_with_others_memory(Subheap& subheap, HeapLock& lock) {
+  bool may_have_room = false;
   for (Wait wait(sleepers_, lock);; wait.sleep()) {
-    const bool is_more_coming = ask_for_idle_memory(subheap, lock);
+    const IdleMemory others = ask_for_idle_memory(subheap, wait);
     require_open();
-    if (subheap.budget.top_up(lock)) return true;
-    if (!is_more_coming || wait.seconds() >= patience_with_other_heaps(config_)) return false;
+    // Memory that was on its way at the last look may have arrived since.
+    may_have_room |= others.has_gone_back || others.is_on_its_way;
+    if (may_have_room && subheap.budget.top_up(lock)) return true;
+    if (!others.is_on_its_way || wait.seconds() >= patience_with_other_heaps(config_)) return false;
   }
 }
 
 // If any subheap cannot have its initial size, none keeps any memory.
 void Lifecycle::take_initial_sizes(HeapLock& lock) {
-  for (Subheap* subheap : subheaps_) {
+  // By index, since a request on another device may add subheaps while the lock is released.
+  for (size_t at = 0; at < subheaps_.all().size(); ++at) {
+    Subheap* const subheap = subheaps_.all()[at];
     if (subheap->budget.top_up(lock) || top_up_with_others_memory(*subheap, lock)) continue;
     for (Subheap* each : subheaps_) each->trim(0, 0, INT64_MAX, lock);
     subheaps_.finish_releases_in_background();
@@ -246,7 +251,7 @@ void Lifecycle::stop(HeapLock& lock) {
   if (phase() < Phase::stopped) phase_ = Phase::stopped;
   next_sweep_ = 0;
   cancel_reservations(lock);
-  for (Subheap* subheap : subheaps_) subheap->release_delay.start_afresh();
+  for (Subheap* subheap : subheaps_) subheap->release_delay.forget_releases();
   await_pending_blocks(kSecond, lock);
   trim_subheaps(false, lock);
   subheaps_.finish_releases(lock);

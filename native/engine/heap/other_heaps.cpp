@@ -16,43 +16,47 @@ bool draw_on_the_same_memory(const Subheap& one, const Subheap& other) {
 
 }  // namespace
 
-bool ask_for_idle_memory(const Subheap& subheap, HeapLock& lock) {
-  bool is_more_coming = false;
-  lock.unlocked([&] {
+IdleMemory ask_for_idle_memory(const Subheap& subheap, Wait& wait) {
+  IdleMemory found;
+  wait.unlocked([&] {
     for (const std::shared_ptr<Heap>& heap : Heap::all()) {
       Heap::Locked parts = heap->locked();
       for (Subheap* other : parts->subheaps) {
         const size_t bytes = other->counts.reserved.now + other->budget.releaser->under_way();
-        if (other == &subheap || !bytes) continue;
-        if (draw_on_the_same_memory(subheap, *other))
-          is_more_coming |= parts->lifecycle.give_way(*other, parts.lock);
+        if (other == &subheap || !bytes || !draw_on_the_same_memory(subheap, *other)) continue;
+        found.is_on_its_way |= parts->lifecycle.give_way(*other, parts.lock);
+        found.has_gone_back |= other->counts.reserved.now < bytes;
       }
     }
   });
-  return is_more_coming;
+  return found;
 }
 
 bool run_pressure_callbacks(HeapParts& parts, const Subheap& subheap, bool source_is_full,
-                            HeapLock& lock) {
+                            Wait& wait) {
   // A callback may allocate too, and must not be called again for that.
   static thread_local bool is_in_a_callback = false;
   const bool concerns_others = source_is_full || subheap.budget.is_bound_by_shared_cap();
   if (is_in_a_callback || (!parts.on_last_chance && !concerns_others)) return false;
-  std::vector<std::function<void()>> callbacks;
-  lock.unlocked([&] {
+  bool has_freed = false;
+  wait.unlocked([&] {
     for (const std::shared_ptr<Heap>& heap : Heap::all()) {
-      const Heap::Locked other = heap->locked();
-      const bool may_help =
+      const auto in_use = [&] { return heap->locked()->ledger.totals().in_use.now; };
+      std::function<void()> callback;
+      if (const Heap::Locked other = heap->locked();
           &other.parts == &parts ||
-          (concerns_others && other->ledger.totals().in_use.now &&
-           (source_is_full || other->config.shared.get() == subheap.budget.shared));
-      if (may_help && other->on_last_chance) callbacks.push_back(other->on_last_chance);
+          (concerns_others &&
+           (source_is_full || other->config.shared.get() == subheap.budget.shared)))
+        callback = other->on_last_chance;
+      const size_t before = callback ? in_use() : 0;
+      if (!before) continue;
+      is_in_a_callback = true;
+      callback();
+      is_in_a_callback = false;
+      has_freed |= in_use() < before;
     }
-    is_in_a_callback = true;
-    for (const auto& callback : callbacks) callback();
-    is_in_a_callback = false;
   });
-  return !callbacks.empty();
+  return has_freed;
 }
 
 }  // namespace holopool

@@ -15,7 +15,7 @@ bool repeats_last_request(const Block& block, const Request& request, SubheapSet
          block.charge.requester == request.requester() && block.of_a_share == bool(request.share) &&
          block.lease == request.lease && block.subdivided == request.subdivided &&
          !request.direct && block.for_cpp == request.for_cpp &&
-         block.subheap == &subheaps.for_kind(request.kind);
+         block.partition == request.partition && block.subheap == &subheaps.for_kind(request.kind);
 }
 
 void note_as_freed(Block& block) {

@@ -60,6 +60,17 @@ class Wait {
     sleepers_.add(-1);
   }
 
+  // Makes the call without the lock. The heap cannot be reconfigured meanwhile, as during a sleep.
+  template <typename Call>
+  void unlocked(Call call) {
+    struct Absence {
+      ~Absence() { sleepers.add(-1); }
+      Sleepers& sleepers;
+    } const absence{sleepers_};
+    sleepers_.add(1);
+    lock_.unlocked(call);
+  }
+
   // As `sleep`, for a wait that has no time limit, and that a signal must therefore be able to end.
   void pause() {
     if (!signals_) signals_ = interpreter.watch_signals();

@@ -217,12 +217,12 @@ void Ordering::settle_late_marks() {
         mark.awaited = true;
         devices.insert(mark.device);
       }
-  devices_waited_for_ = wait_in_background(std::move(devices));
+  devices_waited_for_ = wait_in_background(std::move(devices), DeviceWait::as_free);
 }
 
-std::future<bool> Ordering::wait_in_background(std::set<int> devices) {
-  std::packaged_task<bool()> wait([devices] {
-    const auto waited = [](int device) { return wait_for_device(device, DeviceWait::as_free); };
+std::future<bool> Ordering::wait_in_background(std::set<int> devices, DeviceWait how) {
+  std::packaged_task<bool()> wait([devices, how] {
+    const auto waited = [how](int device) { return wait_for_device(device, how); };
     return std::all_of(devices.begin(), devices.end(), waited);
   });
   std::future<bool> result = wait.get_future();
@@ -359,12 +359,13 @@ bool Ordering::wait_for_device(int device, DeviceWait how) noexcept {
   try {
     cuda::Relaxed relaxed(device);
     void* scratch = nullptr;
-    const bool by_a_free = (how == DeviceWait::as_free || cuda::any_capture_reported()) &&
+    const bool by_a_free = (how != DeviceWait::synchronize || cuda::any_capture_reported()) &&
                            free_waits_for_device(device);  // step: tested free
     if (by_a_free && cuda::succeeded(cuda::api.Malloc(&scratch, kAlignment))) {
       if (cuda::succeeded(cuda::api.Free(scratch))) return true;  // step: wait by a free
       cuda::succeeded(cuda::api.Free(scratch));
     }
+    if (how == DeviceWait::only_as_free) return false;
     const cuda::NoCaptureBegins no_capture;
     if (cuda::any_capture_reported() || cuda::capture_under_way()) return false;
     cuda::check(cuda::api.DeviceSynchronize(), "cudaDeviceSynchronize");  // step: device sync

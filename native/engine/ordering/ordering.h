@@ -18,10 +18,11 @@
 
 namespace holopool {
 
-// Two ways to wait for all work on a device.
+// Ways to wait for all work on a device.
 enum class DeviceWait {
-  synchronize,  // invalidates an unreported capture on a non-blocking stream
-  as_free,      // by a cudaFree, which leaves captures alone
+  synchronize,   // invalidates an unreported capture on a non-blocking stream
+  as_free,       // by a cudaFree, which leaves captures alone, or else by a synchronise
+  only_as_free,  // by a cudaFree, or not at all
 };
 
 class Ordering {
@@ -117,8 +118,8 @@ class Ordering {
   void clear(Block& block, int device);
   // Returns false if the wait failed, or if it would invalidate a capture that we can know of.
   [[gnu::noinline]] static bool wait_for_device(int device, DeviceWait how) noexcept;
-  // As that, by a free, and on a thread of its own.
-  static std::future<bool> wait_in_background(std::set<int> devices);
+  // Calls `wait_for_device` for each device, on a thread of its own.
+  static std::future<bool> wait_in_background(std::set<int> devices, DeviceWait how);
 
  private:
   struct Fence {

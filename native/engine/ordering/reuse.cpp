@@ -257,7 +257,7 @@ void order_reuse(Block& block, const HeapConfig& config, StreamsInUse& streams, 
   if (has_ties) unknown = mark_tied_streams(block, policy, named, unknown);
   if (!unknown) return;
   blame_for_fence(block, in_its_run);
-  subheap.ordering.require_fence(block, std::min(subheap.config.limit, config.limit));
+  subheap.ordering.require_fence(block, std::min(subheap.share_of_the_caps(), config.limit));
 }
 
 }  // namespace holopool

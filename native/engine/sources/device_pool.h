@@ -1,9 +1,6 @@
 // Device memory from a private CUDA memory pool, whose release does not wait for the device. The
 // source has a stream that carries nothing but these allocations and frees, so waiting for that
 // stream never waits for the app's work.
-//
-// The driver reserves in steps, and keeps every step that an allocation lies in. So the pool is
-// made with a max size, as the stock class's is, and ours is one step above the cap.
 #pragma once
 
 #include <algorithm>
@@ -24,13 +21,12 @@ class DevicePoolSource final : public CudaSource {
     report_reserve(0);
     try {
       cuda::Relaxed relaxed(device_);
-      for (void* pool : pools_) cuda::succeeded(cuda::api.MemPoolDestroy(pool));
+      if (pool_) cuda::succeeded(cuda::api.MemPoolDestroy(pool_));
       cuda::succeeded(cuda::api.StreamDestroy(stream_));
     } catch (const Error&) {  // CUDA is gone, at exit or after a fork, and so is the pool
     }
     pool_ = stream_ = nullptr;
     open_ = false;
-    pools_.clear();
     peers_.clear();
   }
 
@@ -64,58 +60,32 @@ class DevicePoolSource final : public CudaSource {
     cuda::Relaxed relaxed(device_);
     CUDA_CHECK(StreamSynchronize, stream_);
     const footprint::DeviceCall call;
-    for (void* pool : pools_) CUDA_CHECK(MemPoolTrimTo, pool, pool == pool_ ? size : 0);
+    CUDA_CHECK(MemPoolTrimTo, pool_, size);
     report_reserve(*driver_reserved());
   }
 
   std::optional<size_t> driver_reserved() override {
-    if (pools_.empty()) return 0;
+    if (!pool_) return 0;
     cuda::Relaxed relaxed(device_);
     uint64_t size = 0;
     cuda::check(ask_for_reserve(size), "cudaMemPoolGetAttribute");
     return size;
   }
 
-  // A pool's max size cannot change, so later slabs come from a new pool.
-  void raise_cap_to(size_t cap) override {
-    if (cap <= cap_) return;
-    cap_ = cap;
-    pool_ = nullptr;
-    open_ = false;
-  }
-
-  bool is_too_full_for(size_t size) override {
-    return max_size_ && reported_ + size > max_size_ && memory_info().available >= size + kStep;
-  }
+  size_t last_known_reserve() const override { return reported_; }
 
   void grant_access(int peer) override {
     if (std::count(peers_.begin(), peers_.end(), peer)) return;
     cuda::Relaxed relaxed(device_);
     open();
-    for (void* pool : pools_) set_access(pool, peer);
+    const cuda::AccessDescription access{{cuda::kLocationDevice, peer}, 3 /* ProtReadWrite */};
+    CUDA_CHECK(MemPoolSetAccess, pool_, &access, 1);
     peers_.push_back(peer);
   }
 
  private:
-  static constexpr size_t kStep = 32 << 20;
-
-  static void set_access(void* pool, int peer) {
-    const cuda::AccessDescription access{{cuda::kLocationDevice, peer}, 3 /* ProtReadWrite */};
-    CUDA_CHECK(MemPoolSetAccess, pool, &access, 1);
-  }
-
-  // It leaves `size` as it was, if it fails.
   int ask_for_reserve(uint64_t& size) {
-    uint64_t sum = 0;
-    for (void* pool : pools_) {
-      uint64_t reserved = 0;
-      if (const int status =
-              cuda::api.MemPoolGetAttribute(pool, 5 /* ReservedMemCurrent */, &reserved))
-        return status;
-      sum += reserved;
-    }
-    size = sum;
-    return cuda::kSuccess;
+    return cuda::api.MemPoolGetAttribute(pool_, 5 /* ReservedMemCurrent */, &size);
   }
 
   // The driver reserves in large steps, and all of that is ours.
@@ -127,14 +97,9 @@ class DevicePoolSource final : public CudaSource {
   void open() {
     if (open_) return;
     if (!stream_) CUDA_CHECK(StreamCreateWithFlags, &stream_, cuda::kStreamNonBlocking);
-    if (!pool_) {
-      max_size_ = cap_ < memory_info().total ? (cap_ / kStep + 1) * kStep : 0;
-      const cuda::PoolProperties properties{1 /* Pinned */, 0, {cuda::kLocationDevice, device_}, {},
-                                            max_size_,      {}};
-      CUDA_CHECK(MemPoolCreate, &pool_, &properties);
-      pools_.push_back(pool_);
-    }
-    for (const int peer : peers_) set_access(pool_, peer);
+    const cuda::PoolProperties properties{
+        1 /* Pinned */, 0, {cuda::kLocationDevice, device_}, {}, {}};
+    if (!pool_) CUDA_CHECK(MemPoolCreate, &pool_, &properties);
     // CUDA would apply its own threshold at every synchronise, even in mid-run. It is turned off,
     // since the heap's threshold acts only on idle memory.
     uint64_t never = UINT64_MAX;
@@ -143,9 +108,8 @@ class DevicePoolSource final : public CudaSource {
   }
 
   void *pool_ = nullptr, *stream_ = nullptr;
-  std::vector<void*> pools_;  // that one, and any that had a lower max size
   bool open_ = false, has_unfinished_frees_ = false;
-  size_t cap_ = options_.cap, max_size_ = 0, reported_ = 0;
+  size_t reported_ = 0;
   std::vector<int> peers_;
 };
 

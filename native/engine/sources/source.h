@@ -20,7 +20,6 @@ struct SourceOptions {
   bool read_mostly = false;                      // managed
   std::optional<int> preferred_location;         // managed: a device, or -1 for the host
   bool addresses_only = false;  // for replay and the sanitizer: there is no memory behind them
-  size_t cap = kUnlimited;      // device_pool: the driver reserves at most one step more than this
 };
 
 class Source {
@@ -42,9 +41,8 @@ class Source {
   // For a source that remaps: gives the device back what the source holds beyond `size`.
   virtual void keep_only(size_t /* size */) {}
   virtual std::optional<size_t> driver_reserved() { return std::nullopt; }
-  virtual void raise_cap_to(size_t /* cap */) {}
-  // After `acquire` gave nothing: whether that was for `SourceOptions::cap`.
-  virtual bool is_too_full_for(size_t /* size */) { return false; }
+  // The same as of the last call that changed it, or 0. This one asks CUDA nothing.
+  virtual size_t last_known_reserve() const { return 0; }
   // The host's and the device's address of write-combined memory can differ. `to_host` returns 0
   // for any other memory.
   virtual uintptr_t to_device(uintptr_t address) const { return address; }

@@ -120,7 +120,8 @@ class Camera(Operator):
     reads_settings = True
 
     def setup(self, spec):
-        spec.input("settings").condition(ConditionType.NONE)
+        settings = spec.input("settings").condition(ConditionType.NONE)
+        settings.connector(IOSpec.ConnectorType.DOUBLE_BUFFER, capacity=64)
         spec.output("out")
 
     def compute(self, op_input, op_output, _):
@@ -138,20 +139,46 @@ class SlowSink(Operator):
         op_input.receive("in")
         time.sleep(0.005)
         seen["frames"] = seen.get("frames", 0) + 1
-        if self.gives_feedback and seen["frames"] == 5:
+        if self.gives_feedback:
             op_output.emit({"": np.ones(8)}, "feedback")
 
 
 def camera_with_settings(app, sender):
     camera, sink = Camera(app, CountCondition(app, 40), name="camera"), SlowSink(app, name="sink")
-    camera.reads_settings, sink.gives_feedback = sender != "unread", sender == "the sink"
+    camera.reads_settings, sink.gives_feedback = sender != "unread", "the sink" in sender
     app.add_flow(camera, sink, {("out", "in")})
-    if sender == "the sink":
+    if sink.gives_feedback:
         app.add_flow(sink, camera, {("feedback", "settings")})
-    else:
+    if sender != "the sink":
         count = CountCondition(app, 40 if sender == "in each frame" else 1)
         panel = stage(app, "panel", lambda: np.ones(8), count, inputs=())
         app.add_flow(panel, camera, {("out", "settings")})
+
+
+class Poller(Operator):
+    """Passes each frame on once `delay` seconds have gone by."""
+
+    def setup(self, spec):
+        spec.input("in").condition(ConditionType.NONE)
+        spec.output("out")
+
+    def compute(self, op_input, op_output, _):
+        if message := op_input.receive("in"):
+            kept.append((time.monotonic() + self.delay, message))
+        if kept and kept[0][0] <= time.monotonic():
+            op_output.emit(kept.pop(0)[1], "out")
+            self.passed += 1
+        if self.passed == 40:
+            self.stop_execution()
+
+
+def a_stage_that_polls(app, how):
+    camera = stage(app, "camera", lambda: np.ones(MB, "uint8"), CountCondition(app, 40), inputs=())
+    conditions = [CountCondition(app, 60)] * (how == "a set number of times")
+    poller, sink = Poller(app, *conditions, name="poller"), SlowSink(app, name="sink")
+    poller.passed, poller.delay, sink.gives_feedback = 0, 0 if conditions else 0.03, False
+    app.add_flow(camera, poller)
+    app.add_flow(poller, sink, {("out", "in")})
 
 
 def frames_of_many_sizes(app):

@@ -48,6 +48,12 @@ def test_a_twin_gives_every_frame_and_no_wrong_one(cuda_runtime, plan):
     assert [each for each in symptoms if each.kind != "time"] == []
 
 
+def test_a_tuned_budget_needs_no_free_for_frames_of_two_sizes(cuda_runtime):
+    """A free would wait for the busy stream, which stock never does."""
+    plan = chain(("OnDevice", 8 * MB), ("OnDevice", 3 * MB), traits=["HasABusyStream"])
+    assert [each for each in examine(plan, ["budget"], cuda_runtime) if each.kind != "time"] == []
+
+
 def test_a_twin_gives_the_same_table_and_findings_however_it_starts():
     plan = chain("SendsGuardedContainers", "SendsADeadProxy", "KeepsSmallArrays", frames=24)
     assert is_valid(plan)

@@ -31,6 +31,9 @@ _PATTERNS = (
     "test_the_install_compiles_the_samples_kernels_with_no_toolkit",
     "test_with_room_for_two_frames_5000_arrive_in_order?[me]*",
     "test_an_unbounded_allocator_is_given_a_budget_and_pooled",
+    "test_a_tuned_budget_needs_no_free_for_frames_of_two_sizes",
+    "test_an_app_that_kept_many_arrays_exits?cupy*",
+    "test_a_burst_of_arrays_goes_back_with_no_further_request?options1?",
     "test_two_blocks_are_advised_where_two_suffice",
     "test_random_*_break_no_rule",
     "test_each_part_of_the_engine_works_alone",  # which shares their build of the engine

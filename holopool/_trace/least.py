@@ -1,7 +1,7 @@
 """Finds the smallest sizes at which a traced run neither fails nor slows, and adds headroom."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from holopool import _core
@@ -141,18 +141,26 @@ def least_budget(trace: Trace) -> int:
         cupy = [number for number in cupy if not heaps[number].is_counted]
     least = sum(_cached_when_served(trace, number, pools.pop(number)) for number in cupy)
 
+    if floor := need_of(trace, pools).bytes:
+        least += _least_with_few_trades(trace, pools, floor, 2)
+    return least + sum(_beyond_the_requests(trace, trace.heaps[number]) for number in pools)
+
+
+def _least_with_few_trades(
+    trace: Trace, pools: Mapping[int, AllocatorInfo], floor: int, share_of_calls: int
+) -> int:
+    """A budget in which the pools make about so many times the calls that they do with room."""
+
     def replayed(limit: int) -> Replay:
         cap = _core.SharedCap(limit, True)
         return Replay(trace, under_a_budget(trace, pools, cap, False), stops_at_failure=True)
 
     def is_enough(limit: int) -> bool:
         replay = replayed(limit)
-        return replay.fits and replay.system_calls <= 2 * calls_with_room + 8
+        return replay.fits and replay.system_calls <= share_of_calls * calls_with_room + 8
 
-    if floor := need_of(trace, pools).bytes:
-        calls_with_room = replayed(2**56).system_calls
-        least += least_that(is_enough, floor)
-    return least + sum(_beyond_the_requests(trace, trace.heaps[number]) for number in pools)
+    calls_with_room = replayed(2**56).system_calls
+    return least_that(is_enough, floor)
 
 
 def _cached_when_served(trace: Trace, number: int, info: AllocatorInfo) -> int:
@@ -161,6 +169,8 @@ def _cached_when_served(trace: Trace, number: int, info: AllocatorInfo) -> int:
     if measured and not trace.heaps[number].is_counted:
         return measured
     replayed = Replay(trace, {number: info}).snapshot(number)["peak_reserved"]
+    if replayed:  # near a cap, arrays of ever new sizes would make the pool trade slabs
+        replayed = _least_with_few_trades(trace, {number: info}, replayed, 1)
     return replayed if trace.is_whole else max(replayed, measured)
 
 

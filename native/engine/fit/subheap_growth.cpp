@@ -119,16 +119,19 @@ bool Subheap::shed_outgrown_slabs(const BlockNeed& need, size_t growth, HeapLock
   if (budget.releaser->is_held_up()) return false;  // they would only be lost to the cap
   const size_t size = block_size_for(need.size);
   // A CUDA pool places a new slab best when it has all of the idle space to choose from.
-  const bool has_changed_size =
-      !sizes_carved_.has(size) && growth == size;  // by more than headroom
+  // A request that gets headroom is near earlier sizes, and so is no change of size.
+  const bool has_changed_size = !sizes_carved_.has(size) && growth == size;
   const bool sheds_all = remaps(config.source.type) && !waste_.sizes_take_turns() &&
                          (has_changed_size || would_pass(waste_.before_borrowing(), growth));
   size_t shed = 0;
   budget.arena.for_each_idle_slab([&](Block& free) {
     // Slabs only get larger by a trade of smaller ones, so such trades come to an end unaided.
     const bool is_outgrown = free.size < size;
-    const size_t most = is_outgrown ? waste_.first_limit() : waste_.widened_limit();
-    if (!sheds_all && !would_pass(most, growth)) return false;
+    if (!sheds_all && !would_pass(waste_.first_limit(), growth)) return false;
+    // A slab of quite another size is likely to be asked for again, as for another step of a frame.
+    const bool is_similar = is_outgrown && free.size >= size / 2;
+    const size_t most = is_outgrown ? waste_.wide_limit() : waste_.widened_limit();
+    if (!sheds_all && !is_similar && !would_pass(most, growth)) return is_outgrown;
     const bool is_another_streams = free.partition != kCommon && free.partition != need.partition;
     if (free.slab->is_initial || is_another_streams) return true;
     const size_t bytes = budget.release(free, kUnlimited, lock);

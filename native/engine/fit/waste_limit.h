@@ -34,18 +34,22 @@ class WasteLimit {
   size_t needed() const { return needed_; }
   // Beyond this many bytes in slabs, it is better to borrow than to grow.
   size_t before_borrowing() const { return needed_ + std::max(kLeastMargin, needed_ / 32); }
-  // Beyond this many, idle slabs go back before the subheap grows.
-  size_t first_limit() const { return needed_ + first_margin(); }
-  // The same, for the trades that could go on for ever.
+  // Beyond this many, slabs that are a little too small go back before the subheap grows.
+  size_t first_limit() const {
+    return needed_ + std::max(kLeastMargin / 2, needed_ / first_share_);
+  }
+  // The same, for slabs that are far too small.
+  size_t wide_limit() const { return needed_ + wide_margin(); }
+  // The same, for slabs that are too large. Trades of those could go on for ever.
   size_t widened_limit() const {
     const size_t doublings = std::min<size_t>(turnovers() / 2, 16);
-    return needed_ + (std::min(first_margin(), size_t{1} << 44) << doublings);
+    return needed_ + (std::min(wide_margin(), size_t{1} << 44) << doublings);
   }
   bool sizes_take_turns() const { return turnovers() > 0; }
 
  private:
   static constexpr size_t kLeastMargin = 2 << 20;
-  size_t first_margin() const { return std::max(kLeastMargin / 2, needed_ / first_share_); }
+  size_t wide_margin() const { return needed_ / 5 + 2 * kLeastMargin; }
   // How often all of the memory has been traded since the need last rose.
   size_t turnovers() const { return traded_ / std::max(needed_, kLeastMargin) / patience_; }
 

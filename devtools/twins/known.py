@@ -7,7 +7,7 @@ An example of a cost in time is not run there, since no test is timed.
 
 from dataclasses import dataclass, replace
 
-from twins.plan import MB, Plan, Stage, chain
+from twins.plan import KB, MB, Plan, Stage, chain
 from twins.traits import without
 
 
@@ -66,8 +66,22 @@ CAUSES = [
         ("run", "device memory"),
     ),
     Cause(
+        "under a budget, arrays that keep growing cost a free for each outgrown slab",
+        ("Grows", "KeepsAGrowingArray"),
+        {"blocking calls": ""},
+        chain(("OnDevice Grows", 8 * MB), ("OnDevice", 8 * MB), ("OnDevice", 300 * KB), frames=6),
+        ("budget", "blocking calls"),
+    ),
+    Cause(
+        "a host function that never returns makes ended graphs' temporaries look like a leak",
+        ("HasABusyStream",),
+        {"unwatched": "tune gave no budget"},
+        chain("OnDevice CapturesEachFrame", "OnDevice", traits=["HasABusyStream"], frames=16),
+        ("budget", "unwatched"),
+    ),
+    Cause(
         "an earlier peak hides a slow leak",
-        ("ScratchInTwoSizes",),
+        ("ScratchInTwoSizes", "ShrinksArrays"),
         {"missed finding": "leak"},
         chain("KeepsSmallArrays ScratchInTwoSizes", frames=40),
         ("sanitize", "missed finding"),

@@ -58,13 +58,13 @@ def test_many_streams_with_temporaries_of_two_sizes_share_one_slab(sim, cap, tak
 
 def test_at_a_full_budget_another_streams_free_space_is_used_once_its_work_is_over(sim, take):
     first, second = sim.stream(False), sim.stream(False)
-    take(first, 8 * MB)
-    survivor, dropped = take(first, 2 * MB), take(first, 6 * MB)
+    survivor, dropped = take(first, 4 * KB), take(first, 60 * KB)  # one slab, under this budget
+    rest = take(first, 8 * MB - 64 * KB)
     reader, address = LateReader(sim, first, dropped), dropped.ptr
     del dropped
-    taken = take(second, 6 * MB)
+    taken = take(second, 60 * KB)
     sim.fill(taken.ptr, 9, KB, second)
-    assert taken.ptr == address != survivor.ptr
+    assert taken.ptr == address == survivor.ptr + 4 * KB != rest.ptr
     assert reader.saw_sevens()
 
 

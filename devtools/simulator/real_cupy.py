@@ -6,6 +6,7 @@ from NVIDIA's prebuilt libraries comes from `simulator.stand_ins`.
 
 import ctypes
 import functools
+import importlib
 import os
 import sys
 
@@ -28,6 +29,15 @@ def _translate(image):
         return None
 
 
+def _redirect_bindings(module, library):
+    """From 14.3, CuPy calls CUDA through a table of NVIDIA's bindings, read at its import."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+    set_pointer = prototype(("PyCapsule_SetPointer", ctypes.pythonapi))
+    for name, capsule in importlib.import_module(module).__pyx_capi__.items():
+        if function := getattr(library, f"{name}_v2", None) or getattr(library, name, None):
+            set_pointer(capsule, ctypes.cast(function, ctypes.c_void_p))
+
+
 @functools.cache
 def install():
     """Call it before importing CuPy."""
@@ -35,11 +45,14 @@ def install():
         raise RuntimeError("CuPy was imported before real_cupy.install(); call that first")
     library = simulator.load().library
     library.simSetTranslator(_translate)
-    ctypes.CDLL(str(build.driver()))
+    driver = ctypes.CDLL(str(build.driver()))
     for nvrtc in build.wheel_libraries("nvrtc"):  # CuPy 13 does not look there
         ctypes.CDLL(str(nvrtc))
     # CUB's kernels are machine code. Without it, CuPy compiles reductions and scans of its own.
     os.environ.update(CUPY_COMPILE_WITH_PTX="1", CUPY_ACCELERATORS="")
     os.environ.setdefault("CUPY_CACHE_DIR", str(build.BUILD / "cupy"))
     static_runtimes.redirect(library, "cupy", "cupy_backends", "cupyx")
+    if build.version_of("cuda-bindings"):
+        _redirect_bindings("cuda.bindings.cyruntime", library)
+        _redirect_bindings("cuda.bindings.cydriver", driver)
     stand_ins.install()

@@ -51,8 +51,9 @@ def manager(kind="device", most="64MB", initial="0B", **parameters):
 def empty_other_pools(sim):
     """Pools of earlier tests would give up their idle memory at a refusal. Make them do so now."""
     gc.collect()
-    sim.synchronize()
-    for kind, device in (("device", 0), ("device", 1), ("pinned", 0)):
+    # The first round raises their fences, and the second finds those passed.
+    for kind, device in 2 * (("device", 0), ("device", 1), ("pinned", 0)):
+        sim.synchronize()
         sim.fail("cudaMalloc" if kind == "device" else "cudaHostAlloc", status=OUT_OF_MEMORY)
         with suppress(OutOfMemoryError):
             manager(kind, initial="1MB", rdma=True, dev_id=device).empty(1)

@@ -4,6 +4,7 @@ import asyncio
 import random
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,10 +149,15 @@ def test_all_of_a_cuda_pools_cap_is_usable_between_scattered_blocks(sim):
 
 @pytest.mark.parametrize("pattern", patterns.PATTERNS[:-1], ids=lambda each: each.__name__)
 def test_a_pool_wastes_little_whatever_the_pattern(sim, pattern):
-    """By what it reserves. `make bench ARGS=waste` has the device's peak, which depends on time."""
-    script, allocator = patterns.Script(pattern), manager(most="4GB", rdma=True)
-    assert replaying.on_one_of_ours(sim, script, lambda: allocator).failures == 0
-    assert allocator.stats().peak_reserved <= 1.3 * script.peak + 4 * MB
+    """With no memory behind it, since a real free takes a time that varies.
+
+    `make bench ARGS=waste` has the simulated device's own peak.
+    """
+    script, info = patterns.Script(pattern), manager(most="4GB", rdma=True)._info
+    config = replace(info.heap_config, cuda=False, addresses_only=True)
+    heap = _core.Heap(config, FailureExplainer(info))
+    script.play(lambda size, _: heap.allocate(size), lambda address, _: heap.free(address))
+    assert script.peak <= heap.snapshot()["peak_reserved"] <= 1.3 * script.peak + 4 * MB
 
 
 def test_a_busy_device_that_takes_no_slab_back_does_not_stop_a_pool_near_its_cap(sim):

@@ -90,6 +90,11 @@ def getVersion():
 class _Plan:
     gpus = work_area = None
 
+    @classmethod
+    def _create(cls, *arguments, **options):
+        """CuPy makes its plans this way from 14.3."""
+        return cls(*arguments, **options)
+
     def __enter__(self):
         _current.plan = self
         return self

@@ -55,12 +55,19 @@ def _sorted_order(keys, order=None):
     return order
 
 
-def sort(dtype, data, scratch, shape):
+def _refuse(descending):
+    if descending:
+        raise NotImplementedError("the simulator has no stand-in for a descending sort")
+
+
+def sort(dtype, data, scratch, shape, descending=False):
+    _refuse(descending)
     values = array_at(data, shape, dtype)
     values[...] = cupy.take_along_axis(values, _sorted_order(values), -1)
 
 
-def argsort(dtype, indices, data, scratch, shape):
+def argsort(dtype, indices, data, scratch, shape, descending=False):
+    _refuse(descending)
     array_at(indices, shape, "int64")[...] = _sorted_order(array_at(data, shape, dtype))
 
 

@@ -87,6 +87,14 @@ def getVersion():
     return 0
 
 
+def _get_output_shape_and_dtype(a, fft_type, last_axis, last_size):
+    """From 14.3, CuPy asks this of the module and not of a plan."""
+    shape = list(a.shape)
+    if fft_type in _FROM_REAL + _TO_REAL:
+        shape[last_axis] = last_size
+    return tuple(shape), _RESULT_TYPES[fft_type]
+
+
 class _Plan:
     gpus = work_area = None
 
@@ -138,13 +146,13 @@ class PlanNd(_Plan):
     def __init__(self, shape, *layouts_and_rest):
         self._layouts, rest = (layouts_and_rest[:3], layouts_and_rest[3:6]), layouts_and_rest[6:]
         self.shape = tuple(shape)
-        self.fft_type, self._batch, self.order, self.last_axis, self.last_size = rest[:5]
+        self.fft_type, self._batch = rest[:2]
+        self._plan_key = (self.shape, *layouts_and_rest)
+        if rest[2:]:  # from 14.3, CuPy works these out itself
+            self.order, self.last_axis, self.last_size = rest[2:5]
 
     def _output_shape(self, a):
-        shape = list(a.shape)
-        if self.fft_type in _FROM_REAL + _TO_REAL:
-            shape[self.last_axis] = self.last_size
-        return tuple(shape)
+        return _get_output_shape_and_dtype(a, self.fft_type, self.last_axis, self.last_size)[0]
 
     def _view(self, array, size, layout):
         embedded, stride, distance = layout

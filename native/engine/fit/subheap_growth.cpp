@@ -28,7 +28,9 @@ Block* Subheap::add_slab_for(const BlockNeed& need, HeapLock& lock, Shortage& sh
   shortage = Shortage::room;
   if (config.fixed || budget.room() < need.size) return nullptr;
   const size_t size = block_size_for(need.size), step = slab_size_for(need);
-  if (budget.driver_may_pass_the_cap(step) && !clear_the_way_in_the_driver(need, lock))
+  // Requests that repeat must get to build up their cached blocks, and fit the gaps that they left.
+  if (budget.driver_may_pass_the_cap(step) && !sizes_carved_.repeats_with(size) &&
+      !clear_the_way_in_the_driver(need, lock))
     return nullptr;
   const size_t releasing = budget.releaser->under_way(), room = budget.room_at_once();
   if (room < std::min(size, budget.room())) {

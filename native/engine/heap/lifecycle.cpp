@@ -94,6 +94,8 @@ std::optional<int64_t> Lifecycle::sweep_unasked(bool may_call_cuda, HeapLock& lo
   if (may_call_cuda)
     for (Subheap* subheap : to_sweep) settle_old_pending_blocks(*subheap, time);
   const bool has_more = sweep_for_a_moment(to_sweep, time, lock);
+  // A request that has just waited for this sweep need not do one of its own.
+  if (has_more && phase() == Phase::running) next_sweep_ = time + 10 * kMillisecond;
   subheaps_.finish_releases_in_background();
   return has_more ? 0 : std::max(kLeastPause, time_between_sweeps(with_excess));
 }

@@ -13,6 +13,12 @@ class RecentSizes {
   bool has(size_t size) const {
     return std::find(sizes_.begin(), sizes_.end(), size) != sizes_.end();
   }
+  bool has_one_near(size_t size) const {
+    const auto is_near = [&](size_t each) {
+      return each >= size - size / 5 && each <= size + size / 4;
+    };
+    return std::any_of(sizes_.begin(), sizes_.end(), is_near);
+  }
   // Whether this size, and the few before it, repeat an earlier part of the sequence.
   bool repeats_with(size_t size) const {
     for (size_t period = 1; period + kLeastMatch <= sizes_.size(); ++period) {

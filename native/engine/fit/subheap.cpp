@@ -8,7 +8,7 @@ namespace {
 
 // A request may take a slab up to this many times its size. A smaller request would pin the slab,
 // and the frame that the slab was made for would need another.
-constexpr size_t kLoosestFit = 2;
+constexpr size_t kLoosestFit = 2, kNegligibleSlab = 1 << 20;
 // A request may merge one batch of cached blocks for each so many bytes that it asks for.
 constexpr size_t kBytesForABatch = 64 << 10;
 // Requests of so small a share of a slab make the subheap grow only by their number, as in a phase
@@ -149,7 +149,7 @@ bool Subheap::may_borrow(const Block& free, const BlockNeed& need) const {
   const size_t size = block_size_for(need.size), rest = free.size - std::min(free.size, size);
   // While the device is too busy to take a slab back, there is no trade to be had.
   if (shrinks(type) || free.slab->for_any_size || budget.releaser->is_held_up()) return true;
-  if (must_not_split_slabs_for(size)) return false;
+  if (must_not_split_slabs_for(size) || should_let_the_driver_place(size)) return false;
   if (free.size < free.slab->size) return true;  // the slab is pinned already
   const bool is_tiny = size <= free.size / kTinyShare;
   if (waste_.sizes_take_turns() && !budget.shared && (is_tiny || !counts.held.now)) return true;
@@ -219,6 +219,11 @@ bool Subheap::must_not_split_slabs_for(size_t size) const {
   return !sizes_carved_.repeats_with(size);
 }
 
+// At a change of size, a CUDA pool divides its memory anew better than we can by splitting slabs.
+bool Subheap::should_let_the_driver_place(size_t size) const {
+  return remaps(config.source.type) && !sizes_carved_.has_one_near(size);
+}
+
 // Whether a shared cap is more than half full. Memory that would only spare this subheap's stream a
 // wait may then be what another subheap needs in order to run at all.
 bool Subheap::is_crowded() const {
@@ -234,7 +239,10 @@ size_t Subheap::tolerable_waste(size_t size) const {
 Block* Subheap::carve_close_fit(const BlockNeed& need) {
   const SourceType type = config.source.type;
   const size_t size = block_size_for(need.size);
-  size_t largest_slab = std::min(size, kUnlimited / kLoosestFit) * kLoosestFit;
+  // A small request can pin only a small slab, which matters little.
+  const size_t loosest = size < kNegligibleSlab / 4 ? 4 : kLoosestFit;
+  size_t largest_slab = std::min(size, kUnlimited / loosest) * loosest;
+  if (should_let_the_driver_place(size)) largest_slab = size + size / 4;
   // A block in a slab that cannot shrink keeps the rest of the slab from other subheaps.
   if (remaps(type) || (!shrinks(type) && (budget.shared || must_not_split_slabs_for(size))))
     largest_slab = std::min(largest_slab, size + tolerable_waste(size));

@@ -109,6 +109,7 @@ class Subheap {
   Block* take_by_evicting(const BlockNeed& need, HeapLock& lock, Shortage& shortage);
   void make_free_space_common();
   bool must_not_split_slabs_for(size_t size) const;
+  bool should_let_the_driver_place(size_t size) const;
   bool is_crowded() const;
   size_t tolerable_waste(size_t size) const;
   Block* carve_close_fit(const BlockNeed& need);

@@ -121,10 +121,10 @@ bool Subheap::shed_outgrown_slabs(const BlockNeed& need, size_t growth, HeapLock
   if (budget.releaser->is_held_up()) return false;  // they would only be lost to the cap
   const size_t size = block_size_for(need.size);
   // A CUDA pool places a new slab best when it has all of the idle space to choose from.
-  // A request that gets headroom is near earlier sizes, and so is no change of size.
-  const bool has_changed_size = !sizes_carved_.has(size) && growth == size;
-  const bool sheds_all = remaps(config.source.type) && !waste_.sizes_take_turns() &&
-                         (has_changed_size || would_pass(waste_.before_borrowing(), growth));
+  const bool is_too_large =
+      !waste_.sizes_take_turns() && would_pass(waste_.before_borrowing(), growth);
+  const bool sheds_all =
+      should_let_the_driver_place(size) || (remaps(config.source.type) && is_too_large);
   size_t shed = 0;
   budget.arena.for_each_idle_slab([&](Block& free) {
     // Slabs only get larger by a trade of smaller ones, so such trades come to an end unaided.

@@ -56,7 +56,7 @@ class ConfigFile:
         self.path = os.fspath(path)
         # Holoscan needs no `---` after this directive, and it changes nothing here.
         text = re.sub(r"(?m)^%(?=YAML\b)", "#", _decode(self._read()))
-        self.first_line = text.partition("\n")[0]
+        self.comments: list[str] = re.findall(r"(?m)^[ \t]*(#.*)", text)
         try:
             self.root = _Composer(self).compose(text)
         except yaml.MarkedYAMLError as error:

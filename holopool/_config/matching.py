@@ -67,9 +67,10 @@ def sizes_of(section: Section, schema: AllocatorSchema, on_cuda: bool) -> Settin
     Formats 1 and 2 sized an RMMAllocator by its live bytes, since its slabs could exceed its cap.
     One slab of that size may be too fragmented to serve them, whereas slabs that fit can be traded.
     """
-    settings, line = section.read_as(schema)[0], section.file.first_line
-    is_older = line.startswith(TUNED_BEGINNING) and not line.startswith(
-        TUNED_BEGINNING + TUNED_FORMAT
+    settings = section.read_as(schema)[0]
+    is_older = any(
+        line.startswith(TUNED_BEGINNING) and not line.startswith(TUNED_BEGINNING + TUNED_FORMAT)
+        for line in section.file.comments
     )
     initial, most = (settings.get(f"device_memory_{it}_size") for it in ("initial", "max"))
     if is_older and on_cuda and schema is RMM and initial and initial == most:

@@ -107,12 +107,15 @@ def test_a_budget_delivers_every_frame_through_a_stage_that_polls(how):
 
 
 @pytest.mark.simulated
-def test_sizes_that_were_tuned_while_slabs_could_exceed_a_cap_still_run():
-    tuned = TESTS / "data/release2.tuned.yaml"
+@pytest.mark.parametrize("added_above", ["", "# For the endoscope\n---\n"], ids=["as is", "edited"])
+def test_sizes_that_were_tuned_while_slabs_could_exceed_a_cap_still_run(tmp_path, added_above):
+    tuned = tmp_path / "tuned.yaml"
+    tuned.write_text(added_above + (TESTS / "data/release2.tuned.yaml").read_text())
     results, seen = run("--config", tuned, "frames_of_many_sizes")
     most = re.search(r"device_memory_max_size: (\d+)MB", tuned.read_text())[1]
     assert (seen["frames"], results["pools"][0]["failures"]) == (480, 0)
     assert seen["device"] <= int(most) * MB
+    assert results["pools"][0]["system_calls"] > 2, "the old initial size was taken as one slab"
 
 
 @pytest.mark.simulated

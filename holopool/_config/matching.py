@@ -17,7 +17,7 @@ from holopool._errors import ConfigError
 
 SectionPath: TypeAlias = tuple[str, ...]
 
-# How the first line of every tuned file begins, and how it goes on from format 3.
+# A tuned file's opening comment starts with these. Formats 1 and 2 lack the second.
 TUNED_BEGINNING, TUNED_FORMAT = "# Sizes from holopool.", " Format 3."
 
 

@@ -147,9 +147,9 @@ def least_budget(trace: Trace) -> int:
 
 
 def _least_with_few_trades(
-    trace: Trace, pools: Mapping[int, AllocatorInfo], floor: int, share_of_calls: int
+    trace: Trace, pools: Mapping[int, AllocatorInfo], floor: int, call_multiple: int
 ) -> int:
-    """A budget in which the pools make about so many times the calls that they do with room."""
+    """A budget in which pools make about `call_multiple` times their uncapped system calls."""
 
     def replayed(limit: int) -> Replay:
         cap = _core.SharedCap(limit, True)
@@ -157,7 +157,7 @@ def _least_with_few_trades(
 
     def is_enough(limit: int) -> bool:
         replay = replayed(limit)
-        return replay.fits and replay.system_calls <= share_of_calls * calls_with_room + 8
+        return replay.fits and replay.system_calls <= call_multiple * calls_with_room + 8
 
     calls_with_room = replayed(2**56).system_calls
     return least_that(is_enough, floor)

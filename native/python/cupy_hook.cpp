@@ -21,7 +21,7 @@ struct LentBlock {
 };
 
 LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle current_stream,
-                              WaitPolicy wait_policy, bool has_a_limit) {
+                              WaitPolicy wait_policy, bool may_have_a_limit) {
   struct Lent {
     ~Lent() {
       try {
@@ -34,7 +34,7 @@ LentBlock lend_by_cupys_rules(const Handle& handle, size_t size, nb::handle curr
   };
   Request request{Kind::device, size, {}};
   request.wait_policy = wait_policy;
-  request.fits_exactly = has_a_limit;
+  request.fits_exactly = may_have_a_limit;
   void* const stream = read_stream_handle(current_stream);
   request.partition = partition_of(stream);
   if (stream && stream != cuda::kLegacyStream) {

@@ -64,8 +64,16 @@ def with_tick_details(outline: Graph, fragment: Any, context: Context) -> Graph:
         )
         own_receivers = receivers.get(node.name, {})
         is_source = bool(node.next) and _is_native(operator) and not waits_for_messages(operator)
-        timed = replace(node, is_source=is_source, period=period)
-        nodes.append(replace(timed, traits=traits, wrapper=wrapper, receivers=own_receivers))
+        nodes.append(
+            replace(
+                node,
+                is_source=is_source,
+                period=period,
+                traits=traits,
+                wrapper=wrapper,
+                receivers=own_receivers,
+            )
+        )
     may_be_paced = supervisor.options.budget or any(node.conditions for node in nodes)
     queues = read_queues(fragment, nodes, context) if may_be_paced else None
     return replace(outline, nodes=nodes, is_watched=True, queues=queues)

@@ -116,8 +116,8 @@ class Cache {
   }
 
   bool has(size_t size) const;
-  size_t count_of(size_t size,
-                  uint64_t partition) const;  // the blocks of this size, live ones included
+  // The number of a partition's blocks of this size, live ones included.
+  size_t count_of(size_t size, uint64_t partition) const;
   bool has_size_between(size_t low, size_t high) const;
   size_t largest_ready() const;
   size_t bytes() const;

@@ -16,8 +16,8 @@ namespace holopool {
 
 class WasteLimit {
  public:
-  // A trade that waits for the device is the dearest, so such a source gets the widest margin. One
-  // within a CUDA pool is the cheapest, so such a source goes on trading for longest.
+  // A source whose frees wait for the device gets the widest margin, since its trades cost most.
+  // A CUDA pool goes on trading for longest, since its trades cost least.
   explicit WasteLimit(SourceType type)
       : first_share_(release_waits(type) ? 16 : 32), patience_(remaps(type) ? 4 : 1) {}
 

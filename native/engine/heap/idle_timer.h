@@ -27,8 +27,8 @@ class IdleTimer {
   static void run();
   static void forget_the_thread_at_a_fork();
 
-  static inline std::atomic<bool> is_started_{
-      false};  // the thread runs, or will once a pause is over
+  // Whether the thread runs, or will once a pause is over.
+  static inline std::atomic<bool> is_started_{false};
 };
 
 }  // namespace holopool

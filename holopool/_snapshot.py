@@ -37,9 +37,10 @@ class SubheapSnapshot(TypedDict):
     cache_hits: int
     device_waits: int
     cap_raises: int
-    # By label: the fields of `HolderStats`, and those of `Growth`.
+    # By label: the fields of `HolderStats`, and those of `PeakRises` and `Kept`.
     holders: dict[int, tuple[int, int, int, int]]
     waits_and_rises: dict[int, tuple[int, int, int, int, int]]
+    kept: dict[int, tuple[list[int], int, int, int, int]]
     allocated_by: dict[int, int]  # by label, the bytes that all its allocations asked for
     # By label, the frees that needed a fence because that operator may read on a private stream, or
     # because we could not follow the buffer through it. And the frees that waited for the device.

@@ -60,6 +60,11 @@ def test_a_twin_gives_the_same_table_and_findings_however_it_starts():
     assert differences(plan) == []
 
 
+def test_a_slow_leak_is_found_below_an_earlier_peak():
+    plan = chain("KeepsSmallArrays ScratchInTwoSizes", frames=40)
+    assert [each for each in examine(plan, ["sanitize"]) if each.kind != "time"] == []
+
+
 class KnownFaultError(Exception):
     """Only the example's own symptom counts as the expected failure."""
 

@@ -79,11 +79,4 @@ CAUSES = [
         chain("OnDevice CapturesEachFrame", "OnDevice", traits=["HasABusyStream"], frames=16),
         ("budget", "unwatched"),
     ),
-    Cause(
-        "an earlier peak hides a slow leak",
-        ("ScratchInTwoSizes", "ShrinksArrays"),
-        {"missed finding": "leak"},
-        chain("KeepsSmallArrays ScratchInTwoSizes", frames=40),
-        ("sanitize", "missed finding"),
-    ),
 ]

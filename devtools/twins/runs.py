@@ -71,12 +71,12 @@ def variables_to_repeat(plan, cuda_runtime, seed):
     return " ".join(f"{name}={shlex.quote(environment(runtime)[name])}" for name in names)
 
 
-def run(plan, mode, cuda_runtime="simulated", seed=0):
+def run(plan, mode, cuda_runtime="simulated", seed=0, **more_variables):
     """`mode` is "python" or one of MODES. Gives None if `tune` has no budget for the app."""
     with tempfile.TemporaryDirectory(prefix="twin-") as name:
         folder = Path(name)
         (folder / "app.py").write_text(source_of(plan))
-        variables = environment(runtime_of(plan, cuda_runtime), seed)
+        variables = environment(runtime_of(plan, cuda_runtime), seed) | more_variables
         app = ["app.py", *arguments_of(plan)]
         if mode == "python":
             records = {"TWIN_RECORDS": "1"} if uses_cuda(plan) else {}

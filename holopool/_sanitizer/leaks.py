@@ -1,5 +1,6 @@
 """Finds the operators that held more and more memory until the end of a run."""
 
+import math
 from collections.abc import Iterator
 
 from holopool import _core
@@ -17,22 +18,27 @@ _BUFFERS_OF_A_TICK = 4
 def find_leaks(pool: RegisteredPool, run: Run, engine: _core.Sanitizer) -> Iterator[Finding]:
     snapshot, ticks = pool.heap.snapshot(False), run.ticks()
     only_counted = pool.info.library if pool.info.is_counted else None
-    for label, growth in leaks_in(snapshot, ticks).items():
+    for label, signs in leaks_in(snapshot, ticks).items():
         example = None if only_counted else engine.most_kept_by(label)
         # The example is of all the holder's memory, which may lie mostly in another pool.
         kinds = [each["kind"] for each in snapshot["subheaps"] if label in each["holders"]]
         is_from_here = example is not None and example.memory in kinds
         rows = [each["holders"][label] for each in snapshot["subheaps"] if label in each["holders"]]
-        held, peak = sum(row[0] for row in rows), sum(row[1] for row in rows)
-        # Frames that get larger raise the peak too, but then only a few buffers make it up.
-        few_buffers = _BUFFERS_OF_A_TICK * example.size if example else peak
+        held = sum(row[0] for row in rows)
+        # Frames that get larger raise the figures too, but they are few, and are let go at the end.
+        few_buffers = _BUFFERS_OF_A_TICK * example.size if example else math.inf
         has_few_left = is_from_here or sum(row[2] for row in rows) <= _BUFFERS_OF_A_TICK
-        has_larger_frames = 2 * held < peak <= few_buffers and has_few_left
+        signs = [
+            sign
+            for sign in signs
+            if holder_name(sign.in_ticks_of) in ticks
+            if sign.kept_buffers > _BUFFERS_OF_A_TICK
+            or not (2 * held < sign.most <= few_buffers and has_few_left)
+        ]
         example = example if is_from_here else None
-        if holder_name(growth.in_ticks_of) not in ticks or has_larger_frames:
+        if not signs:
             continue
+        growth, what = signs[0], example or only_counted
         keepers = operators_keeping_arrays_of(run.graph, label)
         for holder in keepers or [label]:
-            yield leak(
-                holder, growth.latest, growth.rises, peak, example or only_counted, keepers != []
-            )
+            yield leak(holder, growth.latest, growth.rises, growth.most, what, keepers != [])

@@ -9,7 +9,7 @@ from holopool._errors import CudaError
 from holopool._snapshot import Snapshot
 from holopool._stats import Stats, stats_of
 from holopool._supervisor.barriers import barriers_of
-from holopool._supervisor.growth import Growth, Ticks, leaks_in
+from holopool._supervisor.growth import PeakRises, Ticks, leaks_in, signs_of_growth
 from holopool._supervisor.pools import RegisteredPool
 from holopool._supervisor.results import ConfigSection, OperatorUse, PoolPeaks, PoolResult
 
@@ -71,7 +71,7 @@ def _operator_uses(
 ) -> Iterator[OperatorUse]:
     for subheap in snapshot["subheaps"]:
         for label, figures in subheap["waits_and_rises"].items():
-            name, growth = info.name_of(label), Growth(*figures)
+            name = info.name_of(label)
             _, peak, _, allocations = subheap["holders"].get(label, (0, 0, 0, 0))
             frames = 0 if info.is_estimate else total_ticks.get(name)
             yield OperatorUse(
@@ -82,8 +82,8 @@ def _operator_uses(
                 # The engine adds up a holder's peaks over devices.
                 peak_in_use=min(peak, snapshot["peak_in_use"]),
                 allocations_per_frame=allocations / frames if frames else None,
-                waits=growth.waits,
-                growing=growth.is_growing(ticks),
+                waits=PeakRises(*figures).waits,
+                growing=any(signs_of_growth(subheap, label, ticks)),
                 allocated=0 if info.is_estimate else subheap["allocated_by"].get(label, 0),
                 estimated=info.is_estimate,
             )

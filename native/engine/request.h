@@ -44,10 +44,6 @@ enum class WaitPolicy {
   none,          // the caller polls
 };
 
-// The label of the operator that this thread is running, or 0. Unlike `ticking`, it is also set
-// where ticks are not watched.
-inline thread_local uint32_t running_operator = 0;
-
 struct Request {
   // The label that the allocation counts under.
   uint32_t requester() const { return share ? share : running_operator; }

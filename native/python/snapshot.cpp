@@ -1,5 +1,7 @@
 // Turns the engine's figures into Python dicts, which are the only form in which Python sees them.
 // `Snapshot`, in holopool/_snapshot.py, gives their types.
+#include <nanobind/stl/vector.h>
+
 #include "interpreter.h"
 
 namespace holopool::python {
@@ -7,7 +9,7 @@ namespace holopool::python {
 nb::dict describe(const Snapshot& snapshot) {
   nb::list subheaps;
   for (const SubheapSnapshot& subheap : snapshot.subheaps) {
-    nb::dict fields, holders, waits_and_rises, allocated, unknown, unseen, waited;
+    nb::dict fields, holders, waits_and_rises, kept, allocated, unknown, unseen, waited;
     nb::list hide_streams;
     for (size_t id = 0; id < subheap.holders.by_label.size(); ++id) {
       const HolderCounts& holder = subheap.holders.by_label[id];
@@ -17,6 +19,9 @@ nb::dict describe(const Snapshot& snapshot) {
       if (const Rises& rises = holder.rises; holder.in_use.peak || holder.waits)
         waits_and_rises[nb::int_(id)] = nb::make_tuple(holder.waits, rises.count, rises.by,
                                                        rises.latest.front(), rises.latest.back());
+      if (const Kept& it = holder.kept; it.rises)
+        kept[nb::int_(id)] =
+            nb::make_tuple(it.least, it.rises, it.latest_tick, it.latest_bytes, it.latest_blocks);
       if (holder.allocated) allocated[nb::int_(id)] = holder.allocated;
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.hides_streams) hide_streams.append(id);
@@ -26,6 +31,7 @@ nb::dict describe(const Snapshot& snapshot) {
     fields["kind"] = subheap.kind;
     fields["holders"] = holders;
     fields["waits_and_rises"] = waits_and_rises;
+    fields["kept"] = kept;
     fields["allocated_by"] = allocated;
     fields["unknown_for"] = unknown;
     fields["hide_streams"] = hide_streams;

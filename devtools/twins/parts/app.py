@@ -16,7 +16,10 @@ from holoscan.core import Application, Fragment, Tracker
 from holoscan.resources import BlockMemoryPool
 from holoscan.schedulers import EventBasedScheduler, GreedyScheduler, MultiThreadScheduler
 
-THREADS = {"worker_thread_number": 3, "stop_on_deadlock_timeout": 300}
+THREADS = {
+    "worker_thread_number": int(os.environ.get("TWIN_WORKERS", "3")),
+    "stop_on_deadlock_timeout": 300,
+}
 
 
 class Pipeline(Application):

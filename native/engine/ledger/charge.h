@@ -12,6 +12,10 @@ namespace holopool {
 
 class Operator;
 
+// The label of the operator that this thread is running, or 0. Unlike `ticking`, it is also set
+// where ticks are not watched.
+inline thread_local uint32_t running_operator = 0;
+
 // An operator that received a live allocation, and still has it.
 struct Hold {
   static uint64_t new_number() {

@@ -23,6 +23,11 @@ void Holders::note_rise(Rises& rises) {
   ++rises.count;
 }
 
+void Holders::note_kept(HolderCounts& counts) {
+  if (ticking && ticking->computing())
+    counts.kept.note(ticking->ticks(), counts.in_use.now, counts.blocks);
+}
+
 void Holders::count(Charge& charge) {
   charge.holder = charge.requester;
   if (charge.holds.empty()) return add(charge.requester, charge.size);
@@ -53,6 +58,7 @@ void Holders::operator+=(const Holders& other) {
     sum.waits += more.waits;
     sum.hides_streams |= more.hides_streams;
     if (more.rises.latest[0] >= sum.rises.latest[0]) sum.rises = more.rises;
+    if (more.kept.latest_bytes >= sum.kept.latest_bytes) sum.kept = more.kept;
     sum.unknown += more.unknown;
     sum.unseen += more.unseen;
     sum.device_waits += more.device_waits;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "charge.h"
+#include "kept.h"
 
 namespace holopool {
 
@@ -37,6 +38,7 @@ struct HolderCounts {
   size_t blocks = 0, allocations = 0, waits = 0;
   size_t allocated = 0;  // the bytes that all its allocations asked for
   Rises rises;
+  Kept kept;
   // The frees that needed a fence because this operator is not known, or its ticks are not watched.
   size_t unknown = 0, unseen = 0;
   size_t device_waits = 0;     // the frees of its blocks that waited for the whole device
@@ -68,6 +70,9 @@ class Holders {
   // it again. This updates `charge.holder`.
   template <typename Change>
   void recount(Charge& charge, Change change) {
+    // Before the charge is taken out, since it may be one that the ticking operator keeps.
+    if (running_operator && running_operator < by_label.size())
+      note_kept(by_label[running_operator]);
     uncount(charge);
     change();
     count(charge);
@@ -81,6 +86,7 @@ class Holders {
   [[gnu::noinline]] void add_labels_up_to(uint32_t label) { by_label.resize(label + 1); }
   void add(uint32_t label, size_t size) {
     HolderCounts& counts = of(label);
+    if (label && label == running_operator) note_kept(counts);
     if (counts.in_use.now + size > counts.in_use.peak) note_rise(counts.rises);
     counts.in_use.add(size);
     ++counts.blocks;
@@ -90,6 +96,7 @@ class Holders {
     --by_label[label].blocks;
   }
   [[gnu::noinline]] static void note_rise(Rises& rises);
+  [[gnu::noinline]] static void note_kept(HolderCounts& counts);
   void count(Charge& charge);
   [[gnu::noinline]] void uncount(const Charge& charge);
 };

@@ -17,6 +17,7 @@ foreach(package tvm_ffi numpy)
 endforeach()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
+list(FILTER sources EXCLUDE REGEX "native/preload/")
 nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 # One translation unit builds in a third of the time, and lets the hot path be inlined.
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -29,4 +30,14 @@ target_compile_options(_core PRIVATE -Wall -Wextra $<$<BOOL:${HOLOPOOL_WERROR}>:
 target_compile_options(_core PRIVATE -fno-tree-vectorize -fno-plt)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-install(TARGETS _core LIBRARY DESTINATION holopool)
+# Every process under `holopool run` loads this, so it must bring in no C++ library.
+add_library(_preload MODULE native/preload/preload.cpp)
+set_target_properties(_preload PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
+target_compile_features(_preload PRIVATE cxx_std_17)
+target_include_directories(_preload SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_compile_options(_preload PRIVATE -fno-exceptions -Wall -Wextra
+                                        $<$<BOOL:${HOLOPOOL_WERROR}>:-Werror>)
+target_link_options(_preload PRIVATE -Wl,--as-needed)
+target_link_libraries(_preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+install(TARGETS _core _preload LIBRARY DESTINATION holopool)

@@ -7,7 +7,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find native -type f)
 PIP := -m pip install --quiet
 BUILD := -Cbuild-dir='build/{wheel_tag}' -Ccmake.define.HOLOPOOL_WERROR=ON
 
-.PHONY: demo demo-simulated test test-slow lint test-all test-numpy test-torch test-holoscan-5 test-installs wheel test-gpu gpu-kit bench break-it stress sanitize races graphs twins faults mutate soak fuzz
+.PHONY: demo demo-simulated test test-slow lint test-all test-numpy test-torch test-holoscan-5 test-installs test-minor-versions cpp-apps test-cpp-apps wheel test-gpu gpu-kit bench break-it stress sanitize races graphs twins faults mutate soak fuzz
 
 demo: $(VENV)/installed
 	@$(BIN)/holopool demo
@@ -50,7 +50,7 @@ FIRST_4.6-cu13 := 'holoscan-cu13==4.6.*'
 TORCH ?= torch==2.13.0
 
 test-all: test test-slow test-numpy test-torch test-holoscan-3.11 test-holoscan-4.6 test-holoscan-4.6-cu13 \
-  test-holoscan-5 test-installs
+  test-minor-versions test-cpp-apps test-holoscan-5 test-installs
 
 test-numpy: $(VENV)/installed
 	$(RUN) break_it.numpy_suite
@@ -67,7 +67,19 @@ test-holoscan-%: wheel
 	.venv-$*/bin/pytest -n 2 -q tests/apps/test_drop_in.py tests/apps/test_lifetime.py \
 	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \
 	  tests/apps/test_launcher.py tests/apps/test_messages.py tests/apps/test_safe_defaults.py \
-	  tests/apps/test_counting.py tests/apps/test_verdicts.py tests/engine/test_contract.py tests/kernels
+	  tests/apps/test_counting.py tests/apps/test_verdicts.py tests/engine/test_contract.py tests/kernels \
+	  tests/apps/test_executables.py tests/apps/test_versions.py
+
+# The versions between those, in turn in one environment, and those that are refused.
+MINOR_VERSIONS ?= 3.8 3.9 3.10 4.0 4.1 4.2 4.3 4.4 4.5
+test-minor-versions: wheel
+	$(RUN) break_it.versions $(WHEEL) $(MINOR_VERSIONS)
+
+cpp-apps: $(VENV)/installed
+	$(RUN) cpp_apps
+
+test-cpp-apps: cpp-apps
+	$(BIN)/pytest -n 2 -q tests/executables --with-cpp-apps
 
 # It needs Python 3.12 and a new libstdc++, which micromamba brings.
 test-holoscan-5:

@@ -13,8 +13,8 @@ from pathlib import Path
 _CUDA_12 = ["nvidia-cuda-runtime-cu12", "nvidia-cuda-nvrtc-cu12"]
 _CUDA_13 = ["nvidia-cuda-runtime==13.*", "nvidia-cuda-nvrtc==13.*"]
 STACKS = {
-    "cu12": ["holoscan-cu12>=3.11,<5", "cupy-cuda12x", *_CUDA_12],
-    "cu13": ["holoscan-cu13>=3.11,<5", "cupy-cuda13x", *_CUDA_13],
+    "cu12": ["holoscan-cu12>=3.8,<5", "cupy-cuda12x", *_CUDA_12],
+    "cu13": ["holoscan-cu13>=3.8,<5", "cupy-cuda13x", *_CUDA_13],
     "holoscan5": ["holoscan-core-cu13>=5,<6", "cupy-cuda13x", *_CUDA_13],
     "existing": [],
     "none": [],

@@ -31,6 +31,7 @@ GROUPS = {
     "threshold": ["host"],
     "pages": ["host"],
     "frame_rate": ["cuda"],
+    "executable": ["host"],
     "tracing": ["host"],
     "sanitizer": ["host"],
     "tuning": ["host", "simulated"],

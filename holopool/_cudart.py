@@ -19,7 +19,9 @@ _WHEEL_FOLDERS_OF_12 = {"cudart": "cuda_runtime", "nvrtc": "cuda_nvrtc"}
 
 def load() -> None:
     """Without libcudart only the host back end works. Without NVRTC, CuPy compiles no kernel."""
-    if runtime := _load("cudart", holoscan_majors() or list(_MAJORS), os.RTLD_GLOBAL):
+    # A C++ app has its Holoscan and its runtime already, whichever this Python has.
+    majors = [] if loaded_path("libholoscan_core.so") else holoscan_majors()
+    if runtime := _load("cudart", majors or list(_MAJORS), os.RTLD_GLOBAL):
         _core.load_cuda(runtime)
     # NVRTC takes 29 MB, so it is loaded only with CuPy.
     wrapt.register_post_import_hook(lambda _: _load("nvrtc", cupy_majors(), os.RTLD_LOCAL), "cupy")

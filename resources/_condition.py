@@ -7,7 +7,6 @@ from holopool._backpressure.reserving_gate import ReservingGate
 from holopool._config import parameters
 from holopool._config.sizes import parse_size
 from holopool._errors import ConfigError
-from holopool._holoscan.gxf.identities import note_awaited
 from holopool._memory.allocator import Allocator
 from holopool._memory.arguments import MemoryLike, Size
 from holopool.resources._resource import check_parent
@@ -43,7 +42,7 @@ class BufferAvailableCondition(Condition):
         except ConfigError as error:
             raise ConfigError(f"BufferAvailableCondition {name!r}: {error}") from None
         self._gate = ReservingGate(name, pool._info, pool._heap, kind, sizes, seconds)
-        note_awaited(pool, sizes)
+        pool._note_awaited(sizes)
         super().__init__(fragment, name=name)
 
     def update_state(self, timestamp: int) -> None:

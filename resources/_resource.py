@@ -15,7 +15,7 @@ from holopool._holoscan.gxf.components import Context
 from holopool._holoscan.gxf.fragment_pools import FragmentPools
 from holopool._holoscan.gxf.identities import note_new_pool
 from holopool._holoscan.gxf.runs import why_runs_cannot_be_seen
-from holopool._holoscan.gxf.versions import cannot_serve
+from holopool._holoscan.versions import cannot_serve
 from holopool._memory.allocator import Allocator
 
 from holoscan.core import (
@@ -119,7 +119,7 @@ class PooledResource(Allocator):
             bridge = _core.take_over_component(component, self._heap, has_async, always_has_room)
         except ConfigError as error:
             raise cannot_serve(error) from None
-        pools.add(self, bridge)
+        pools.add(self.name, self, bridge)
 
     def _identify_in_fragment(self, parent: Any) -> None:
         self._info.config_path = _config_path(parent)

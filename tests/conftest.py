@@ -32,6 +32,7 @@ def pytest_addoption(parser):
     parser.addoption("--test-seconds", type=float, help="with --outcomes, when a test has hung")
     parser.addoption("--no-managed", action="store_true", help="never ask for managed memory")
     parser.addoption("--with-torch", action="store_true", help="fail, not skip, with no PyTorch")
+    parser.addoption("--with-cpp-apps", action="store_true", help="run the built C++ apps")
     parser.addoption("--core", help="a build of holopool._core to test in place of the installed")
 
 
@@ -63,6 +64,8 @@ def _reason_to_skip(item, config):
         "sim" in item.fixturenames or item.get_closest_marker("simulated")
     ):
         return "needs the simulator"
+    if item.path.parent.name == "executables" and not config.getoption("--with-cpp-apps"):
+        return "needs `make cpp-apps`"
     if config.getoption("--no-managed") and (
         item.get_closest_marker("managed") or "managed" in item.name
     ):

@@ -55,11 +55,9 @@ def abort(pid):
     time.sleep(0.5)
 
 
-def python(
-    *arguments, runtime="host", seed=0, code=0, races=False, cwd=TESTS, prefix=(), **variables
-):
+def program(*arguments, runtime="host", seed=0, code=0, races=False, cwd=TESTS, **variables):
     """`code=None` takes any exit code. Only with `races` may the simulator report a broken rule."""
-    command = [*prefix, sys.executable, *map(str, arguments)]
+    command = list(map(str, arguments))
     variables = environment(runtime, seed) | variables
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=variables, cwd=cwd, text=True, **pipes) as child:
@@ -77,6 +75,10 @@ def python(
     if not races:
         assert "[simulator]" not in result.stderr, result.stderr[-5000:]
     return result
+
+
+def python(*arguments, prefix=(), **options):
+    return program(*prefix, sys.executable, *arguments, **options)
 
 
 def holopool(*arguments, **options):

@@ -6,6 +6,7 @@ from holopool._backpressure.admission import Admission, Room
 from holopool._backpressure.budget_gate import BudgetGate
 from holopool._backpressure.feedback import without_feedback
 from holopool._backpressure.gate import Gate
+from holopool._backpressure.tick_gate import TickGate, Turns
 from holopool._supervisor.run import Run, Subscriber
 from holopool._supervisor.supervisor import supervisor
 
@@ -16,6 +17,8 @@ class BackPressure(Subscriber):
 
     def run_began(self, run: Run) -> None:
         graph = run.graph
+        if graph.ticking is not None:
+            return _pace_every_operator(run, graph.ticking)
         by_room: dict[Room, list[tuple[int, Gate]]] = defaultdict(list)
         for index, node in enumerate(graph.nodes):
             gates = [each for each in node.conditions if isinstance(each, Gate)]
@@ -36,3 +39,10 @@ class BackPressure(Subscriber):
     def run_ended(self, run: Run) -> None:
         for gate in self._gates.pop(run, ()):
             gate.leave_run()
+
+
+def _pace_every_operator(run: Run, ticking: set[int]) -> None:
+    if supervisor.options.budget and run.graph.add_condition:
+        turns, budget = Turns(ticking, run.pipeline.ticks), supervisor.make_budget()
+        for index in range(len(run.graph.nodes)):
+            run.graph.add_condition(index, TickGate(budget, run.graph, index, turns))

@@ -1,4 +1,4 @@
-"""Starts an app as `python` itself would, and gathers its results however it ends."""
+"""Starts an app as `python` or a shell would, and gathers its results however it ends."""
 
 import argparse
 import os
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from holopool._cli import systemd
+from holopool._cli.programs import command_for_a_program
 from holopool._cli.signals import SignalRelay, die_with_the_launcher
 from holopool._cli.survivors import surviving_processes
 from holopool._errors import ConfigError
@@ -60,7 +61,9 @@ class Outcome:
 
 def add_script_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "script", metavar="app.py", help="or all else that python takes: a folder, a zip, -m module"
+        "script",
+        metavar="app.py",
+        help="or an executable, a shell script, or all that python takes, such as -m module",
     )
     parser.add_argument(
         "arguments", nargs=argparse.REMAINDER, help="passed on to the app"
@@ -86,7 +89,8 @@ def launch(
     **options: Any,
 ) -> Outcome:
     arguments = [each.removeprefix(_SHIELD) for each in (command.script, *command.arguments)]
-    _check(arguments)
+    if (program := command_for_a_program(arguments)) is None:
+        _check(arguments)
     with ExitStack() as stack:
         collector = stack.enter_context(closing(Collector(on_result)))
         if metrics_port is not None:
@@ -94,9 +98,15 @@ def launch(
 
             with signals_blocked():  # or a client that hangs up would send the app a SIGPIPE
                 stack.callback(serve_metrics(metrics_port, collector.results))
-        asked = Options(collector.address, os.getpid(), arguments=shlex.join(arguments), **options)
+        asked = Options(
+            collector.address,
+            os.getpid(),
+            bool(program),
+            arguments=shlex.join(arguments),
+            **options,
+        )
         status, started_children = _run(
-            [sys.executable, *arguments], asked, collector, command.json
+            program or [sys.executable, *arguments], asked, collector, command.json
         )
         survivors = surviving_processes(collector.address) if asked.guarantees else []
         return Outcome(status, asked, collector.results(), started_children, survivors)
@@ -123,6 +133,7 @@ def _run(
     command: Sequence[str], options: Options, collector: Collector, keeps_stdout_clear: bool
 ) -> tuple[int, bool]:
     """Returns the app's status, and whether it ran other processes."""
+    environment = options.as_environment()
     usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
     # With SIGCHLD ignored, Linux would discard the app's exit code.
@@ -131,7 +142,7 @@ def _run(
     def prepare() -> None:
         signal.signal(signal.SIGCHLD, usual_child_handler)
         die_with_the_launcher()
-        os.environ.update(options.as_environment() | notifications.environment)
+        os.environ.update(environment | notifications.environment)
         systemd.hand_over_to_this_child()
         signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
 
@@ -139,7 +150,10 @@ def _run(
         notifications = stack.enter_context(closing(systemd.NotificationRelay()))
         with signals_blocked():  # until there is an app to pass them on to
             stdout = 2 if keeps_stdout_clear else None
-            app = subprocess.Popen(command, stdout=stdout, close_fds=False, preexec_fn=prepare)
+            try:
+                app = subprocess.Popen(command, stdout=stdout, close_fds=False, preexec_fn=prepare)
+            except OSError as error:  # as for a script whose first line names a missing shell
+                raise ConfigError(f"cannot start {command[0]}: {error.strerror}") from None
             signals = stack.enter_context(closing(SignalRelay(app)))
         collector.start()
         while not os.waitid(os.P_PID, app.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):

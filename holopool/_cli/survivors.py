@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Helpers such as multiprocessing's resource tracker end by themselves, just after the app.
 _GRACE_SECONDS, _POLL_SECONDS = 1.0, 0.02
-# Only these could go on to run a pipeline that we would have served.
+# Only these, and programs that have loaded Holoscan, could go on to run a pipeline.
 _MAY_RUN_A_PIPELINE = re.compile(r"python.*|(ba|da|z)?sh")
 
 
@@ -24,6 +24,8 @@ def _processes_with(marker: bytes) -> list[int]:
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has ended, or is another user's
             may_run_one = _MAY_RUN_A_PIPELINE.fullmatch((folder / "exe").readlink().name)
-            if may_run_one and marker in (folder / "environ").read_bytes():
+            if marker in (folder / "environ").read_bytes() and (
+                may_run_one or b"libholoscan_core.so" in (folder / "maps").read_bytes()
+            ):
                 found.append(int(folder.name))
     return found

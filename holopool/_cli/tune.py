@@ -34,6 +34,7 @@ from holopool._trace.sizing import (
     size_pool,
     with_display_names,
 )
+from holopool._trace.stock_sizes import as_cpp, stock_arguments
 from holopool._trace.tuned_file import BEGINNING, as_yaml
 
 _TRACE_LIMIT = 256 * MB
@@ -74,7 +75,7 @@ def main(options: argparse.Namespace) -> int:
         verdict.messages.append(
             "the app gives CuPy an allocator of its own, so no budget will cover those arrays"
         )
-    if not sizings and not uses and verdict.is_complete:
+    if not sizings and not uses and verdict.is_complete and not verdict.code:
         verdict.messages.append("the app made no allocator, and no memory was served")
     elif sizings and outcome.code:
         verdict.messages.append(
@@ -165,7 +166,10 @@ def _sizings(
                     "you use `--config`."
                 )
             unchanged = section.values if section else {}
-            sizing = replace(sizing, notes=tuple(notes), unchanged=unchanged)
+            for_stock = stock_arguments(sizing, pool, result)
+            sizing = replace(
+                sizing, notes=tuple(notes), unchanged=unchanged, stock_arguments=for_stock
+            )
         yield sizing
 
 
@@ -207,4 +211,9 @@ def _print_next_steps(
             print(f"\n{text}")
         first = "To apply the sizes," if output else f"Save that as {file}, and"
         print(plain(f"{first} use `holopool run --config {file} {app}`."))
+    if in_cpp := [it for it in sizings if it.stock_arguments and it.identity.has_no_line]:
+        print("To ship with no holopool, give the stock classes these. They leave room for queues:")
+        for each in in_cpp:
+            pool = f"{each.identity.class_name} {each.display_name!r}"
+            print(plain(f"  {pool}: {as_cpp(each.stock_arguments)}"))
     print(plain(budget_sentence(sizings, budget, app, file)))

@@ -16,7 +16,7 @@ _MOST_OPERATORS_SHOWN = 4
 class Identity:
     class_name: str
     name: str
-    made_at: str = ""  # such as "app.py:12"
+    made_at: str = ""  # such as "app.py:12", or the name of a C++ program
     variable: str = ""  # the variable or keyword argument that it is assigned to on that line
     operators: tuple[str, ...] = ()
     fragment: str = ""
@@ -57,13 +57,22 @@ class Identity:
         schema = SCHEMAS[fields.pop("class")]
         return cls(schema.name, fields.pop("name", schema.default_name), **fields)
 
-    def likeness(self, pool: "Identity", knows_operators: bool) -> tuple[float, ...] | None:
+    @property
+    def has_no_line(self) -> bool:
+        """As a pool that was made in C++. Of its operators, we know only the first."""
+        return bool(self.made_at) and not self.made_at.rpartition(":")[2].isdigit()
+
+    def likeness(
+        self, pool: "Identity", knows_operators: bool, has_a_unique_name: bool
+    ) -> tuple[float, ...] | None:
         """How well this stored identity fits a pool, if at all. Lines move, so they count last."""
         if (self.class_name, self.fragment) != (pool.class_name, pool.fragment):
             return None
         ours, theirs = set(self.operators), set(pool.operators)
         same_name, same_variable = self.name == pool.name, self.variable == pool.variable
         same_number, same_line = self.number == pool.number, self.made_at == pool.made_at
+        if self.has_no_line and pool.has_no_line and same_name and has_a_unique_name:
+            return (2,)  # an edit of the graph may change a pool's first operator
         if ours and knows_operators:
             shared = len(ours & theirs) / len(ours | theirs)
             return (shared, same_variable, same_name, same_number, same_line) if shared else None

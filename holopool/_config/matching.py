@@ -5,6 +5,7 @@ every pool that read the section of that name in the app's own config, or that h
 """
 
 import os
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -89,12 +90,16 @@ def match(
     The pools are those of one `compose`, so an entry that `tune` wrote goes to only one of them.
     A running app's pool cannot change its class, so there an entry's keys must be that class's.
     """
+    names = Counter((pool.identity.class_name, pool.identity.name) for pool in pools)
+    stored = Counter((it.class_name, it.name) for each in entries if (it := each.identity))
+    unique = {key for key, count in names.items() if count == stored[key] == 1}
     pairs = [
         (likeness, -number, -place)
         for number, entry in enumerate(entries)
         for place, pool in enumerate(pools)
         if entry.identity and not entry.is_a_filter
-        if (likeness := entry.identity.likeness(pool.identity, knows_operators))
+        for is_unique in [(pool.identity.class_name, pool.identity.name) in unique]
+        if (likeness := entry.identity.likeness(pool.identity, knows_operators, is_unique))
     ]
     found: list[list[SizeEntry]] = [[] for _ in pools]
     taken = set()

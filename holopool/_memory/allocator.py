@@ -2,7 +2,7 @@
 
 import ctypes
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, SupportsIndex, TypeVar
 
@@ -11,6 +11,7 @@ import yaml
 from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import HeapConfig, SubheapConfig
+from holopool._config.identity import Identity
 from holopool._config.kinds import to_kind
 from holopool._config.schemas import AllocatorSchema, Settings, spelled
 from holopool._config.sections import Section
@@ -57,13 +58,16 @@ class Allocator:
     ) -> None:
         logger = logger or logging.getLogger("holopool")
         given, settings, config, unusable = self._resolve_settings(schema, name, parameters, logger)
-        info = AllocatorInfo(identify(self, schema, name), given, settings, config, logger)
+        info = AllocatorInfo(self._identify(schema, name), given, settings, config, logger)
         info.unusable = unusable
         self._use(info, _core.Heap(info.heap_config, FailureExplainer(info)))
         self._register()
         if config.cuda:
             streams.watch_what_is_loaded()
             threads.wrap_functions()
+
+    def _identify(self, schema: AllocatorSchema, name: str) -> Identity:
+        return identify(self, schema, name)
 
     def _resolve_settings(
         self,
@@ -146,6 +150,13 @@ class Allocator:
         """Call it when more has become known of the pool: its section, fragment or conditions."""
         supervisor.guess_tuned_sizes(self)
         self._register()
+
+    def _note_awaited(self, sizes: Iterable[int | None]) -> None:
+        """A condition paces its operator by the pool's limit, so a budget must leave that limit."""
+        self._info.condition_sizes += tuple(sizes)
+        if supervisor.budget:
+            self._apply_settings()
+        self._refresh_registration()
 
     def empty(
         self,

@@ -32,7 +32,7 @@ def print_summary(results: Results, is_complete: bool, arguments: str) -> None:
     """`arguments` is what `python` would be given, for advice that names a command."""
     if results.pools or any(process.runs for process in results.processes):
         print_usage(results.totals, results.operators, stderr=True)
-    elif is_complete:
+    elif is_complete and not any(process.config_error for process in results.processes):
         print("holopool: the app made no allocator, and no memory was served", file=sys.stderr)
     _print_pools([pool for pool in results.pools if not pool.library])
     print_budget(results)

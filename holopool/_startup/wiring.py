@@ -11,8 +11,9 @@ import wrapt
 from holopool import _cudart
 from holopool._backpressure.pacing import BackPressure
 from holopool._errors import ConfigError
-from holopool._holoscan import holoscan5
-from holopool._holoscan.installed import is_holoscan_5
+from holopool._holoscan.holoscan5 import runs as holoscan5
+from holopool._holoscan.installed import is_holoscan_5, why_holoscan_is_too_old
+from holopool._holoscan.versions import loaded_version, why_too_old
 from holopool._libraries import streams
 from holopool._libraries.torch.statistics import torch_meter
 from holopool._memory.library_pools import library_pools
@@ -35,13 +36,20 @@ def wire_up() -> None:
     if (options := Options.inherited()) is None:
         return
     if channel.is_reachable(options.collector):
-        supervise_whole_app(options, options.launcher == os.getppid(), Reporter())
+        supervise_whole_app(options, _is_the_app(options), Reporter())
     elif options.launcher and os.path.exists(f"/proc/{options.launcher}"):
         print(
             f"holopool: process {os.getpid()} cannot reach `holopool run`, which has ended or is "
             "in another network namespace. It is not served or checked: give it a `holopool run`",
             file=sys.stderr,
         )
+
+
+def _is_the_app(options: Options) -> bool:
+    """Where the command started a script or an executable, the app is the first to use Holoscan."""
+    if options.starts_a_program:
+        return channel.claim_to_be_the_app(options.collector)
+    return options.launcher == os.getppid()
 
 
 def supervise_whole_app(options: Options, is_the_app: bool, reporter: Reporter) -> None:
@@ -57,22 +65,34 @@ def supervise_whole_app(options: Options, is_the_app: bool, reporter: Reporter) 
 def _install_adapter(holoscan: Any, fragments_may_exist: bool) -> None:
     if is_holoscan_5(holoscan):
         return holoscan5.install(holoscan)
-    try:
-        from holopool._holoscan.gxf import runs
-    except ImportError as error:  # as on a Holoscan that is too old, where Pool still works
-        return supervisor.note_coverage_gap(f"runs on this Holoscan cannot be seen ({error})")
-    runs.install(fragments_may_exist)
+    if too_old := why_too_old(loaded_version()):  # Pool still works
+        return None if supervisor.options.is_whole_app else supervisor.note_coverage_gap(too_old)
+    from holopool._holoscan.gxf import fragments
+
+    fragments.install(fragments_may_exist)
 
 
 def _take_over(holoscan: Any) -> None:
     if is_holoscan_5(holoscan):
         return
+    _refuse(why_too_old(loaded_version()))
     from holopool._holoscan.gxf import runs, whole_app
     from holopool.resources import _drop_ins, _memory_manager  # noqa: F401  (needs a stock base)
 
     whole_app.take_over(_drop_ins.REPLACEMENTS)
-    if problem := runs.why_runs_cannot_be_seen():
-        supervisor.note_coverage_gap(f"runs on this Holoscan cannot be seen, since {problem}")
+    runs.supervise_every_run()
+
+
+def refuse_an_old_holoscan() -> None:
+    """Call it just before the app imports Holoscan, since an old one may not even load."""
+    if supervisor.options.is_whole_app:
+        _refuse(why_holoscan_is_too_old())
+
+
+def _refuse(reason: str | None) -> None:
+    if reason:
+        supervisor.config_error = ConfigError(reason)
+        raise supervisor.config_error
 
 
 def _exit_with_results(leave: Callable[[int], None], status: int) -> None:
@@ -85,6 +105,8 @@ def _exit_with_results(leave: Callable[[int], None], status: int) -> None:
 def _print_config_errors_plainly(
     usual: Callable[..., None], kind: type[BaseException], error: BaseException, traceback: Any
 ) -> None:
+    if error is supervisor.config_error:  # which the summary gives
+        return
     if isinstance(error, ConfigError):
         print(f"holopool: {error}", file=sys.stderr)
     # When `--config` stops a run, Holoscan's error says nothing of the cause. The summary does.

@@ -91,6 +91,9 @@ class Budget:
         stats = plain_stats(self.cap.snapshot())
         return BudgetResult(stats, self.cap.counts(Kind.system), dict(self.pauses))
 
+    def in_use(self) -> int:
+        return sum(each["in_use"] for each in self.cap.snapshot()["subheaps"])
+
     def has_room_for(self, sizes: Sequence[int]) -> bool:
         return not self._heaps or next(iter(self._heaps.values()))[0].has_shared_room_for(sizes)
 

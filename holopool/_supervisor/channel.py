@@ -7,7 +7,7 @@ process's results so far, and replaces its last one.
 
 Any local user can connect to such a socket, so a message begins with a secret that only the app's
 environment has. An *address* is the socket's name and that secret. A message is one line with the
-secret and the sender's id, and then JSON.
+secret and the sender's id, and then JSON. native/preload/preload.cpp also writes one.
 """
 
 import _thread
@@ -23,6 +23,7 @@ from holopool import _core
 from holopool._supervisor.results import ProcessResult, Results
 
 _TIMEOUT = 5  # seconds, for one connection
+_CLAIM = b"claim\n"  # in place of a sender's id
 
 
 @contextmanager
@@ -45,6 +46,17 @@ def is_reachable(address: str) -> bool:
     return _core.send_to_socket(address.partition(" ")[0], b"")
 
 
+def claim_to_be_the_app(address: str) -> bool:
+    """True for the first process that asks."""
+    name, _, secret = address.partition(" ")
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(2 * _TIMEOUT)
+        connection.connect(f"\0{name}")
+        connection.sendall(f"{secret} ".encode() + _CLAIM, socket.MSG_NOSIGNAL)
+        return bool(connection.recv(1))
+    return False
+
+
 def send(address: str, sender: str, result: ProcessResult) -> None:
     """If this fails, the collector finds that the process's last results are not final."""
     name, _, secret = address.partition(" ")
@@ -57,6 +69,7 @@ class Collector:
         name, self._secret = f"holopool-{secrets.token_hex(8)}", secrets.token_hex(16)
         self.address, self._socket_name = f"{name} {self._secret}", f"\0{name}".encode()
         self._latest: dict[bytes, bytes | None] = {}  # by sender. None until one comes whole
+        self._is_claimed = False
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.settimeout(None)
         self._listener.bind(self._socket_name)
@@ -102,7 +115,12 @@ class Collector:
         connection.settimeout(_TIMEOUT)
         with connection.makefile("rb") as lines:
             secret, _, sender = lines.readline(256).partition(b" ")
-            if secrets.compare_digest(secret, self._secret.encode()):
+            if not secrets.compare_digest(secret, self._secret.encode()):
+                return
+            if sender == _CLAIM:
+                connection.sendall(b"" if self._is_claimed else b"!", socket.MSG_NOSIGNAL)
+                self._is_claimed = True
+            else:
                 self._latest.setdefault(sender, None)
                 if (message := lines.readline()).endswith(b"\n"):
                     self._latest[sender] = message

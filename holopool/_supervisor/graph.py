@@ -37,6 +37,8 @@ class OperatorNode:
     conditions: Sequence[object] = ()  # back-pressure's gates, from its BufferAvailableConditions
     is_source: bool = False  # it can send with no message to prompt it, and take a condition
     period: int = 0  # the nanoseconds that PeriodicConditions leave between its ticks
+    # How many of its frames it, its receivers and their queues can hold. 0 if one thread runs all.
+    most_in_flight: int = 0
     receivers: Mapping[str, set[str]] = field(default_factory=dict)  # by output, for the sanitizer
 
     @property
@@ -80,6 +82,9 @@ class Graph:
     is_watched: bool = True  # whether we will see its ticks
     queues: Queues | None = None  # only if the run is watched, and something may pace it
     add_condition: Callable[[int, Condition], None] | None = None  # to an operator, for this run
+    # Where queues cannot be counted: the operators that a gate has let through. The adapter takes
+    # each out as its tick ends.
+    ticking: set[int] | None = None
     # The classes of fragments and operators. A search for what one operator keeps stops at these.
     framework_types: tuple[type, ...] = ()
 

@@ -5,9 +5,12 @@ The options travel as JSON in an environment variable, so every child of the app
 
 import json
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from holopool._supervisor.preload import preload_environment
 
 VARIABLE = "HOLOPOOL_RUN"
 _SITE_FOLDER = Path(__file__).parents[1] / "_startup/site"
@@ -17,6 +20,8 @@ _SITE_FOLDER = Path(__file__).parents[1] / "_startup/site"
 class Options:
     collector: str = ""  # where to send results; see channel.py. Empty if nobody asked for any
     launcher: int | None = None  # the process whose child is the app itself
+    starts_a_program: bool = False  # whether that child is an executable or a script, not Python
+    python_path: Sequence[str] = ()  # for the Python that a C++ app is given
     unknown_readers: str | None = None
     sanitize: bool = False
     sanitize_silence: Sequence[str] = ()
@@ -59,7 +64,9 @@ class Options:
 
     def as_environment(self) -> dict[str, str]:
         path = os.pathsep.join(filter(None, [str(_SITE_FOLDER), os.environ.get("PYTHONPATH")]))
-        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
+        options = asdict(self) | {"python_path": [os.path.abspath(each) for each in sys.path]}
+        for_python = {VARIABLE: json.dumps(options), "PYTHONPATH": path}
+        return for_python | preload_environment(self.collector)
 
     @classmethod
     def inherited(cls) -> "Options | None":

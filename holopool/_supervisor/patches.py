@@ -69,6 +69,12 @@ GXF_RUNS = Patch(
     _ON_IMPORT,
     "Sees each run begin and end, to start and stop its pools",
 )
+RESIDENT_RUNS = Patch(
+    "Holoscan 3 and 4",
+    "GPUResidentExecutor::run GPUResidentExecutor::run_async",
+    _WHOLE_APP,
+    "Sees a GPU-resident graph run, to say that it was left alone",
+)
 FRAGMENTS = Patch(
     "Holoscan 3 and 4",
     "Application.__init__ Fragment.__init__",
@@ -78,7 +84,7 @@ FRAGMENTS = Patch(
 OUR_ALLOCATORS = Patch(
     "Holoscan 3 and 4",
     "Allocator::*",
-    "on each of our allocators",
+    "on each of our allocators, and under run, tune or install on each stock one",
     "Sends C++ operators' requests to the pool, by a virtual table for that object alone",
 )
 ALLOCATOR_CLASSES = Patch(
@@ -163,6 +169,14 @@ HOLOSCAN_5_OPERATORS = Patch(
     "on import, and in the class of each Python operator",
     "Sees each tick. A pool must let go of the operator's stream before the run destroys it",
 )
+HOLOSCAN_5_MESSAGES = Patch(
+    "Holoscan 5",
+    "OperatorPort.receive OperatorPort.receive_data Sample.data SelectedSample.data "
+    "Tensor.__dlpack__ Tensor::tp_dealloc",
+    _IN_A_RUN,
+    "Counts a frame under the operator that received it",
+    is_optional=True,
+)
 CUPY_STREAMS = Patch(
     "CuPy",
     "Stream.__init__ Stream.__del__ _BaseStream.__enter__ _BaseStream.__exit__ _BaseStream.use "
@@ -233,6 +247,12 @@ STARTUP = Patch(
     "PYTHONPATH sitecustomize sys.meta_path",
     _WHOLE_APP,
     "Imports holopool just before Holoscan, in the app and its children, and then steps aside",
+)
+PRELOAD = Patch(
+    "C++ programs",
+    "LD_PRELOAD ASAN_OPTIONS GxfContextCreate",
+    _WHOLE_APP,
+    "Starts holopool in a program that has Holoscan, and leaves any other alone",
 )
 EXITS = Patch(
     "Python",

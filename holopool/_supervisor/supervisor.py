@@ -37,12 +37,15 @@ class _History:
     # By operator, over the runs that have ended: all of its ticks, and the most in one run.
     total_ticks: Counter[str] = field(default_factory=Counter)
     most_ticks: Counter[str] = field(default_factory=Counter)
+    most_in_flight: Counter[str] = field(default_factory=Counter)
 
     def after(self, run: Run) -> "_History":
         ticks, rest = run.ticks(), tuple(each for each in self.running if each is not run)
         total = self.total_ticks.copy()
         total.update(ticks)  # unlike `+`, this keeps an operator that never ticked
-        return _History(rest, self.ended + 1, total, self.most_ticks | Counter(ticks))
+        in_flight = Counter({node.name: node.most_in_flight for node in run.graph.nodes})
+        most = self.most_ticks | Counter(ticks), self.most_in_flight | in_flight
+        return _History(rest, self.ended + 1, total, *most)
 
 
 class Supervisor:
@@ -101,10 +104,14 @@ class Supervisor:
             return replace(config.growing_from_nothing(), raise_cap_on_failure=True)
         if self.options.budget is None:
             return config
+        return within(self.make_budget(config.device or 0).cap, config, keeps_limits)
+
+    def make_budget(self, device: int = 0) -> Budget:
+        """Not before the first pool or run, since a share of the device needs a CUDA context."""
+        assert self.options.budget
         with self._lock:
-            # Made with the first pool, since a share of the device needs a CUDA context.
-            self.budget = self.budget or Budget(self.options.budget, config.device or 0)
-        return within(self.budget.cap, config, keeps_limits)
+            self.budget = self.budget or Budget(self.options.budget, device)
+            return self.budget
 
     def register(
         self, info: AllocatorInfo, heap: _core.Heap | _core.CountedMemory, owner: object
@@ -206,6 +213,7 @@ class Supervisor:
             is_running=bool(history.running),
             runs=so_far.ended,
             ticks=dict(so_far.total_ticks),
+            most_in_flight=dict(so_far.most_in_flight),
             pools=[self._measure(pool, so_far, is_final) for pool in self.pools],
             budget=self.budget.result() if self.budget else None,
             is_watch_on=patches.is_watch_on(),

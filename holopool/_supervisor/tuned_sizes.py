@@ -49,6 +49,7 @@ class TunedSizes:
         """
         matches = match(self._entries, [_candidate(pool._info) for pool in pools])
         for pool, entries in zip(pools, matches, strict=True):
+            self._seen[id(pool._info)] = pool._info
             self._settled.add(id(pool._info))
             _apply(pool, entries)
         used = {entry.section.path for entries in matches for entry in entries}

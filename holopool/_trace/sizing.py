@@ -1,7 +1,7 @@
 """What `tune` and `report` say of each pool of a traced run, and of the budget for them all."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from holopool._config.identity import Identity, display_names_of
 from holopool._config.schemas import BLOCK, UNBOUNDED, Settings, spelled
@@ -36,6 +36,7 @@ class Sizing:
     parameters: Settings  # the sizes to set, in bytes
     unchanged: Settings  # the rest of the section, as it was written
     notes: tuple[str, ...]
+    stock_arguments: Settings = field(default_factory=dict)  # see stock_sizes.py
 
     @property
     def headroom(self) -> int | None:
@@ -54,12 +55,12 @@ class Sizing:
             "waits",
             "least",
         ]
-        fields += ["headroom", "suggested", "leaks", "notes"]
+        fields += ["headroom", "suggested", "leaks", "notes", "stock_arguments"]
         return (
             {"name": self.identity.name, "class": self.identity.class_name}
             | self.shown_as.as_json(self.display_name)
             | {"section": self.section or (self.display_name,), "lifted": self.was_too_small}
-            | {field: getattr(self, field) for field in fields}
+            | {name: getattr(self, name) for name in fields}
             | {"parameters": self.values()}
         )
 

@@ -31,11 +31,7 @@ class AddedCondition {
 
  private:
   void replace(std::string_view suffix, void* function) {
-    void** const end = table_.slots + table_.count;
-    void** const slot = std::find_if(
-        table_.slots, end, [&](void* each) { return ends_with(symbol_of(each), suffix); });
-    if (slot == end) refuse("a scheduling term lacks the method " + std::string(suffix));
-    *slot = function;
+    table_.slots[slot_named(stock_slots_, "", suffix) - stock_slots_] = function;
   }
 
   static Result check(void* term, int64_t now, ConditionType* type, int64_t* target_time) {

@@ -10,6 +10,7 @@
 #include <set>
 #include <string_view>
 
+#include "engine/heap/live_block.h"
 #include "python/interpreter.h"
 #include "tables.h"
 
@@ -24,6 +25,10 @@ struct Bridge {
   uint32_t holder;
   nb::handle explainer;
   bool stock_always_has_room;
+  void* component;
+  void** stock_slots;
+  // Set if the stock class may have served requests before we took over. Those are its to free.
+  Result (*stock_free)(void* self, void* memory) = nullptr;
   // The size that `is_available` refused, if its latest answer was no. A condition that keeps
   // getting that answer ends a run with no error, so Python looks here afterwards.
   mutable std::atomic<uint64_t> refused_size{0};
@@ -93,7 +98,10 @@ Result allocate_on(void* self, uint64_t size, int32_t storage, void** out,
 
 Result free_on(void* self, void* memory, const StreamArgument& stream) {
   return serve(self, [&](const Bridge& bridge) {
-    if (memory) bridge.heap->free(reinterpret_cast<uintptr_t>(memory), stream, Lease::foreign);
+    const auto address = reinterpret_cast<uintptr_t>(memory);
+    if (memory && bridge.stock_free && !bool(LiveBlock(*bridge.heap, address)))
+      return bridge.stock_free(self, memory);
+    if (memory) bridge.heap->free(address, stream, Lease::foreign);
     return kSuccess;
   });
 }
@@ -141,7 +149,7 @@ ExpectedSize pool_size(void* self, int32_t storage) {
   return result;
 }
 
-enum class Needed { always, for_async, never };
+enum class Needed { always, for_async, if_there, never };
 struct Override {
   std::string_view suffix;  // of the mangled name
   void* function;
@@ -154,7 +162,7 @@ const Override kOverrides[] = {
     {"16is_available_abiEm", erased(is_available), Needed::always},
     {"12allocate_abiEmiPPv", erased(allocate), Needed::always},
     {"8free_abiEPv", erased(free_now), Needed::always},
-    {"8free_abiEPvS2_", erased(free_tensor), Needed::always},
+    {"8free_abiEPvS2_", erased(free_tensor), Needed::if_there},  // since Holoscan 3.11
     {"14block_size_abiEv", erased(block_size), Needed::always},
     {"18allocate_async_abiEmPPvP11CUstream_st", erased(allocate_async), Needed::for_async},
     {"14free_async_abiEPvP11CUstream_st", erased(free_async), Needed::for_async},
@@ -181,8 +189,8 @@ bool is_ours(void* component) {
   return !dladdr(slots_of(component), &library);
 }
 
-Bridge* take_over(uintptr_t component, const Handle& handle, bool async,
-                  bool stock_always_has_room) {
+Bridge* take_over(uintptr_t component, const Handle& handle, bool async, bool stock_always_has_room,
+                  bool may_be_in_use) {
   void**& slots = slots_of(reinterpret_cast<void*>(component));
   auto table = std::make_unique<PerObjectVtable<Bridge>>(slots);
   const size_t count = table->count;
@@ -203,8 +211,15 @@ Bridge* take_over(uintptr_t component, const Handle& handle, bool async,
         !found.count(&each))
       refuse("the allocator lacks the method " + std::string(each.suffix));
 
-  auto* const bridge = new Bridge{handle.owner->heap, handle.holder, handle.explainer.inc_ref(),
-                                  stock_always_has_room};
+  auto* const bridge = new Bridge{handle.owner->heap,
+                                  handle.holder,
+                                  handle.explainer.inc_ref(),
+                                  stock_always_has_room,
+                                  reinterpret_cast<void*>(component),
+                                  slots};
+  if (may_be_in_use)
+    bridge->stock_free =
+        reinterpret_cast<Result (*)(void*, void*)>(*slot_named(slots, "", "8free_abiEPv"));
   table->data = bridge;
   slots = table.release()->slots;
   return bridge;
@@ -213,12 +228,17 @@ Bridge* take_over(uintptr_t component, const Handle& handle, bool async,
 }  // namespace
 
 void bind_gxf(nb::module_& module) {
-  nb::class_<Bridge>(module, "Bridge").def("take_refused_size", [](const Bridge& self) {
-    return self.refused_size.exchange(0);
-  });
+  nb::class_<Bridge>(module, "Bridge")
+      .def("take_refused_size", [](const Bridge& self) { return self.refused_size.exchange(0); })
+      .def("hand_back", [](const Bridge& self) { slots_of(self.component) = self.stock_slots; })
+      .def("serves", [](const Bridge& self, uintptr_t address) {
+        void* const component = reinterpret_cast<void*>(address);
+        return is_ours(component) && PerObjectVtable<Bridge>::of(component).data == &self;
+      });
   module.def("is_our_component",
              [](uintptr_t component) { return is_ours(reinterpret_cast<void*>(component)); });
-  module.def("take_over_component", take_over, nb::rv_policy::reference);
+  module.def("take_over_component", take_over, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg("may_be_in_use") = false, nb::rv_policy::reference);
 }
 
 }  // namespace holopool::python

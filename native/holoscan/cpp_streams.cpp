@@ -2,8 +2,11 @@
 
 #include <cxxabi.h>
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <pthread.h>
+#include <unwind.h>
 
+#include <cstring>
 #include <future>
 #include <thread>
 
@@ -21,11 +24,10 @@ namespace nb = nanobind;
 
 struct CppStream {
   std::shared_ptr<TiedStream> stream;
-  // These are set only if its maker is not known yet. A stream from any thread but Python's and the
-  // one that starts the run is for work in the background, which no frame should wait for.
+  // These are set only if its maker is not known yet. A stream that neither Python nor Holoscan
+  // asked for is for work in the background, which no frame should wait for.
   const void* library = nullptr;
-  std::thread::id thread{};
-  bool was_made_for_python = false;
+  std::set<const void*> functions{};  // that were on its maker's stack
 };
 
 // Leaked, since streams may end while static objects are destroyed.
@@ -40,6 +42,22 @@ const void* library_at(const void* address) {
   return dladdr(address, &info) ? info.dli_fbase : nullptr;
 }
 
+bool is_called_by_python() { return !python::is_embedded && PyGILState_GetThisThreadState(); }
+
+// The app's functions on this thread's stack, if Holoscan called them. It calls `compose`, and so
+// each operator's constructor, and then each operator's `initialize`.
+std::set<const void*> functions_called_by_holoscan() {
+  std::set<const void*> functions;
+  void* callers[64];
+  for (int at = 0, count = backtrace(callers, std::size(callers)); at < count; ++at) {
+    Dl_info info;
+    if (dladdr(callers[at], &info) && strstr(info.dli_fname, "libholoscan_core.so"))
+      return functions;
+    functions.insert(_Unwind_FindEnclosingFunction(callers[at]));
+  }
+  return {};
+}
+
 std::shared_ptr<TiedStream> cpp_stream_with(void* handle) {
   const std::lock_guard guard(cpp_streams.mutex);
   const auto found = cpp_streams.by_handle.find(handle);
@@ -50,7 +68,7 @@ std::shared_ptr<TiedStream> cpp_stream_with(void* handle) {
 // may hold a lock that the GIL's owner waits for. So another thread asks on its behalf, and it
 // gives up after a moment. While a pipeline runs, it does not ask at all.
 bool is_for_a_python_constructor(const std::shared_ptr<TiedStream>& stream) {
-  if (!PyGILState_GetThisThreadState()) return false;
+  if (!is_called_by_python()) return false;
   const auto is_still_wanted = std::make_shared<std::atomic<bool>>(true);
   const auto ask = [stream, is_still_wanted, thread = PyThread_get_thread_ident()] {
     return ask_python("noting a stream", false, [&] {
@@ -80,9 +98,11 @@ int note_created(int status, void** handle, unsigned flags, const Original& orig
     original.get_device(&device);
     CppStream made{TiedStream::add(*handle, device, !(flags & cuda::kStreamNonBlocking))};
     tie_made_stream(made.stream);
-    if (!ticking && !is_for_a_python_constructor(made.stream))
-      made = {made.stream, library_at(original.caller), std::this_thread::get_id(),
-              bool(PyGILState_Check())};
+    if (!ticking && !is_for_a_python_constructor(made.stream)) {
+      made.functions = functions_called_by_holoscan();
+      if (is_called_by_python() || !made.functions.empty())
+        made.library = library_at(original.caller);
+    }
     const std::lock_guard guard(cpp_streams.mutex);
     cpp_streams.by_handle[*handle] = std::move(made);
   } catch (const std::exception&) {  // the app's own call succeeded, and must not fail for us
@@ -151,22 +171,30 @@ void add_libraries_of(const std::type_info& type, std::set<const void*>& librari
 
 }  // namespace
 
-void tie_streams_made_for(const void* cpp_object, Operator& op) {
+void tie_streams_made_for(const std::vector<CppOperator>& operators, size_t virtual_methods) {
   std::vector<CppStream> candidates;
   {
     const std::lock_guard guard(cpp_streams.mutex);
     for (const auto& [handle, each] : cpp_streams.by_handle)
-      if (each.library && (each.was_made_for_python || each.thread == std::this_thread::get_id()))
-        candidates.push_back(each);
+      if (each.library) candidates.push_back(each);
   }
-  if (candidates.empty()) return;
-  // In the Itanium ABI, the word before a virtual table's first slot is the class's type_info.
-  const auto* type =
-      static_cast<const std::type_info*>(slots_of(const_cast<void*>(cpp_object))[-1]);
-  std::set<const void*> libraries;
-  if (type) add_libraries_of(*type, libraries);
-  for (const CppStream& each : candidates)
-    if (libraries.count(each.library)) python::MadeStream{each.stream}.tie_to(op);
+  for (const CppStream& each : candidates) {
+    const auto has_the_method = [&](const CppOperator& op) {
+      void** const slots = slots_of(op.object);
+      return std::any_of(slots, slots + virtual_methods,
+                         [&](void* method) { return each.functions.count(method); });
+    };
+    const auto has_the_library = [&](const CppOperator& op) {
+      std::set<const void*> libraries;
+      if (const std::type_info* const type = type_of(op.object)) add_libraries_of(*type, libraries);
+      return libraries.count(each.library) > 0;
+    };
+    // A constructor cannot be told by its address, and a C++ app's operators share one library.
+    const bool is_from_a_method = std::any_of(operators.begin(), operators.end(), has_the_method);
+    for (const CppOperator& op : operators)
+      if (is_from_a_method ? has_the_method(op) : has_the_library(op))
+        python::MadeStream{each.stream}.tie_to(*op.in_the_engine);
+  }
 }
 
 // The ends come first, so that we never hear of a beginning whose end we could miss.
@@ -190,8 +218,9 @@ void holopool::python::bind_cpp_streams(nb::module_& module) {
   pthread_atfork([] { gxf::cpp_streams.mutex.lock(); }, unlock, unlock);
   module.def("set_constructor_finder",
              [](nb::object give) { gxf::cpp_streams.give_to_constructor = give.release(); });
-  module.def(
-      "tie_streams_made_for", [](uintptr_t cpp_object, PipelineHandle& handle, size_t index) {
-        gxf::tie_streams_made_for(reinterpret_cast<void*>(cpp_object), (*handle.pipeline)[index]);
-      });
+  module.def("tie_streams_made_for",
+             [](uintptr_t cpp_object, PipelineHandle& handle, size_t index) {
+               gxf::tie_streams_made_for(
+                   {{reinterpret_cast<void*>(cpp_object), &(*handle.pipeline)[index]}}, 0);
+             });
 }

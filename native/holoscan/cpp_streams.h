@@ -5,9 +5,14 @@
 
 namespace holopool::gxf {
 
-// A C++ operator's constructor and `initialize` run outside any tick, so we cannot see who made a
-// stream there. This ties the operator to those that were made by a library which defines its
-// class, or one of its bases. Call it on the thread that starts the run.
-void tie_streams_made_for(const void* cpp_object, Operator& op);
+struct CppOperator {
+  void* object;  // its holoscan::Operator
+  Operator* in_the_engine;
+};
+
+// A C++ operator's constructor and `initialize` run outside any tick, so a stream from there has no
+// maker yet. This ties each to the operators that have one of the virtual methods that were on its
+// maker's stack. Failing that, it goes to all whose class, or a base, is in the maker's library.
+void tie_streams_made_for(const std::vector<CppOperator>& operators, size_t virtual_methods);
 
 }  // namespace holopool::gxf

@@ -13,12 +13,12 @@ namespace {
 
 // Leaked, since a library may be loaded while static objects are destroyed.
 struct Patcher {
-  // Recursive, since `dlopen` can run a library's constructors. It is never taken with the GIL.
-  std::recursive_mutex mutex;
+  std::mutex mutex;  // never taken with the GIL
   std::vector<CudaHook> hooks;
   std::set<std::pair<uintptr_t, std::string>> seen;
   std::pair<uint64_t, uint64_t> loads_and_unloads{};
 }& patcher = *new Patcher;
+thread_local bool is_patching = false;  // `dlopen` can run a library's constructors
 
 std::pair<uint64_t, uint64_t> count_loads_and_unloads() {
   std::pair<uint64_t, uint64_t> counts;
@@ -100,6 +100,7 @@ void add_hooks(const std::vector<CudaHook>& hooks) {
 }  // namespace
 
 void patch_new_libraries() noexcept {
+  if (is_patching) return;
   Unblocked unblocked;
   unblocked.engage();
   const std::lock_guard guard(patcher.mutex);
@@ -113,12 +114,14 @@ void patch_new_libraries() noexcept {
   const auto is_new = [](uintptr_t address, const char* path) {
     return patcher.seen.emplace(address, path).second;
   };
+  is_patching = true;
   for (const Imports& each : find_imports(functions, is_new)) {
     try {
       if (!each.entries.empty()) patch(each);
     } catch (const Error&) {  // its table cannot be written, so it is as one with its own runtime
     }
   }
+  is_patching = false;
   dlerror();  // or the app would take a failed look-up of ours for its own
 }
 
@@ -127,8 +130,8 @@ void patch_new_libraries() noexcept {
 void holopool::python::bind_cuda_imports(nb::module_& module) {
   using namespace gxf;
   // A child that was forked during a scan would inherit the loader's lock, and never load again.
-  pthread_atfork([] { patcher.mutex.lock(); }, [] { patcher.mutex.unlock(); },
-                 [] { new (&patcher.mutex) std::recursive_mutex; });
+  const auto unlock = [] { patcher.mutex.unlock(); };
+  pthread_atfork([] { patcher.mutex.lock(); }, unlock, unlock);
   module.def("hook_cpp_streams", [] { add_hooks(stream_hooks()); });
   module.def("hook_direct_memory", [] { add_hooks(memory_hooks()); });
   module.def("patch_new_libraries", patch_new_libraries);

@@ -21,9 +21,11 @@ struct Server {
   const Server* earlier;
 };
 std::atomic<const Server*> servers{nullptr};
+std::atomic<bool> leaves_new_requests{false};
 
 Result allocate_for_operator(void* self, uint64_t size, int32_t storage, void** out) {
-  if (ticking && out && size && size <= kUnlimited && size_t(storage) < kKinds) {
+  if (ticking && !leaves_new_requests && out && size && size <= kUnlimited &&
+      size_t(storage) < kKinds) {
     try {
       const Request request{Kind(storage), size, {}, 0, Lease::foreign};
       *out = reinterpret_cast<void*>(servers.load()->owner->heap->allocate(request).address);
@@ -56,18 +58,22 @@ Result free_for_operator(void* self, void* memory) {
   return stock_free(self, memory);
 }
 
-void serve_own_allocators(const std::string& path, const python::Handle& handle) {
-  const Library standard(path);
-  const std::string type = "N6nvidia3gxf18UnboundedAllocator", table = "_ZTV" + type + "E";
-  const std::string allocate = "_Z" + type + "12allocate_abiEmiPPv",
-                    free = "_Z" + type + "8free_abiEPv";
-  if (servers) return void(servers = new Server{handle.owner, handle.explainer.inc_ref(), servers});
-  void **allocate_slot = standard.slot(table, allocate), **free_slot = standard.slot(table, free);
-  standard.find(stock_allocate, allocate);
-  standard.find(stock_free, free);
+// Two of GXF's libraries define the class, and which one wins depends on the order of loading. So
+// the virtual table is that of a live `example`.
+void serve_own_allocators(uintptr_t example, const python::Handle& handle) {
+  if (const Server* const newest = servers) {
+    if (newest->owner != handle.owner)
+      servers = new Server{handle.owner, handle.explainer.inc_ref(), newest};
+    return;
+  }
+  void** const slots = slots_of(reinterpret_cast<void*>(example));
+  void** const allocate = slot_named(slots, "", "12allocate_abiEmiPPv");
+  void** const free = slot_named(slots, "", "8free_abiEPv");
+  stock_allocate = reinterpret_cast<decltype(stock_allocate)>(*allocate);
+  stock_free = reinterpret_cast<decltype(stock_free)>(*free);
   servers = new Server{handle.owner, handle.explainer.inc_ref(), nullptr};
-  replace_slot(free_slot, erased(free_for_operator), free);
-  replace_slot(allocate_slot, erased(allocate_for_operator), allocate);
+  replace_slot(free, erased(free_for_operator), std::string(symbol_of(*free)));
+  replace_slot(allocate, erased(allocate_for_operator), std::string(symbol_of(*allocate)));
 }
 
 }  // namespace
@@ -75,4 +81,5 @@ void serve_own_allocators(const std::string& path, const python::Handle& handle)
 
 void holopool::python::bind_own_allocators(nb::module_& module) {
   module.def("serve_own_allocators", gxf::serve_own_allocators);
+  module.def("stop_serving_own_allocators", [] { gxf::leaves_new_requests = true; });
 }

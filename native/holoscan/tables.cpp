@@ -8,6 +8,7 @@
 
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "errors.h"
@@ -72,12 +73,14 @@ void replace_slot(void** slot, void* function, const std::string& symbol) {
 std::vector<std::string> replaced_functions() {
   const std::lock_guard guard(replaced_mutex);
   std::vector<std::string> names;
-  for (const auto& [function, symbol] : replaced) {
-    char* const demangled = abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr);
-    names.push_back(demangled ? demangled : symbol);
-    free(demangled);
-  }
+  for (const auto& [function, symbol] : replaced) names.push_back(demangled(symbol));
   return names;
+}
+
+std::string demangled(const std::string& symbol) {
+  const std::unique_ptr<char, void (*)(void*)> name(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), free);
+  return name ? name.get() : symbol;
 }
 
 std::string_view symbol_of(void* function) {
@@ -97,6 +100,17 @@ size_t count_slots(void** slots) {
   const size_t count = static_cast<const ElfW(Sym)*>(entry)->st_size / sizeof(void*) - kPrefixWords;
   if (count > kMaxSlots) refuse("a component's virtual table is too long");
   return count;
+}
+
+void** slot_named(void** slots, std::string_view prefix, std::string_view suffix) {
+  void** const end = slots + count_slots(slots);
+  void** const slot = std::find_if(slots, end, [&](void* function) {
+    const std::string_view name = symbol_of(function);
+    return name.substr(0, prefix.size()) == prefix && ends_with(name, suffix);
+  });
+  if (slot == end)
+    refuse("the method " + std::string(prefix) + std::string(suffix) + " is missing");
+  return slot;
 }
 
 }  // namespace holopool::gxf

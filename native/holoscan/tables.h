@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 #include <vector>
 
 namespace holopool::gxf {
@@ -45,6 +46,7 @@ std::vector<std::string> replaced_functions();
 // The mangled name of a function in a table. For one of ours, that of the function that it
 // replaced.
 std::string_view symbol_of(void* function);
+std::string demangled(const std::string& symbol);
 
 inline bool ends_with(std::string_view text, std::string_view suffix) {
   return text.size() >= suffix.size() && text.substr(text.size() - suffix.size()) == suffix;
@@ -54,6 +56,12 @@ inline void**& slots_of(void* object) { return *static_cast<void***>(object); }
 
 constexpr size_t kPrefixWords = 2, kMaxSlots = 62;  // the Itanium ABI puts two words before slot 0
 size_t count_slots(void** slots);
+// The slot of a class's table whose function has a mangled name that begins and ends so.
+void** slot_named(void** slots, std::string_view prefix, std::string_view suffix);
+// In the Itanium ABI, the word before a virtual table's first slot is the class's type_info.
+inline const std::type_info* type_of(const void* object) {
+  return static_cast<const std::type_info*>(slots_of(const_cast<void*>(object))[-1]);
+}
 
 // A virtual table for one object, from which our methods find our data about that object.
 template <typename Data>

@@ -22,6 +22,7 @@ enum Method { kDeinitialize, kStart, kTick, kStop, kMethods };
 struct {
   void** slots = nullptr;
   size_t slot_of[kMethods];
+  size_t methods_of_an_operator;  // how many virtual ones holoscan::Operator has
   void* (*operator_of)(const void* wrapper);
   const std::shared_ptr<void>& (*dynamic_flows)(void* op);
 } wrapper_class;
@@ -98,6 +99,7 @@ void prepare_watch(const std::string& core_path, const std::string& standard_pat
         core.slot(table, "_ZN" + type + methods[method]) - core.slots(table);
   core.find(wrapper_class.operator_of, "_ZNK" + type + "2opEv");
   core.find(wrapper_class.dynamic_flows, "_ZN8holoscan8Operator13dynamic_flowsEv");
+  wrapper_class.methods_of_an_operator = count_slots(core.slots("_ZTVN8holoscan8OperatorE"));
   Traffic::find_symbols(Library(standard_path));
   watch_streams(core, Library(cuda_path));
   wrapper_class.slots = core.slots(table);
@@ -116,14 +118,16 @@ struct TrafficHandle {
 void watch_ticks(python::PipelineHandle& handle, const std::vector<uintptr_t>& wrappers,
                  const TrafficHandle* counter) {
   const std::shared_ptr<Traffic> traffic = counter ? counter->traffic : nullptr;
+  std::vector<CppOperator> in_cpp;
   for (size_t index = 0; index < wrappers.size(); ++index) {
     Operator& op = (*handle.pipeline)[index];
     handle.awaits_late_releases |= op.traits.in_python;
     void* const wrapper = reinterpret_cast<void*>(wrappers[index]);
     if (!wrapper) continue;
     watch(wrapper, {op.share(), traffic, index});
-    if (!op.traits.in_python) tie_streams_made_for(wrapper_class.operator_of(wrapper), op);
+    if (!op.traits.in_python) in_cpp.push_back({wrapper_class.operator_of(wrapper), &op});
   }
+  tie_streams_made_for(in_cpp, wrapper_class.methods_of_an_operator);
   pipelines_releasing_late += handle.awaits_late_releases;
 }
 

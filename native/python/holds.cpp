@@ -145,6 +145,23 @@ nb::object as_host_arrays(nb::handle message) {
   return arrays;
 }
 
+// For one class whose objects take no weak reference. `table` has their ids for keys.
+void remove_on_deallocation(nb::type_object type, nb::dict table) {
+  static nb::handle by_id;  // never released
+  static destructor stock_deallocate;
+  by_id = table.release();
+  const destructor deallocate = [](PyObject* self) {
+    {
+      const nb::error_scope earlier_error;
+      const nb::object id = nb::steal(PyLong_FromVoidPtr(self));
+      if (id && PyDict_Contains(by_id.ptr(), id.ptr()) == 1) PyDict_DelItem(by_id.ptr(), id.ptr());
+    }
+    stock_deallocate(self);
+  };
+  stock_deallocate =
+      std::exchange(reinterpret_cast<PyTypeObject*>(type.ptr())->tp_dealloc, deallocate);
+}
+
 }  // namespace
 
 void bind_holds(nb::module_& module) {
@@ -159,6 +176,7 @@ void bind_holds(nb::module_& module) {
         tie<DLManagedTensorVersioned>(capsule, "dltensor_versioned", self.receipt);
       });
   module.def("add_hold", add_hold);
+  module.def("remove_on_deallocation", remove_on_deallocation);
 }
 
 }  // namespace holopool::python

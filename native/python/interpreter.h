@@ -69,6 +69,9 @@ extern thread_local bool in_torch_hook;
 extern std::atomic<uint64_t> holds_ended_late;
 extern thread_local bool is_releasing_thread;
 
+// Whether Python runs inside a C++ app, whose main thread is then Python's in name alone.
+inline bool is_embedded = false;
+
 // Set by our exit handler. Soon after that, taking the GIL would end the thread.
 extern std::atomic<bool> exiting;
 inline bool may_call_python() { return !exiting.load(std::memory_order_relaxed); }
@@ -122,6 +125,8 @@ void bind_cpp_streams(nb::module_& module);
 void bind_watch(nb::module_& module);
 void bind_activation(nb::module_& module);
 void bind_added_condition(nb::module_& module);
+void bind_inspection(nb::module_& module);
+void bind_embedding(nb::module_& module);
 void bind_channel(nb::module_& module);
 void bind_gxf(nb::module_& module);
 

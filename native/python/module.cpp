@@ -31,4 +31,6 @@ NB_MODULE(_core, module) {
   bind_gxf(module);
   bind_watch(module);
   bind_own_allocators(module);
+  bind_inspection(module);
+  bind_embedding(module);
 }

@@ -240,7 +240,7 @@ def test_an_unknown_layout_is_refused(app):
 
     originals = []
     with pytest.raises(
-        ConfigError, match=r"Holoscan \d.*unknown method.*tested with Holoscan 3.11 and 4.6"
+        ConfigError, match=r"Holoscan \d.*unknown method.*tested with Holoscan 3.8 to 4.6"
     ):
         Unknown(app)
     slot, original = originals.pop()

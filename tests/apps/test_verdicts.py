@@ -180,7 +180,7 @@ def test_a_graph_that_cannot_be_read_is_not_clean():
     assert "the results are incomplete, so --sanitize failed" in error
 
 
-def test_a_stock_pool_that_escaped_is_said():
+def test_a_stock_pool_that_escaped_our_classes_is_served():
     source = """if True:
         from holoscan.resources._resources import BlockMemoryPool
         from holoscan.conditions import CountCondition
@@ -193,8 +193,9 @@ def test_a_stock_pool_that_escaped_is_said():
 
         run(compose)
     """
-    error = holopool("run", "--budget", "1MB", "-c", source, code=1).stderr
-    assert "the BlockMemoryPool 'p' is Holoscan's own" in error
+    found = json.loads(holopool("run", "--json", "--budget", "1MB", "-c", source).stdout)
+    assert (found["pools"][0]["name"], found["pools"][0]["allocations"]) == ("p", 2)
+    assert found["budget"]["peak_in_use"] > 0
 
 
 def test_a_watch_that_the_user_turned_off_is_said_and_is_no_failure():

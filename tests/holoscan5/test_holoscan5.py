@@ -10,6 +10,7 @@ from support.sizing import follow, results
 
 pytestmark = pytest.mark.skipif(holoscan_has_resources() is not False, reason="needs Holoscan 5")
 PLAIN, BUFFERS = SCRIPTS / "holoscan5/plain.py", SCRIPTS / "holoscan5/buffers.py"
+BACKLOG = SCRIPTS / "holoscan5/backlog.py"
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,28 @@ def test_cupy_is_served_and_counted_by_operator():
 def test_the_budget_that_tune_gives_is_enough():
     tuned = holopool("tune", PLAIN)
     assert follow(tuned.stdout + tuned.stderr, "--budget").stdout == python(PLAIN).stdout
+
+
+@pytest.mark.parametrize(
+    ("budget", "words"), [(6, []), (14, ["history"]), (8, ["two"]), (12, ["two"])]
+)
+def test_fast_sources_wait_under_a_budget_and_every_frame_arrives(budget, words):
+    run = holopool("run", "--json", "--budget", f"{budget}MB", BACKLOG, *words)
+    assert f"COMPLETED {sorted([*range(1, 41)] * (1 + ('two' in words)))}" in run.stderr
+    result = json.loads(run.stdout)["budget"]
+    assert result["pauses"]["camera"] > 0
+    assert result["peak_reserved"] <= budget * 2**20
+
+
+def test_too_small_a_budget_fails_and_does_not_hang():
+    assert "did not fit" in holopool("run", "--budget", "3MB", BACKLOG, code=1).stderr
+
+
+@pytest.mark.parametrize("taken", [[], ["tensors"], ["samples"], ["samples", "tensors"]], ids=str)
+def test_frames_count_under_the_operator_that_keeps_them(taken):
+    uses = results("run", BACKLOG, "one_thread", "history", *taken)["operators"]
+    peaks = {it["operator"]: it["peak_in_use"] / 2**20 for it in uses}
+    assert peaks == {"camera": 1, "enlarge": 1 + 2, "sink": 4 * 2 + 2}
 
 
 def test_a_tuned_config_sizes_a_pool(tmp_path):

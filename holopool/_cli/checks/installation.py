@@ -9,8 +9,10 @@ from holopool._cli.checks.check import Check
 from holopool._config.sizes import format_size
 from holopool._cudart import count_devices
 from holopool._errors import ConfigError
-from holopool._holoscan.installed import holoscan_has_resources
+from holopool._holoscan.installed import holoscan_has_resources, why_holoscan_is_too_old
+from holopool._holoscan.versions import TESTED_RANGE, TESTED_VERSIONS, is_a_tested_version
 from holopool._supervisor import patches
+from holopool._supervisor.preload import libpython
 
 _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76
 _FEATURES = {  # by cudaDeviceAttr
@@ -90,9 +92,11 @@ def _device(number: int) -> Check:
 
 def holoscan() -> list[Check]:
     major = _wanted_major()
-    fix = f"pip install 'holoscan-cu{major}>=3.11,<5'"
+    fix = f"pip install 'holoscan-cu{major}>={TESTED_VERSIONS[0]},<5'"
     if util.find_spec("holoscan") is None:
         return [Check("Holoscan", "fault", "it is not installed; only Pool works without", fix)]
+    if too_old := why_holoscan_is_too_old():
+        return [Check("Holoscan", "fault", too_old, fix)]
     if not holoscan_has_resources():
         fix = "Holoscan 5 needs an NVIDIA driver, and the C++ library of Ubuntu 24.04 or later"
     try:
@@ -107,18 +111,22 @@ def holoscan() -> list[Check]:
     found = Check("Holoscan", "ok", f"{holoscan.__version__}, from {folder}")
     if not holoscan_has_resources():
         return [found, Check("bridge", "absent", "Holoscan 5 has no allocators; use Pool")]
-    return [found, _bridge(), _watch()]
+    return [found, _bridge(), _watch(), _executables()]
+
+
+def _executables() -> Check:
+    if libpython().exists():
+        return Check("C++ apps", "ok", f"`holopool run` can enter them, with {libpython()}")
+    fix = "Install your Python's libpython package"
+    return Check("C++ apps", "absent", f"`holopool run` needs {libpython()} to enter them", fix)
 
 
 def _install_a_tested_holoscan() -> str:
-    from holopool._holoscan.gxf.versions import TESTED_VERSIONS
-
     return f"pip install 'holoscan-cu{_wanted_major()}=={TESTED_VERSIONS[-1]}.*'"
 
 
 def _bridge() -> Check:
     from holopool import resources
-    from holopool._holoscan.gxf.versions import TESTED_VERSIONS, is_a_tested_version
 
     from holoscan.core import Application
 
@@ -132,7 +140,7 @@ def _bridge() -> Check:
         return Check("bridge", "fault", str(error), _install_a_tested_holoscan())
     detail = "it fits all four of this Holoscan's allocators"
     if not is_a_tested_version():
-        detail += f"; the tested versions are {' and '.join(TESTED_VERSIONS)}"
+        detail += f"; the tested versions are {TESTED_RANGE}"
     return Check("bridge", "ok", detail)
 
 

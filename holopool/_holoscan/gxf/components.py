@@ -1,18 +1,29 @@
-"""Calls GXF's C API, for what Holoscan's Python classes do not show.
+"""Calls GXF's C API, which is the same for a Python app and a C++ one.
 
 In GXF a *context* holds one fragment's graph. Each operator, allocator, queue and condition is a
 *component*, with a numeric id, on an *entity*.
 """
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import yaml
+
+from holopool import _core
 from holopool._cudart import loaded_path
 from holopool._errors import ConfigError
 
 _PROGRAM_ENTITY = 1  # GXF initialises such an entity with each run
+_MOST_ENTITIES, _MOST_COMPONENTS = 65_536, 10_240
+_GETTERS: dict[type, str] = {
+    ctypes.c_int32: "Int32",
+    ctypes.c_int64: "Int64",
+    ctypes.c_uint64: "UInt64",
+}
 
 
 class _TypeId(ctypes.Structure):
@@ -21,6 +32,17 @@ class _TypeId(ctypes.Structure):
 
 class _EntityInfo(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("flags", ctypes.c_uint32))
+
+
+class Component(NamedTuple):
+    id: int
+    entity: int
+    name: str
+    type_name: str  # with its namespace
+
+    @property
+    def class_name(self) -> str:
+        return self.type_name.rpartition("::")[2]
 
 
 @dataclass(frozen=True)
@@ -34,66 +56,118 @@ class Context:
         """It may be another for each run. This makes the fragment's executor, if it has none."""
         return cls(fragment.executor.context_uint64)
 
+    # Making components.
+
     def make_component(self, resource: Any) -> int:
         """Initialise a stock resource on an entity of its own. Returns its component's address."""
-        entity, info = ctypes.c_int64(), _EntityInfo(None, _PROGRAM_ENTITY)
-        self._call("GxfCreateEntity", ctypes.byref(info), ctypes.byref(entity))
-        resource.gxf_eid = entity.value
+        resource.gxf_eid = self._new_entity(_PROGRAM_ENTITY)
         resource.initialize()
         return self.address_of(resource.gxf_cid)
 
-    def add_beside(self, component: int, type_name: str, name: str) -> int:
-        """Add a component to the entity of another. Returns the new one's address."""
-        entity, added = ctypes.c_int64(), ctypes.c_int64()
-        self._call("GxfComponentEntity", component, ctypes.byref(entity))
+    def add_to(self, entity: int, type_name: str, name: str) -> int:
+        """Returns the new component's address."""
+        added = ctypes.c_int64()
         kind = self._type_named(type_name)
         self._call("GxfComponentAdd", entity, kind, name.encode(), ctypes.byref(added))
         return self.address_of(added.value)
 
+    @contextmanager
+    def example_of(self, type_name: str) -> Iterator[int]:
+        """The address of a component that is no part of the graph, and lasts for this block."""
+        entity = self._new_entity(0)
+        try:
+            yield self.add_to(entity, type_name, "holopool")
+        finally:
+            self._call("GxfEntityDestroy", entity)
+
+    def _new_entity(self, flags: int) -> int:
+        entity, info = ctypes.c_int64(), _EntityInfo(None, flags)
+        self._call("GxfCreateEntity", ctypes.byref(info), ctypes.byref(entity))
+        return entity.value
+
+    # Finding components.
+
+    def components(self) -> list[Component]:
+        """All that the context has, in the order in which they were made."""
+        found = [
+            Component(it, entity, self._text("GxfComponentName", it), self._type_name_of(it))
+            for entity in self._list("GxfEntityFindAll", _MOST_ENTITIES)
+            for it in self._list("GxfComponentFindAll", _MOST_COMPONENTS, entity)
+        ]
+        return sorted(found)
+
+    def derives_from(self, type_name: str, base: str) -> bool:
+        answer, kinds = ctypes.c_bool(), map(self._type_named, (type_name, base))
+        self._call("GxfComponentIsBase", *kinds, ctypes.byref(answer))
+        return answer.value
+
     def address_of(self, component: int) -> int:
-        kind, address = _TypeId(), ctypes.c_void_p()
-        self._call("GxfComponentType", component, ctypes.byref(kind))
-        self._call("GxfComponentPointer", component, kind, ctypes.byref(address))
+        address = ctypes.c_void_p()
+        self._call(
+            "GxfComponentPointer", component, self._type_of(component), ctypes.byref(address)
+        )
         return address.value or 0
 
-    def components_of_type(self, type_name: str) -> dict[int, str]:
-        """The names of all that the graph has, by id. Empty if this Holoscan lacks the type."""
-        try:
-            kind = self._type_named(type_name)
-        except ConfigError:
-            return {}
-        found, component, name = {}, ctypes.c_int64(), ctypes.c_char_p()
-        for entity in self._entities():
-            offset = ctypes.c_int32(0)
-            place = entity, kind, None, ctypes.byref(offset), ctypes.byref(component)
-            while self._succeeds("GxfComponentFind", *place):
-                self._call("GxfComponentName", component, ctypes.byref(name))
-                found[component.value] = (name.value or b"").decode(errors="replace")
-                offset.value += 1
-        return found
+    def entity_name(self, entity: int) -> str:
+        return self._text("GxfEntityGetName", entity)
 
-    def integer_parameter(self, component: int, name: str) -> int:
-        value = ctypes.c_int64()
-        self._call("GxfParameterGetInt64", component, name.encode(), ctypes.byref(value))
-        return value.value
+    def group_of(self, entity: int) -> int:
+        """The entities of a group share some components, such as a GPU."""
+        group = ctypes.c_int64()
+        self._call("GxfEntityGroupId", entity, ctypes.byref(group))
+        return group.value
 
-    def text_parameter(self, component: int, name: str) -> str:
-        value = ctypes.c_char_p()
-        self._call("GxfParameterGetStr", component, name.encode(), ctypes.byref(value))
-        return (value.value or b"").decode(errors="replace")
+    def _type_of(self, component: int) -> _TypeId:
+        kind = _TypeId()
+        self._call("GxfComponentType", component, ctypes.byref(kind))
+        return kind
 
-    def set_integer_parameter(self, component: int, name: str, value: int) -> None:
-        self._call("GxfParameterSetInt64", component, name.encode(), value)
-
-    def _entities(self) -> list[int]:
-        count, entities = ctypes.c_uint64(65_536), (ctypes.c_int64 * 65_536)()
-        self._call("GxfEntityFindAll", ctypes.byref(count), entities)
-        return list(entities[: count.value])
+    def _type_name_of(self, component: int) -> str:
+        return self._text("GxfComponentTypeName", self._type_of(component))
 
     def _type_named(self, name: str) -> _TypeId:
         kind = _TypeId()
         self._call("GxfComponentTypeId", name.encode(), ctypes.byref(kind))
         return kind
+
+    # Parameters.
+
+    def integer(self, component: int, name: str, kind: Any = ctypes.c_int64) -> int:
+        """`kind` must be the parameter's own type."""
+        value = kind()
+        self._call(
+            f"GxfParameterGet{_GETTERS[kind]}", component, name.encode(), ctypes.byref(value)
+        )
+        return int(value.value)
+
+    def handle(self, component: int, name: str) -> int | None:
+        """The component that the parameter refers to. None if it is not set."""
+        value = ctypes.c_int64()
+        self._succeeds("GxfParameterGetHandle", component, name.encode(), ctypes.byref(value))
+        return value.value or None
+
+    def text(self, component: int, name: str) -> str:
+        return self._text("GxfParameterGetStr", component, name.encode())
+
+    def structure(self, component: int, name: str) -> Any:
+        """A parameter of any type, with each value as text. A handle is "entity/component"."""
+        text = _core.parameter_as_yaml(_path(), self.address, component, name)
+        return yaml.load(text, yaml.BaseLoader)
+
+    def set_integer(self, component: int, name: str, value: int) -> None:
+        self._call("GxfParameterSetInt64", component, name.encode(), value)
+
+    # Calls.
+
+    def _text(self, function: str, *arguments: object) -> str:
+        value = ctypes.c_char_p()
+        self._call(function, *arguments, ctypes.byref(value))
+        return (value.value or b"").decode(errors="replace")
+
+    def _list(self, function: str, most: int, *arguments: object) -> list[int]:
+        count, ids = ctypes.c_uint64(most), (ctypes.c_int64 * most)()
+        self._call(function, *arguments, ctypes.byref(count), ids)
+        return list(ids[: count.value])
 
     def _call(self, name: str, *arguments: object) -> None:
         if not self._succeeds(name, *arguments):
@@ -106,9 +180,13 @@ class Context:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def _path() -> str:
     # By the file that is loaded, since NVIDIA's container keeps it outside the Python package.
-    path = loaded_path("libgxf_core.so")
-    if path is None:
+    if (path := loaded_path("libgxf_core.so")) is None:
         raise ConfigError("libgxf_core.so is not loaded")
-    return ctypes.CDLL(path)
+    return path
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(_path())

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from holopool import _core
+from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import format_size
 from holopool._errors import CudaError
 from holopool._holoscan.gxf.executor import UnrunExecutor
@@ -31,6 +32,7 @@ class _Member:
     """A pool, or a share of one."""
 
     allocator: Any
+    name: str
     bridge: _core.Bridge
     is_share: bool
     has_run: bool = False
@@ -38,18 +40,18 @@ class _Member:
 
 
 class FragmentPools:
-    def __init__(self, fragment: Any) -> None:
+    def __init__(self, executor: UnrunExecutor | None = None) -> None:
         self.default_pool: Allocator | None = None  # for PooledOperators that are given none
         # The pools that were made since the last run began, and their numbering.
         self.new: list[Allocator] = []
         self.numbering = Numbering()
         self._members: list[_Member] = []
-        self._executor = UnrunExecutor(fragment.executor)
+        self._executor = executor
 
     @classmethod
     def of(cls, fragment: Any) -> "FragmentPools":
         if (pools := cls.find(fragment)) is None:
-            pools = vars(fragment)[_ATTRIBUTE] = cls(fragment)
+            pools = vars(fragment)[_ATTRIBUTE] = cls(UnrunExecutor(fragment.executor))
         return pools
 
     @staticmethod
@@ -57,15 +59,16 @@ class FragmentPools:
         pools: FragmentPools | None = getattr(fragment, "__dict__", {}).get(_ATTRIBUTE)
         return pools
 
-    def add(self, allocator: Any, bridge: _core.Bridge) -> None:
+    def add(self, name: str, allocator: Any, bridge: _core.Bridge) -> None:
         for earlier in self._members:
-            earlier.is_replaced |= earlier.has_run and earlier.allocator.name == allocator.name
+            earlier.is_replaced |= earlier.has_run and earlier.name == name
         is_share = any(earlier.allocator._info is allocator._info for earlier in self._members)
-        self._members.append(_Member(allocator, bridge, is_share))
+        self._members.append(_Member(allocator, name, bridge, is_share))
 
     def take_new(self) -> list[Allocator]:
         """Call it as a run begins. From then on the executor is the app's to destroy."""
-        self._executor.leave_to_its_app()
+        if self._executor:
+            self._executor.leave_to_its_app()
         new, self.new, self.numbering = self.new, [], Numbering()
         return new
 
@@ -95,6 +98,13 @@ class FragmentPools:
                 heap.stop()
             except CudaError as error:
                 info.logger.error("%s", error)
+
+    def hand_back_unbounded(self) -> None:
+        """For the coming run, C++ gets each buffer of such a pool from the stock class."""
+        for member in self._members:
+            is_unused = not member.has_run and not member.allocator._heap.cpp_blocks()
+            if member.allocator._info.schema is UNBOUNDED and is_unused:
+                member.bridge.hand_back()
 
     def note_starved_conditions(self) -> None:
         """At the end of a run, find a MemoryAvailableCondition whose pool is too small for it."""

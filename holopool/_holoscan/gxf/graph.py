@@ -1,69 +1,55 @@
-"""Reads a fragment's graph as plain data, once its operators have been initialised."""
+"""Reads a fragment's graph from GXF as plain data, once its operators have been initialised."""
 
-from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 from holopool import _core
-from holopool._backpressure.gate import Gate
 from holopool._holders import holder_number
-from holopool._holoscan.gxf.components import Context
-from holopool._holoscan.gxf.identities import name_of, pools_of
-from holopool._holoscan.gxf.links import links_of
-from holopool._holoscan.gxf.queues import (
-    QUEUE_CONNECTORS,
-    periods_of,
-    read_queues,
-    waits_for_messages,
-)
-from holopool._holoscan.gxf.traits import traits_of
-from holopool._memory.messages import is_a
+from holopool._holoscan.gxf.entities import is_a_queue, is_local
+from holopool._holoscan.gxf.fragment_view import FragmentView
+from holopool._holoscan.gxf.queues import periods_of, read_queues, waits_for_messages
 from holopool._supervisor.graph import Graph, OperatorNode
 from holopool._supervisor.supervisor import supervisor
 
-from holoscan.core import Fragment, IOSpec, Operator
-
-_LOCAL_CONNECTORS = (*QUEUE_CONNECTORS, IOSpec.ConnectorType.ASYNC_BUFFER)
+_ELSEWHERE = "another fragment"  # as the name of a receiver
 
 
-def read_outline(fragment: Any) -> Graph:
+def read_outline(fragment: FragmentView) -> Graph:
     """The operators, edges and conditions, which is all that an unwatched run needs."""
-    graph = fragment.graph
-    operators = graph.get_nodes()
-    indexes = {operator.name: index for index, operator in enumerate(operators)}
+    operators = fragment.operators()
+    indexes = {port.id: index for index, each in enumerate(operators) for port in each.inputs}
     nodes = []
     for operator in operators:
-        following = [indexes[each.name] for each in graph.get_next_nodes(operator)]
-        gates = (vars(each).get("_gate") for each in _python_conditions(operator))
-        node = OperatorNode(
-            operator.name,
-            holder_number(operator.name),
-            following,
-            python_object=operator if isinstance(operator, Operator) else None,
-            pools=[pool._info for pool in pools_of(operator)],
-            conditions=[gate for gate in gates if is_a(gate, Gate)],
-        )
-        nodes.append(node)
-    return Graph(name_of(fragment), nodes, is_watched=False, framework_types=(Fragment, Operator))
+        ends = (end for port in operator.outputs for end in fragment.entities.ends_of(port))
+        following = sorted({indexes[end.id] for end in ends if end.id in indexes})
+        node = OperatorNode(operator.name, holder_number(operator.name), following)
+        nodes.append(fragment.describe(node))
+    return Graph(fragment.name, nodes, is_watched=False, framework_types=fragment.framework_types)
 
 
-def with_tick_details(outline: Graph, fragment: Any, context: Context) -> Graph:
-    operators = fragment.graph.get_nodes()
-    receivers = _receivers_by_output(fragment) if _core.is_sanitizing() else {}
+def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
+    operators, entities = fragment.operators(), fragment.entities
+    names = {port.id: each.name for each in operators for port in each.inputs}
+    periods = periods_of(operators, outline.nodes, entities.context)
+    is_logged = fragment.may_have_data_loggers()  # a logger reads what is sent
     nodes = []
-    periods = periods_of(operators, outline.nodes, context)
     for node, operator, period in zip(outline.nodes, operators, periods, strict=True):
-        wrapper = _wrapper_of(operator, context)
-        connectors = [port.connector_type for port in operator.spec.outputs.values()]
-        usual = traits_of(operator)
+        codelet = entities.context.address_of(operator.codelet.id)
+        wrapper = codelet if _core.can_watch(codelet) else 0
+        ends = {port.name: list(entities.ends_of(port)) for port in operator.outputs}
+        usual = fragment.traits_of(operator)
         traits = replace(
             usual,
-            watched=bool(wrapper) and all(each in _LOCAL_CONNECTORS for each in connectors),
-            known=usual.known and not fragment.data_loggers,  # a logger reads what is sent
-            sends_early=any(each not in QUEUE_CONNECTORS for each in connectors),
+            watched=bool(wrapper) and all(is_local(it) for each in ends.values() for it in each),
+            known=usual.known and not is_logged,
+            sends_early=not all(map(is_a_queue, operator.outputs)),
         )
-        own_receivers = receivers.get(node.name, {})
-        is_source = bool(node.next) and _is_native(operator) and not waits_for_messages(operator)
+        is_source = bool(node.next) and operator.is_native and not waits_for_messages(operator)
+        receivers = {
+            port: {names.get(it.id, _ELSEWHERE) for it in each}
+            for port, each in ends.items()
+            if each
+        }
+        room = max(map(entities.room_after, operator.outputs), default=0)
         nodes.append(
             replace(
                 node,
@@ -71,32 +57,11 @@ def with_tick_details(outline: Graph, fragment: Any, context: Context) -> Graph:
                 period=period,
                 traits=traits,
                 wrapper=wrapper,
-                receivers=own_receivers,
+                receivers=receivers,
+                # It is making one frame, and a receiver is reading another.
+                most_in_flight=room + 2 if entities.threaded_schedulers else 0,
             )
         )
     may_be_paced = supervisor.options.budget or any(node.conditions for node in nodes)
-    queues = read_queues(fragment, nodes, context) if may_be_paced else None
+    queues = read_queues(entities, operators, nodes) if may_be_paced else None
     return replace(outline, nodes=nodes, is_watched=True, queues=queues)
-
-
-def _python_conditions(operator: Any) -> list[Any]:
-    return [each for each in operator.conditions.values() if hasattr(each, "__dict__")]
-
-
-def _is_native(operator: Any) -> bool:
-    """As opposed to one of GXF's own codelets, or a virtual end of a link between fragments."""
-    return bool(operator.operator_type == Operator.OperatorType.NATIVE)
-
-
-def _wrapper_of(operator: Any, context: Context) -> int:
-    if not _is_native(operator) or operator.id < 0:
-        return 0
-    codelet = context.address_of(operator.id)
-    return codelet if _core.can_watch(codelet) else 0
-
-
-def _receivers_by_output(fragment: Any) -> dict[str, dict[str, set[str]]]:
-    receivers: dict[str, dict[str, set[str]]] = defaultdict(dict)
-    for link in links_of(fragment):
-        receivers[link.sender].setdefault(link.output, set()).add(link.receiver)
-    return receivers

@@ -44,14 +44,6 @@ def note_new_pool(pool: Any, fragment: Any) -> None:
         _wrap_constructors()
 
 
-def note_awaited(pool: Allocator, sizes: Iterable[int | None]) -> None:
-    """A condition paces its operator by the pool's limit, so a budget must not take that away."""
-    pool._info.condition_sizes += tuple(sizes)
-    if supervisor.budget:
-        pool._apply_settings()
-    pool._refresh_registration()
-
-
 def complete_identities(fragment: Any, pools: Sequence[Allocator]) -> None:
     """For a fragment's new pools, once it has been composed."""
     operators = {operator.name: operator for operator in fragment.graph.get_nodes()}
@@ -61,7 +53,7 @@ def complete_identities(fragment: Any, pools: Sequence[Allocator]) -> None:
             users[id(pool._info)].add(name)
         for condition in operator.conditions.values():  # one in Python may ask a pool itself
             for pool in _pools_among(getattr(condition, "__dict__", {}).values()):
-                note_awaited(pool, [] if pool._info.condition_sizes else [None])
+                pool._note_awaited([] if pool._info.condition_sizes else [None])
     numbers: Counter[Identity] = Counter()
     for info in (pool._info for pool in pools):
         names = users[id(info)] | (info.given_to & operators.keys())
@@ -123,4 +115,4 @@ def _given_to(operator: Any, pool: Allocator) -> None:
 
 
 def _awaited_by(condition: Any, pool: Allocator) -> None:
-    note_awaited(pool, [None])
+    pool._note_awaited([None])

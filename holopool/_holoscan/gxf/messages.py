@@ -60,6 +60,7 @@ def note_copied_to_be_sent(array: Any) -> None:
         sanitizer.engine.emitted(None, *layout)
 
 
+@functools.cache
 def watch_receipts() -> None:
     patch = patches.RECEIVED_TENSORS
     receive = _core.noting_receive(InputContext.receive, AnyTensor, _note_message, _HOLD)

@@ -1,73 +1,69 @@
-"""Reads a fragment's queues and scheduling conditions, from which back-pressure forecasts ticks."""
+"""Reads a graph's queues and scheduling conditions, from which back-pressure forecasts ticks."""
 
+import ctypes
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 from holopool import _core
 from holopool._errors import ConfigError
-from holopool._holoscan.gxf.components import Context
-from holopool._holoscan.gxf.links import links_of
+from holopool._holoscan.gxf.components import Component, Context
+from holopool._holoscan.gxf.entities import Entities, OperatorEntity, is_a_queue
 from holopool._supervisor.graph import InputQueue, OperatorNode, Queues
 
-from holoscan import conditions as stock
-from holoscan.core import IOSpec
-
-QUEUE_CONNECTORS = (IOSpec.ConnectorType.DEFAULT, IOSpec.ConnectorType.DOUBLE_BUFFER)
+# GXF's classes behind Holoscan's conditions.
+_ON_ONE_PORT, _ON_SEVERAL_PORTS = "MessageAvailable", "MultiMessageAvailable"
 _MESSAGE_CONDITIONS = (
-    stock.MessageAvailableCondition,
-    stock.ExpiringMessageAvailableCondition,
-    stock.MultiMessageAvailableCondition,
-    stock.MultiMessageAvailableTimeoutCondition,
+    *(f"{kind}SchedulingTerm" for kind in (_ON_ONE_PORT, _ON_SEVERAL_PORTS)),
+    "ExpiringMessageAvailableSchedulingTerm",
+    "MessageAvailableFrequencyThrottler",
 )
 
 
-def read_queues(fragment: Any, nodes: Sequence[OperatorNode], context: Context) -> Queues:
-    operators = fragment.graph.get_nodes()
-    inputs = [_queues_among(operator.spec.inputs) for operator in operators]
-    outputs = [_queues_among(operator.spec.outputs) for operator in operators]
-    # An output whose sender we cannot see, or that does not wait for room, may drop messages.
-    senders = {
-        (node.name, port.name): ((index, number), node.wrapper and _waits_for_room(port))
-        for index, node in enumerate(nodes)
-        for number, port in enumerate(outputs[index])
-    }
-    outputs_feeding = defaultdict(list)
-    for link in links_of(fragment):
-        outputs_feeding[link.receiver, link.input].append((link.sender, link.output))
+def read_queues(
+    entities: Entities, operators: Sequence[OperatorEntity], nodes: Sequence[OperatorNode]
+) -> Queues:
+    context = entities.context
+    inputs = [list(filter(is_a_queue, operator.inputs)) for operator in operators]
+    outputs = [list(filter(is_a_queue, operator.outputs)) for operator in operators]
+    senders, lossy = defaultdict(list), set()  # by the id of an input
+    for index, (operator, node) in enumerate(zip(operators, nodes, strict=True)):
+        terms = _conditions(operator, "DownstreamReceptive")
+        waiting_for_room = {context.handle(term, "transmitter") for term in terms}
+        for number, output in enumerate(outputs[index]):
+            for end in entities.ends_of(output):
+                senders[end.id].append((index, number))
+                # A sender that we cannot see, or that does not wait for room, may drop messages.
+                if not node.wrapper or output.id not in waiting_for_room:
+                    lossy.add(end.id)
 
-    def describe(operator: Any, number: int, port: Any) -> InputQueue:
-        names = outputs_feeding[operator.name, port.name]
-        found = [senders[name] for name in names if name in senders]
-        lossy = not all(is_reliable for _, is_reliable in found)
-        return InputQueue(number, [it for it, _ in found], _messages_needed(operator, port), lossy)
+    def describe(operator: OperatorEntity, ports: list[Component]) -> list[InputQueue]:
+        needs = sorted(_messages_needed(operator, context))
+        return [
+            InputQueue(number, senders[port.id], dict(needs).get(port.id, 0), port.id in lossy)
+            for number, port in enumerate(ports)
+        ]
 
-    def addresses(side: list[list[Any]]) -> list[list[int]]:
-        return [[context.address_of(port.connector().gxf_cid) for port in ports] for ports in side]
+    def addresses(side: list[list[Component]]) -> list[list[int]]:
+        return [[context.address_of(port.id) for port in ports] for ports in side]
 
     return Queues(
-        inputs=[
-            [describe(operator, number, port) for number, port in enumerate(ports)]
-            for operator, ports in zip(operators, inputs, strict=True)
-        ],
-        needs_in_all=[_messages_needed_in_all(operator) for operator in operators],
-        most_ticks=[_most_ticks(operator) for operator in operators],
+        inputs=list(map(describe, operators, inputs)),
+        needs_in_all=[_messages_needed_in_all(operator, context) for operator in operators],
+        most_ticks=[_most_ticks(operator, context) for operator in operators],
         longest_period=max((node.period for node in nodes), default=0),
         traffic=_core.Traffic(addresses(inputs), addresses(outputs)),
     )
 
 
-def waits_for_messages(operator: Any) -> bool:
+def waits_for_messages(operator: OperatorEntity) -> bool:
     """If not, it ticks though nothing has arrived, as a camera with a settings port does."""
-    on_ports = (each for port in operator.spec.inputs.values() for _, each in port.conditions)
-    conditions = (*on_ports, *operator.conditions.values())
-    return any(isinstance(each, _MESSAGE_CONDITIONS) for each in conditions)
+    return bool(operator.having(*_MESSAGE_CONDITIONS))
 
 
 def periods_of(
-    operators: Sequence[Any], nodes: Sequence[OperatorNode], context: Context
+    operators: Sequence[OperatorEntity], nodes: Sequence[OperatorNode], context: Context
 ) -> list[int]:
     """The least time between each one's ticks, in nanoseconds, as far as its conditions say."""
     periods, senders = [_own_period(each, context) for each in operators], defaultdict(list)
@@ -84,12 +80,16 @@ def periods_of(
     return periods
 
 
-def _own_period(operator: Any, context: Context) -> int:
-    """`recess_period_ns()` is not valid until the graph is active, so read GXF's parameter."""
+def _conditions(operator: OperatorEntity, kind: str) -> list[int]:
+    return [each.id for each in operator.having(f"{kind}SchedulingTerm")]
+
+
+def _own_period(operator: OperatorEntity, context: Context) -> int:
+    """GXF parses the period's text only once the graph is active."""
     periods = [0.0]
-    for condition in _conditions(operator, stock.PeriodicCondition):
+    for condition in _conditions(operator, "Periodic"):
         with suppress(ConfigError, ValueError, ZeroDivisionError):  # GXF itself reports bad text
-            text = context.text_parameter(condition.gxf_cid, "recess_period").strip().lower()
+            text = context.text(condition, "recess_period").strip().lower()
             number = float(text.rstrip("hzms"))
             if text.endswith("hz"):
                 periods.append(1e9 / number)
@@ -98,47 +98,30 @@ def _own_period(operator: Any, context: Context) -> int:
     return int(min(max(periods), 1e18))
 
 
-def _queues_among(ports: Mapping[str, Any]) -> list[Any]:
-    return [
-        port
-        for port in ports.values()
-        if port.connector_type in QUEUE_CONNECTORS and port.connector() is not None
-    ]
-
-
-def _waits_for_room(output: Any) -> bool:
-    return any(
-        isinstance(each, stock.DownstreamMessageAffordableCondition)
-        for _, each in output.conditions
-    )
-
-
-def _conditions(operator: Any, kind: type) -> list[Any]:
-    return [each for each in operator.conditions.values() if isinstance(each, kind)]
-
-
-def _most_ticks(operator: Any) -> float:
-    counts = [each.count for each in _conditions(operator, stock.CountCondition)]
+def _most_ticks(operator: OperatorEntity, context: Context) -> float:
+    counts = [context.integer(each, "count") for each in _conditions(operator, "Count")]
     return min((count for count in counts if count >= 0), default=math.inf)
 
 
-def _multi_port_conditions(operator: Any, mode: str) -> list[Any]:
-    found = _conditions(operator, stock.MultiMessageAvailableCondition)
-    return [each for each in found if each.sampling_mode.name == mode]
+def _multi_port_conditions(operator: OperatorEntity, context: Context, mode: str) -> list[int]:
+    found = _conditions(operator, _ON_SEVERAL_PORTS)
+    return [each for each in found if context.structure(each, "sampling_mode") == mode]
 
 
-def _messages_needed_in_all(operator: Any) -> int:
-    return max((each.min_sum for each in _multi_port_conditions(operator, "SUM_OF_ALL")), default=1)
+def _messages_needed_in_all(operator: OperatorEntity, context: Context) -> int:
+    found = _multi_port_conditions(operator, context, "SumOfAll")
+    return max((context.integer(each, "min_sum", ctypes.c_uint64) for each in found), default=1)
 
 
-def _messages_needed(operator: Any, port: IOSpec) -> int:
-    if any(type(each).__name__ == "OrConditionCombiner" for each in operator.resources.values()):
-        return 0
-    needs = [
-        (each.receiver, each.min_size)
-        for each in (*(each for _, each in port.conditions), *operator.conditions.values())
-        if isinstance(each, stock.MessageAvailableCondition)
-    ]
-    for each in _multi_port_conditions(operator, "PER_RECEIVER"):
-        needs += zip(each.receivers, each.min_sizes, strict=False)
-    return max((n for queue, n in needs if queue.gxf_cid == port.connector().gxf_cid), default=0)
+def _messages_needed(operator: OperatorEntity, context: Context) -> Iterator[tuple[int, int]]:
+    """For each condition on an input: that input's id, and the messages that must be there."""
+    if operator.having("OrSchedulingTermCombiner"):
+        return
+    for each in _conditions(operator, _ON_ONE_PORT):
+        port = context.handle(each, "receiver") or 0
+        yield port, context.integer(each, "min_size", ctypes.c_uint64)
+    for each in _multi_port_conditions(operator, context, "PerReceiver"):
+        entity = context.entity_name(operator.codelet.entity)
+        ports = {f"{entity}/{port.name}": port.id for port in operator.inputs}
+        names, sizes = context.structure(each, "receivers"), context.structure(each, "min_sizes")
+        yield from ((ports.get(it, 0), int(n)) for it, n in zip(names, sizes, strict=False))

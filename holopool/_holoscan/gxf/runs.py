@@ -1,44 +1,48 @@
 """Begins and ends a supervised run whenever GXF activates and deactivates a graph.
 
-native/holoscan/activation.cpp calls `_begin` and `_end`. Every run passes there, whether the app
-called `run` or `run_async`, composed itself first, or is one fragment of a distributed app. At that
-moment the operators are initialised, and none has started.
+native/holoscan/activation.cpp calls `_begin` and `_end`. Every run passes there, in a Python app or
+a C++ one, whether it called `run` or `run_async`, composed itself first, or is one fragment of a
+distributed app. At that moment the operators are initialised, and none has started.
+
+Nothing that this module imports needs Holoscan's Python package, which a C++ app may not have.
 """
 
 import functools
 import logging
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from holopool import _core
-from holopool._cudart import loaded_path
+from holopool._cudart import count_devices, loaded_path
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError
-from holopool._holoscan.gxf import messages, whole_app
 from holopool._holoscan.gxf.components import Context
+from holopool._holoscan.gxf.entities import Entities
 from holopool._holoscan.gxf.fragment_pools import FragmentPools
-from holopool._holoscan.gxf.fragments import fragment_running_in, list_fragments
+from holopool._holoscan.gxf.fragment_view import FragmentView
 from holopool._holoscan.gxf.graph import read_outline, with_tick_details
-from holopool._holoscan.gxf.identities import complete_identities, name_of
 from holopool._holoscan.gxf.scheduler import tolerate_pauses
+from holopool._holoscan.gxf.stock_pools import take_over_stock_pools
+from holopool._holoscan.versions import loaded_version
 from holopool._libraries import made_streams, streams
+from holopool._memory.library_pools import library_pools
 from holopool._supervisor import patches
 from holopool._supervisor.graph import Condition, Graph
 from holopool._supervisor.run import Run
 from holopool._supervisor.supervisor import supervisor
 
-import holoscan
-from holoscan.core import Operator
-
 _LIBRARIES = ("libholoscan_core.so", "libgxf_std.so", "libgxf_cuda.so")
 _patching = threading.Lock()  # fragments start on threads of their own
+_view_of: Callable[[Entities], FragmentView] = FragmentView
 
 
 @dataclass
 class _Activation:
     """What must be undone when a graph stops."""
 
-    fragment: Any
+    fragment: FragmentView
+    pools: list[FragmentPools] = field(default_factory=list)
     run: Run | None = None
     added_conditions: list[_core.AddedCondition] = field(default_factory=list)
 
@@ -46,11 +50,27 @@ class _Activation:
 _activations: dict[int, _Activation] = {}  # by the address of their context
 
 
+def install(view_of: Callable[[Entities], FragmentView] = FragmentView) -> None:
+    global _view_of
+    _view_of = view_of
+    why_runs_cannot_be_seen()
+
+
+def supervise_every_run() -> None:
+    """Under `run`, `tune` or `install`, a run that we cannot see must be said."""
+    if problem := why_runs_cannot_be_seen():
+        supervisor.note_coverage_gap(f"runs on this Holoscan cannot be seen, since {problem}")
+    resident = "a GPU-resident graph ran, which has its own executor and memory. It was left alone"
+    with suppress(ConfigError):  # this Holoscan has no such graphs
+        note = functools.partial(supervisor.note_coverage_gap, resident)
+        _core.report_resident_runs(_path_of(_LIBRARIES[0]), note)
+
+
 @functools.cache
 def why_runs_cannot_be_seen() -> str | None:
     """The first call patches Holoscan, if it can."""
     try:
-        _core.report_runs(loaded_path(_LIBRARIES[0]) or _LIBRARIES[0], _begin, _end)
+        _core.report_runs(_path_of(_LIBRARIES[0]), _begin, _end)
     except ConfigError as error:
         return str(error)
     return None
@@ -60,17 +80,14 @@ def why_runs_cannot_be_seen() -> str | None:
 def why_ticks_cannot_be_watched() -> str | None:
     """The first call patches Holoscan, if it can."""
     try:
-        _core.prepare_watch(*(loaded_path(name) or name for name in _LIBRARIES))
+        _core.prepare_watch(*map(_path_of, _LIBRARIES))
     except ConfigError as error:
         return str(error)
-    messages.watch_receipts()
     return None
 
 
-def install(fragments_may_exist: bool) -> None:
-    list_fragments(fragments_may_exist)
-    made_streams.operator_classes.append(Operator)
-    why_runs_cannot_be_seen()
+def _path_of(library: str) -> str:
+    return loaded_path(library) or library
 
 
 def _begin(address: int) -> bool:
@@ -80,32 +97,32 @@ def _begin(address: int) -> bool:
     is_wanted = supervisor.options.is_whole_app or supervisor.has_pools or _core.driver_version()
     if not is_wanted:
         return True
-    context = Context(address)
     try:
-        if (fragment := fragment_running_in(context)) is None:
-            if context.components_of_type("nvidia::gxf::Codelet"):
-                _note_unwatched("no Python fragment has this graph")
-            return True
-        activation = _activations[address] = _Activation(fragment)
-        if not _start_pools(fragment):
+        activation = _activations[address] = _Activation(_view_of(Entities(Context(address))))
+        if not _start_pools(activation):
             return False
-        _begin_run(activation, context)
+        _begin_run(activation)
     except Exception as error:  # another version of Holoscan, or a fault of ours
         _note_unwatched(f"the graph cannot be read ({type(error).__name__}: {error})")
     return True
 
 
-def _start_pools(fragment: Any) -> bool:
-    pools = FragmentPools.find(fragment)
-    new = pools.take_new() if pools else []
+def _start_pools(activation: _Activation) -> bool:
+    fragment, new = activation.fragment, []
+    if pools := fragment.pools:
+        activation.pools.append(pools)
+        new += pools.take_new()
     try:
         if supervisor.options.is_whole_app:
-            complete_identities(fragment, new)
-            supervisor.match_tuned_sizes(name_of(fragment), new)
+            fragment.complete_identities(new)
+            if not _is_left_alone(fragment):
+                activation.pools.append(stock := take_over_stock_pools(fragment))
+                new += stock.take_new()
+            supervisor.match_tuned_sizes(fragment.name, new)
         for pool in new:
             pool._register()
-        if pools:
-            pools.start()
+        for each in activation.pools:
+            each.start()
     except (ConfigError, CudaError, OutOfMemoryError) as error:
         if error is not supervisor.config_error:  # which the summary gives
             logging.getLogger("holopool").error("%s", error)
@@ -115,14 +132,27 @@ def _start_pools(fragment: Any) -> bool:
     return True
 
 
-def _begin_run(activation: _Activation, context: Context) -> None:
+def _is_left_alone(fragment: FragmentView) -> bool:
+    """Holoscan sends a CUDA IPC handle with no offset, which is wrong for a block in a slab."""
+    if not fragment.entities.having("PubSubTransmitter") or not count_devices()[0]:
+        return False
+    _core.stop_serving_own_allocators()
+    if fragment.pools:  # the other stock classes carve slabs too, so ours are no worse
+        fragment.pools.hand_back_unbounded()
+    supervisor.note_coverage_gap(
+        "a graph publishes messages, perhaps over CUDA IPC, so its stock allocators were left alone"
+    )
+    return True
+
+
+def _begin_run(activation: _Activation) -> None:
     fragment, added = activation.fragment, activation.added_conditions
     streams.watch_what_is_loaded()  # the operators' libraries have been loaded by now
-    graph = _read_graph(fragment, context)
+    graph, operators = _read_graph(fragment), fragment.operators()
 
     def add_condition(index: int, condition: Condition) -> None:
-        operator = fragment.graph.get_nodes()[index]
-        term = context.add_beside(operator.id, "nvidia::gxf::BooleanSchedulingTerm", "holopool")
+        entity, kind = operators[index].codelet.entity, "nvidia::gxf::BooleanSchedulingTerm"
+        term = fragment.entities.context.add_to(entity, kind, "holopool")
         added.append(_core.AddedCondition(term, condition))
 
     graph = replace(graph, add_condition=add_condition if graph.is_watched else None)
@@ -134,10 +164,10 @@ def _begin_run(activation: _Activation, context: Context) -> None:
             for stream in made_streams.streams_made_by(node.python_object):
                 run.pipeline.tie(index, stream)
     if added or any(node.conditions for node in graph.nodes):
-        tolerate_pauses(fragment, context)
+        tolerate_pauses(fragment.entities)
 
 
-def _read_graph(fragment: Any, context: Context) -> Graph:
+def _read_graph(fragment: FragmentView) -> Graph:
     outline = read_outline(fragment)
     if not patches.TICKS.is_allowed:
         return outline
@@ -145,20 +175,24 @@ def _read_graph(fragment: Any, context: Context) -> Graph:
         if problem := why_ticks_cannot_be_watched():
             _note_unwatched(problem)
             return outline
-        if supervisor.options.is_whole_app:
-            whole_app.serve_run(context)  # whose pool may be the first to start the sanitizer
-        if _core.is_sanitizing():
-            messages.show_to_the_sanitizer()
+        if supervisor.options.is_whole_app:  # this pool may be the first to start the sanitizer
+            _serve_operators_own_allocators(fragment.entities.context)
+        fragment.watch_messages()
     try:
-        return with_tick_details(outline, fragment, context)
+        return with_tick_details(outline, fragment)
     except (AttributeError, ConfigError, RuntimeError, TypeError) as error:
         _note_unwatched(f"the graph cannot be read ({error})")
         return outline
 
 
+def _serve_operators_own_allocators(context: Context) -> None:
+    with context.example_of("nvidia::gxf::UnboundedAllocator") as example:
+        _core.serve_own_allocators(example, library_pools.heap("C++"))
+
+
 def _note_unwatched(reason: str) -> None:
     supervisor.note_coverage_gap(
-        f"cannot watch the operators of Holoscan {holoscan.__version__}, since {reason}. Pools "
+        f"cannot watch the operators of Holoscan {loaded_version()}, since {reason}. Pools "
         "stay safe, but use fences, and count memory only under PooledOperators and shares"
     )
 
@@ -168,12 +202,11 @@ def _end(address: int, succeeded: bool) -> None:
         return
     for condition in activation.added_conditions:
         condition.remove()
-    pools = FragmentPools.find(activation.fragment)
     try:
-        if pools:
+        for pools in activation.pools:
             pools.note_starved_conditions()
         if activation.run:
             supervisor.end_run(activation.run, succeeded)
     finally:
-        if pools:
-            pools.stop(activation.fragment)
+        for pools in activation.pools:
+            pools.stop(activation.fragment.python_object)

@@ -5,17 +5,12 @@ ready. Its view of the operators can be out of date, so it may stop with frames 
 each pause gives it another chance to. A quiet moment must last a while to count as the end.
 """
 
-from typing import Any
-
-from holopool._holoscan.gxf.components import Context
-
-from holoscan.schedulers import EventBasedScheduler, MultiThreadScheduler
+from holopool._holoscan.gxf.entities import Entities
 
 _PARAMETER, _MILLISECONDS = "stop_on_deadlock_timeout", 200
 
 
-def tolerate_pauses(fragment: Any, context: Context) -> None:
-    scheduler = fragment.scheduler()
-    is_threaded = isinstance(scheduler, EventBasedScheduler | MultiThreadScheduler)
-    if is_threaded and context.integer_parameter(scheduler.gxf_cid, _PARAMETER) == 0:
-        context.set_integer_parameter(scheduler.gxf_cid, _PARAMETER, _MILLISECONDS)
+def tolerate_pauses(entities: Entities) -> None:
+    for scheduler in entities.threaded_schedulers:
+        if entities.context.integer(scheduler.id, _PARAMETER) == 0:
+            entities.context.set_integer(scheduler.id, _PARAMETER, _MILLISECONDS)

@@ -1,14 +1,11 @@
 """What can be relied on in each kind of operator. docs/pipeline.md lists the known ones."""
 
 from dataclasses import replace
-from typing import Any
 
 from holopool._core import FirstWrite
 from holopool._cudart import count_devices
-from holopool._holoscan.gxf.versions import is_a_tested_version
+from holopool._holoscan.versions import is_a_tested_version
 from holopool._supervisor.graph import OperatorTraits
-
-from holoscan.core import Operator
 
 # Each entry rests on that operator's source. Read it again before you add a tested version.
 _OWN_OUTPUT = OperatorTraits(known=True, forwards=False)
@@ -34,23 +31,26 @@ _KNOWN = {
 }
 
 
-def traits_of(operator: Any) -> OperatorTraits:
-    if type(operator) is Operator:  # the fragment's start_op(), which has no compute
+def traits_of_python_class(kind: type, base: type) -> OperatorTraits:
+    """`base` is the class of operators that are written in Python."""
+    if kind is base:  # the fragment's start_op(), which has no compute
         return _FORWARDS
-    in_python = isinstance(operator, Operator)
-    if known := _known_traits(type(operator)):
+    # By name, since importing an operator needs its libraries.
+    is_holoscans = kind.__module__.startswith("holoscan.operators.")
+    return _traits_of(kind.__name__ if is_holoscans else "", issubclass(kind, base))
+
+
+def traits_of_cpp_class(full_name: str) -> OperatorTraits:
+    if full_name == "holoscan::Operator":
+        return _FORWARDS
+    namespace, _, name = full_name.rpartition("::")
+    return _traits_of(name if namespace == "holoscan::ops" else "", in_python=False)
+
+
+def _traits_of(stock_name: str, in_python: bool) -> OperatorTraits:
+    known = _KNOWN.get(stock_name) if is_a_tested_version() else None
+    # To show a frame on another GPU, Holoviz copies on a stream of its own.
+    if known and not (stock_name == "HolovizOp" and count_devices()[0] > 1):
         return replace(known, in_python=in_python)
     # A C++ operator can take a stream from a message in ways that we do not see.
     return OperatorTraits(in_python=in_python, borrows_streams=not in_python)
-
-
-def _known_traits(kind: type) -> OperatorTraits | None:
-    # By name, since importing an operator needs its libraries.
-    if not kind.__module__.startswith("holoscan.operators."):
-        return None
-    if not is_a_tested_version():
-        return None
-    # To show a frame on another GPU, Holoviz copies on a stream of its own.
-    if kind.__name__ == "HolovizOp" and count_devices()[0] > 1:
-        return None
-    return _KNOWN.get(kind.__name__)

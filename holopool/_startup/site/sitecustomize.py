@@ -19,7 +19,7 @@ class _BeforeHoloscan:
             return None
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not cls]
         if importlib.util.find_spec("holopool"):  # a child may be another Python altogether
-            importlib.import_module("holopool")
+            importlib.import_module("holopool._startup.wiring").refuse_an_old_holoscan()
         return importlib.util.find_spec(name)
 
 

@@ -1,4 +1,4 @@
-"""The adapter for Holoscan 5, which has no GXF and no pluggable allocators.
+"""Reports Holoscan 5's runs and ticks.
 
 A run is `holoscan.run` or `run_async` on a compiled plan, and the plan's JSON gives the graph. We
 see ticks by wrapping `start`, `compute` and `stop` in the class of each Python operator. The
@@ -8,19 +8,21 @@ its buffers may live on.
 
 import functools
 import json
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from holopool import _core
-from holopool._holders import holder_number
+from holopool._holoscan.holoscan5.graph import graph_of, has_several_threads
+from holopool._holoscan.holoscan5.messages import watch_receipts
 from holopool._libraries.made_streams import operator_classes, streams_made_by
 from holopool._libraries.streams import lent_for_a_call
 from holopool._supervisor import patches
-from holopool._supervisor.graph import Graph, OperatorNode, OperatorTraits
+from holopool._supervisor.graph import Condition, Graph
 from holopool._supervisor.supervisor import supervisor
 
-_PYTHON_HOST = 1  # the kind of an operator that is written in Python
 _ATTRIBUTE = "_holopool_session"  # on an operator: its session, and its path there
 _names: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()  # of each class's operators
 _sessions: list["_Session"] = []
@@ -29,7 +31,13 @@ _sessions: list["_Session"] = []
 class _Session:
     """Matches the operators that Holoscan makes for a run with the nodes of its graph."""
 
-    def __init__(self, graph: Graph, ends_with_its_operators: bool) -> None:
+    def __init__(self, graph: Graph, can_pause: bool, ends_with_its_operators: bool) -> None:
+        self._conditions: dict[int, Condition] = {}
+        self._ticking: set[int] = set()
+        if can_pause:
+            graph = replace(
+                graph, add_condition=self._conditions.__setitem__, ticking=self._ticking
+            )
         self.run = supervisor.begin_run(graph)
         self.indexes = {node.name: index for index, node in enumerate(graph.nodes)}
         self.unclaimed = [node.name for node in graph.nodes if node.traits.watched]
@@ -38,7 +46,18 @@ class _Session:
         self._started, self._has_failed = 0, False
         _sessions.append(self)
 
-    def note_tick(self, method: str, succeeded: bool) -> None:
+    def wait_for_its_turn(self, index: int, context: Any) -> None:
+        """Holoscan 5 takes no condition, so the operator's own thread waits before `compute`."""
+        if (condition := self._conditions.get(index)) is None:
+            return
+        while (retry := condition.retry_time(now := time.monotonic_ns())) is not None:
+            if context.stop_requested:
+                break
+            time.sleep((retry - now) / 1e9)
+        condition.on_tick()
+
+    def note_tick(self, index: int, method: str, succeeded: bool) -> None:
+        self._ticking.discard(index)
         self._has_failed |= not succeeded
         if method == "stop" or (method == "start" and succeeded):
             self._started += 1 if method == "start" else -1
@@ -62,22 +81,24 @@ def install(holoscan: Any) -> None:
     operator_classes.append(holoscan.Operator)
     patches.HOLOSCAN_5_OPERATORS.wrap(holoscan.Graph, "op", add_operator)
     patch = patches.HOLOSCAN_5_RUNS
-    patch.wrap(holoscan, "run", functools.partial(_run, returns_at_once=False))
-    patch.wrap(holoscan, "run_async", functools.partial(_run, returns_at_once=True))
+    patch.wrap(holoscan, "run", functools.partial(_run, holoscan, returns_at_once=False))
+    patch.wrap(holoscan, "run_async", functools.partial(_run, holoscan, returns_at_once=True))
 
 
-def _run(start: Callable[[Any], Any], plan: Any, *, returns_at_once: bool) -> Any:
+def _run(holoscan: Any, start: Callable[[Any], Any], plan: Any, *, returns_at_once: bool) -> Any:
     if not getattr(plan, "ok", False):  # Holoscan words the error
         return start(plan)
     try:
-        graph = _graph_of(json.loads(plan.json()))
+        described = json.loads(plan.json())
+        graph, can_pause = graph_of(described), has_several_threads(described)
     except (KeyError, TypeError):  # the layout of that JSON is Holoscan's own affair
         supervisor.note_coverage_gap(
             "a run could not be watched, since this Holoscan's plans cannot be read. Nothing in it "
             "was served or counted by operator. holopool is tested with Holoscan 5.0"
         )
         return start(plan)
-    session, goes_on = _Session(graph, returns_at_once), False
+    watch_receipts(holoscan)
+    session, goes_on = _Session(graph, can_pause, returns_at_once), False
     has_python_operators = bool(session.unclaimed)
     try:
         result = start(plan)
@@ -86,26 +107,6 @@ def _run(start: Callable[[Any], Any], plan: Any, *, returns_at_once: bool) -> An
     finally:
         if not goes_on:
             session.end()
-
-
-def _graph_of(plan: dict[str, Any]) -> Graph:
-    paths = {each["owner"]["id"]: each["operator_path"] for each in plan["operator_parameters"]}
-    indexes = {owner: index for index, owner in enumerate(sorted(paths))}
-    owners = {port["id"]: port["owner"] for port in plan["ports"]}
-    in_python = {it["owner"]["id"] for it in plan["operator_hosts"] if it["kind"] == _PYTHON_HOST}
-    following: dict[int, set[int]] = {owner: set() for owner in paths}
-    for edge in plan["payload_edges"]:
-        source, target = owners.get(edge["source"], 0), owners.get(edge["target"], 0)
-        if source in paths and target in paths:
-            following[source].add(indexes[target])
-
-    def node(owner: int) -> OperatorNode:
-        # A message leaves as soon as it is emitted, before the tick has ended.
-        traits = OperatorTraits(watched=owner in in_python, in_python=True, sends_early=True)
-        name = paths[owner]
-        return OperatorNode(name, holder_number(name), sorted(following[owner]), traits)
-
-    return Graph("", [node(owner) for owner in indexes])
 
 
 def _wrap_class(kind: Any, name: str) -> None:
@@ -139,6 +140,8 @@ def _as_a_tick(kind: Any, method: str) -> Callable[..., Any]:
             session.with_streams_tied.add(index)
             for made in streams_made_by(operator):
                 pipeline.tie(index, made)
+        if context:
+            session.wait_for_its_turn(index, context[0])
         pipeline.begin_tick(index, bool(context))
         try:
             if context and (stream := _stream_of(context[0])):
@@ -150,7 +153,7 @@ def _as_a_tick(kind: Any, method: str) -> Callable[..., Any]:
             if stream:
                 _core.forget_stream(stream)
             pipeline.end_tick(index, succeeded)
-            session.note_tick(method, succeeded)
+            session.note_tick(index, method, succeeded)
 
     return functools.wraps(getattr(kind, method, tick))(tick)
 

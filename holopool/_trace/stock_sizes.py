@@ -1,0 +1,53 @@
+"""Gives tuned sizes as arguments of Holoscan's own classes, for an app that ships without holopool.
+
+A tuned pool of ours waits when a run has more frames in flight than the measured one had. A stock
+pool fails then. So where threads let queues fill, its sizes must also cover those queues.
+"""
+
+import json
+import math
+
+from holopool._config.schemas import BLOCK, RMM, SCHEMAS, STREAM_ORDERED, Settings, aligned, spelled
+from holopool._config.sizes import MB, round_up_size
+from holopool._supervisor.results import PoolResult, ProcessResult
+from holopool._trace.sizing import Sizing
+
+_PREFIXES = {"device": "device_memory", "pinned": "host_memory"}
+
+
+def stock_arguments(sizing: Sizing, pool: PoolResult, process: ProcessResult) -> Settings:
+    """Empty if the pool has no sizes to give, or no stock class."""
+    schema, tuned = SCHEMAS[sizing.identity.class_name], sizing.parameters
+    if not tuned or schema not in (BLOCK, RMM, STREAM_ORDERED):
+        return {}
+    queued = [
+        (use, frames)
+        for use in pool.operators
+        if use.allocations_per_frame and (frames := process.most_in_flight.get(use.operator))
+    ]
+    if schema is BLOCK:
+        blocks = sum(math.ceil(round(it.allocations_per_frame or 0, 1)) * n for it, n in queued)
+        return {"block_size": tuned["block_size"], "num_blocks": max(tuned["num_blocks"], blocks)}
+    if pool.backend != "cuda":  # these classes need a GPU, so sizes from the host say nothing
+        return {}
+    arguments: Settings = {}
+    for memory in pool.stats_by_memory.keys() & _PREFIXES.keys():
+        if most := tuned.get(f"{_PREFIXES[memory]}_max_size"):
+            in_queues = sum(
+                aligned(use.allocated // process.ticks[use.operator]) * frames
+                for use, frames in queued
+                if use.memory == memory
+            )
+            # Whole megabytes, since the stock classes want a multiple of their alignment.
+            size = math.ceil(round_up_size(max(most, in_queues)) / MB) * MB
+            arguments |= {f"{_PREFIXES[memory]}_{end}_size": size for end in ("initial", "max")}
+    return dict(sorted(spelled(arguments).items())) if arguments else {}
+
+
+def as_cpp(arguments: Settings) -> str:
+    def value(each: object) -> str:
+        return (
+            f"uint64_t{{{each}}}" if isinstance(each, int) else f"std::string({json.dumps(each)})"
+        )
+
+    return ", ".join(f'Arg("{key}", {value(each)})' for key, each in arguments.items())

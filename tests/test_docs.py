@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 
@@ -10,7 +11,7 @@ from holopool import operators, prometheus, resources
 from holopool._config import schemas
 from holopool._memory import allocator
 from holopool.resources._resource import PooledResource
-from support import processes
+from support import bare_app, processes
 from support.processes import ROOT, RUNTIMES
 
 from holoscan import resources as stock
@@ -34,6 +35,9 @@ def examples(page):
 def test_the_examples_run(page, runtime, tmp_path):
     """A block that begins with `# name.ext` is also saved under that name, for those after it."""
     options, complaints = {"runtime": runtime, "cwd": tmp_path}, ""
+    if page.name == "executables.md":
+        shutil.copy(bare_app.executable(), tmp_path / "app")
+        (tmp_path / "start.sh").write_text("./app\n")
     for language, text in examples(page):
         if name := re.match(r"# (\w+\.\w+)\n", text):
             (tmp_path / name[1]).write_text(text)

@@ -87,7 +87,7 @@ class Install:
         ("cuda_nvrtc", "simulated", "NVRTC", "fault", "nvidia-cuda-nvrtc-cu12"),
         ("cuda_runtime", "host", "libcudart", "fault", "nvidia-cuda-runtime-cu12"),
         ("cupy", "host", "CuPy", "warning", "cupy-cuda12x"),
-        ("holoscan", "host", "Holoscan", "fault", "'holoscan-cu12>=3.11,<5'"),
+        ("holoscan", "host", "Holoscan", "fault", "'holoscan-cu12>=3.8,<5'"),
     ],
 )
 def test_what_is_missing_is_named_and_its_fix_works(

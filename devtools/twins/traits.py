@@ -265,6 +265,10 @@ def _can_fork(plan):
     return not uses_cuda(plan) and not plan.has("Replayer")
 
 
+def _has_pools_for_a_run(plan):
+    return plan.has(*STOCK_POOLS, "AsksForMoreThanThePoolHas") and not plan.has("HasAnUnusedPool")
+
+
 APP_GROUPS = [
     Group(0.6, _all(THREADED, lambda plan: True)),
     Group(0.7, _all((*STARTS, "RunsTwice"), lambda plan: True) | {"RunsInAChild": _can_fork}),
@@ -280,6 +284,7 @@ APP_GROUPS = [
             "HasItsOwnCupyPool": _can_have_its_own_cupy_pool,
         },
     ),
+    Group(0.4, {"HasPoolsAsInCpp": _has_pools_for_a_run}),
 ]
 STAGE_RULES = {name: rule for group in STAGE_GROUPS for name, rule in group.rules.items()}
 APP_RULES = {name: rule for group in APP_GROUPS for name, rule in group.rules.items()}

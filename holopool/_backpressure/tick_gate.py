@@ -14,7 +14,8 @@ from holopool._supervisor.budget import Budget
 from holopool._supervisor.graph import Graph
 
 _PATIENCE = SECOND // 20  # with nothing moving for this long, waiting will free nothing
-_FRAMES_FOR_AN_UNSEEN_STAGE = 16  # a stage that has not ticked by then is taken to need nothing
+# For this many frames, a stage that has not ticked is taken to need as many of the largest buffer.
+_FRAMES_FOR_AN_UNSEEN_STAGE = 16
 
 
 class Turns:
@@ -23,7 +24,7 @@ class Turns:
     def __init__(self, ticking: set[int], ticks: Callable[[int], int]) -> None:
         self.ticking, self.ticks = ticking, ticks
         self.waiting: set[int] = set()
-        self.in_use_at_rest: int | None = None  # with no frame in flight, as far as is known
+        self.in_use_at_rest = 0  # with no frame in flight, as far as is known
         self.lock = threading.Lock()
 
 
@@ -33,7 +34,9 @@ class TickGate(Gate):
         self._budget, self._nodes, self._index, self._turns = budget, graph.nodes, index, turns
         self._everyone, self._below = set(range(len(graph.nodes))), _downstream_of(graph, index)
         self._is_source = graph.nodes[index].is_source
-        self._patience = max(_PATIENCE, 2 * max(node.period for node in graph.nodes))
+        self._patience = max(
+            _PATIENCE, *(2 * graph.nodes[it].period for it in {index, *self._below})
+        )
         self._stalled_below = Standstill()
 
     def _is_open(self, now: int) -> bool:
@@ -64,17 +67,18 @@ class TickGate(Gate):
         ticks = turns.ticks(self._index)
         if not self._below or (not needs_of([self._index]) and (ticks or not self._is_source)):
             return True
+        first = self._everyone if self._is_source else {self._index, *self._below, *turns.ticking}
+        demand = needs_of(first)
         has_been_seen = all(turns.ticks(it) > (it in turns.ticking) for it in self._below)
         if not has_been_seen and ticks < _FRAMES_FOR_AN_UNSEEN_STAGE:
-            return False
-        first = self._everyone if self._is_source else {self._index, *self._below, *turns.ticking}
-        return self._budget.has_room_for(needs_of(first))
+            demand += [max(demand, default=0) * _FRAMES_FOR_AN_UNSEEN_STAGE]
+        return self._budget.has_room_for(demand)
 
     def _waits_in_vain(self) -> bool:
         """Then it goes ahead, and its requests either fit or fail."""
         turns, in_use = self._turns, self._budget.in_use()
-        if turns.in_use_at_rest is None:
-            turns.in_use_at_rest = in_use
+        if not turns.ticking:
+            turns.in_use_at_rest = min(turns.in_use_at_rest, in_use)
         stages = {it for it in turns.waiting - {self._index} if not self._nodes[it].is_source}
         # A stage gives memory back, so it goes first, and then the source that is most behind.
         if self._is_source:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from holopool._cli import systemd
-from holopool._cli.programs import command_for_a_program
+from holopool._cli.programs import command_for_a_program, gaps_in_a_script
 from holopool._cli.signals import SignalRelay, die_with_the_launcher
 from holopool._cli.survivors import surviving_processes
 from holopool._errors import ConfigError
@@ -109,7 +109,9 @@ def launch(
             program or [sys.executable, *arguments], asked, collector, command.json
         )
         survivors = surviving_processes(collector.address) if asked.guarantees else []
-        return Outcome(status, asked, collector.results(), started_children, survivors)
+        gaps = gaps_in_a_script(arguments[0]) if program else []
+        unseen = [ProcessResult(0, is_final=True, coverage_gaps=gaps)] if gaps else []
+        return Outcome(status, asked, collector.results(*unseen), started_children, survivors)
 
 
 def _check(arguments: Sequence[str]) -> None:

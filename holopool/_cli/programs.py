@@ -16,6 +16,9 @@ _ELF = b"\x7fELF"
 _INTERPRETER_SEGMENT = 3  # PT_INTERP, which names the dynamic loader
 # A long path to Python gets a first line of `#!/bin/sh` from pip, and Python's name on the second.
 _FOR_PYTHON = re.compile(rb"#![^\n]*(python|\buv\b)|#!/bin/sh\n'''exec'")
+_DROPS_THE_PRELOAD = re.compile(
+    rb"^[^#\n]*?\b(LD_PRELOAD=(?!.*\$\{?LD_PRELOAD)|unset +LD_PRELOAD\b)", re.MULTILINE
+)
 
 
 def command_for_a_program(arguments: Sequence[str]) -> list[str] | None:
@@ -39,6 +42,21 @@ def command_for_a_program(arguments: Sequence[str]) -> list[str] | None:
     if start.startswith(_ELF) and (reason := _why_it_takes_no_preload(path, start)):
         raise ConfigError(f"cannot enter {name}: {reason}")
     return _checked([f"./{name}" if "/" not in name and path == Path(name) else name, *rest])
+
+
+def gaps_in_a_script(name: str) -> list[str]:
+    """We cannot know of a program that never loads our library, but a script may show the cause."""
+    try:
+        with open(name, "rb") as file:
+            text = file.read(2**20)
+    except OSError:  # a command on the PATH
+        return []
+    if text.startswith(_ELF) or not _DROPS_THE_PRELOAD.search(text):
+        return []
+    return [
+        f"{name} replaces LD_PRELOAD, so a C++ program that it then starts is not seen. Keep the "
+        'earlier value, as in LD_PRELOAD="library.so:$LD_PRELOAD"'
+    ]
 
 
 def _checked(command: list[str]) -> list[str]:

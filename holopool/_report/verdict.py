@@ -95,12 +95,14 @@ def _coverage_gaps(results: Results, options: Options, ending: Ending | None) ->
         )
     saw_nothing = not any(it.runs or it.pools or it.coverage_gaps for it in results.processes)
     saw_nothing &= results.findings is None
-    # That a program has no pool is a true answer from `tune`, unless its children may have had one.
-    has_its_answer = options.is_tuning and not (ending and ending.started_children)
+    # That a program has no pool is a true answer from `tune`, unless we may have missed one.
+    may_hide_one = options.starts_a_program or (ending and ending.started_children)
+    has_its_answer = options.is_tuning and not may_hide_one
     if saw_nothing and options.guarantees and not has_its_answer and _is_watch_on(results):
         yield (
             "no Holoscan run and no pool was seen. If the app runs its pipeline in another "
-            "process, let that inherit the environment, or start it with `holopool run`"
+            "process, let that inherit the environment, LD_PRELOAD included, or start it with "
+            "`holopool run`"
         )
 
 

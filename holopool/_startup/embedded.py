@@ -9,7 +9,6 @@ import signal
 
 from holopool import _core
 from holopool._cudart import loaded_path
-from holopool._errors import ConfigError
 from holopool._holoscan.gxf import runs
 from holopool._holoscan.versions import cannot_serve, loaded_version, why_too_old
 from holopool._report.verdict import BAD_INPUT
@@ -32,7 +31,9 @@ def start() -> None:
     _core.join_the_host()
     _core.follow_exit_of_the_host()
     if refusal := _why_it_cannot_be_served():
-        return _refuse(refusal)
+        if supervisor.refuse(refusal):
+            os._exit(BAD_INPUT)
+        return
     supervisor.subscribe(_ExitFirst())
     runs.supervise_every_run()
 
@@ -47,11 +48,3 @@ def _why_it_cannot_be_served() -> str | None:
         )
     problem = runs.why_runs_cannot_be_seen()
     return str(cannot_serve(problem)) if problem else None
-
-
-def _refuse(reason: str) -> None:
-    """The app itself is not run. One of its children goes on as it would alone."""
-    if supervisor.is_the_app:
-        supervisor.config_error = ConfigError(reason)
-        os._exit(BAD_INPUT)
-    supervisor.note_coverage_gap(f"process {os.getpid()} was left alone: {reason}")

@@ -36,20 +36,14 @@ def wire_up() -> None:
     if (options := Options.inherited()) is None:
         return
     if channel.is_reachable(options.collector):
-        supervise_whole_app(options, _is_the_app(options), Reporter())
+        is_the_app = options.launcher == os.getppid() and not options.starts_a_program
+        supervise_whole_app(options, is_the_app, Reporter())
     elif options.launcher and os.path.exists(f"/proc/{options.launcher}"):
         print(
             f"holopool: process {os.getpid()} cannot reach `holopool run`, which has ended or is "
             "in another network namespace. It is not served or checked: give it a `holopool run`",
             file=sys.stderr,
         )
-
-
-def _is_the_app(options: Options) -> bool:
-    """Where the command started a script or an executable, the app is the first to use Holoscan."""
-    if options.starts_a_program:
-        return channel.claim_to_be_the_app(options.collector)
-    return options.launcher == os.getppid()
 
 
 def supervise_whole_app(options: Options, is_the_app: bool, reporter: Reporter) -> None:
@@ -75,7 +69,8 @@ def _install_adapter(holoscan: Any, fragments_may_exist: bool) -> None:
 def _take_over(holoscan: Any) -> None:
     if is_holoscan_5(holoscan):
         return
-    _refuse(why_too_old(loaded_version()))
+    if too_old := why_too_old(loaded_version()):
+        return _refuse(too_old)
     from holopool._holoscan.gxf import runs, whole_app
     from holopool.resources import _drop_ins, _memory_manager  # noqa: F401  (needs a stock base)
 
@@ -85,14 +80,13 @@ def _take_over(holoscan: Any) -> None:
 
 def refuse_an_old_holoscan() -> None:
     """Call it just before the app imports Holoscan, since an old one may not even load."""
-    if supervisor.options.is_whole_app:
-        _refuse(why_holoscan_is_too_old())
+    if supervisor.options.is_whole_app and (reason := why_holoscan_is_too_old()):
+        _refuse(reason)
 
 
-def _refuse(reason: str | None) -> None:
-    if reason:
-        supervisor.config_error = ConfigError(reason)
-        raise supervisor.config_error
+def _refuse(reason: str) -> None:
+    if error := supervisor.refuse(reason):
+        raise error
 
 
 def _exit_with_results(leave: Callable[[int], None], status: int) -> None:

@@ -37,8 +37,8 @@ class OperatorNode:
     conditions: Sequence[object] = ()  # back-pressure's gates, from its BufferAvailableConditions
     is_source: bool = False  # it can send with no message to prompt it, and take a condition
     period: int = 0  # the nanoseconds that PeriodicConditions leave between its ticks
-    # How many of its frames it, its receivers and their queues can hold. 0 if one thread runs all.
-    most_in_flight: int = 0
+    # Under `tune`, how many of its messages can be queued for a receiver. 0 if one thread runs all.
+    queue_room: int = 0
     receivers: Mapping[str, set[str]] = field(default_factory=dict)  # by output, for the sanitizer
 
     @property

@@ -208,7 +208,8 @@ class ProcessResult:
     is_running: bool = False  # whether a run was under way at that moment
     runs: int = 0  # that have begun
     ticks: dict[str, int] = field(default_factory=dict)  # by operator, over all the runs
-    most_in_flight: dict[str, int] = field(default_factory=dict)  # as in `OperatorNode`
+    # By operator, where it has any: its `queue_room`, as in `OperatorNode`, and its receivers.
+    queues: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
     pools: list[PoolResult] = field(default_factory=list)
     budget: BudgetResult | None = None
     coverage_gaps: list[str] = field(default_factory=list)  # what we could not watch or check

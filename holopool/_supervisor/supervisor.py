@@ -17,7 +17,7 @@ from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import HeapConfig
 from holopool._errors import ConfigError
-from holopool._supervisor import patches
+from holopool._supervisor import channel, patches
 from holopool._supervisor.budget import Budget, within
 from holopool._supervisor.graph import Graph
 from holopool._supervisor.measure import measure_pool
@@ -37,21 +37,26 @@ class _History:
     # By operator, over the runs that have ended: all of its ticks, and the most in one run.
     total_ticks: Counter[str] = field(default_factory=Counter)
     most_ticks: Counter[str] = field(default_factory=Counter)
-    most_in_flight: Counter[str] = field(default_factory=Counter)
+    queues: dict[str, tuple[int, list[str]]] = field(default_factory=dict)  # as in `ProcessResult`
 
     def after(self, run: Run) -> "_History":
         ticks, rest = run.ticks(), tuple(each for each in self.running if each is not run)
         total = self.total_ticks.copy()
         total.update(ticks)  # unlike `+`, this keeps an operator that never ticked
-        in_flight = Counter({node.name: node.most_in_flight for node in run.graph.nodes})
-        most = self.most_ticks | Counter(ticks), self.most_in_flight | in_flight
-        return _History(rest, self.ended + 1, total, *most)
+        nodes, most = run.graph.nodes, self.most_ticks | Counter(ticks)
+        queues = {
+            node.name: (node.queue_room, [nodes[it].name for it in node.next])
+            for node in nodes
+            if node.queue_room
+        }
+        return _History(rest, self.ended + 1, total, most, self.queues | queues)
 
 
 class Supervisor:
     def __init__(self) -> None:
         self.options = Options()
         self.is_the_app = True  # as opposed to a process that the app started
+        self._may_claim = False
         self._subscribers: list[Subscriber] = []
         self._tuned_sizes: TunedSizes | None = None
         self._start_afresh()
@@ -59,7 +64,7 @@ class Supervisor:
 
     def _start_afresh(self) -> None:
         self.budget: Budget | None = None
-        self.config_error: ConfigError | None = None  # why `--config` stopped a run
+        self.config_error: ConfigError | None = None  # why we stopped a run, or the process
         self._pools: dict[int, RegisteredPool] = {}  # by the id of their info
         self._numbers = itertools.count(1)
         self._history = _History()
@@ -81,8 +86,28 @@ class Supervisor:
         self._tell(lambda subscriber: subscriber.forked())
 
     def take_options(self, options: Options, is_the_app: bool) -> None:
+        self._may_claim = options.starts_a_program
         self._tuned_sizes = TunedSizes(options.config) if options.config else None
         self.options, self.is_the_app = options, is_the_app
+
+    def _claim_to_be_the_app(self) -> None:
+        """Under a script or an executable, the app is the first process with a pool or a run."""
+        with self._lock:
+            if self._may_claim:
+                self._may_claim = False
+                self.is_the_app = channel.claim_to_be_the_app(self.options.collector)
+
+    def refuse(self, reason: str) -> ConfigError | None:
+        """For a process that cannot be served.
+
+        Returns the error that must stop it, if it is the app. Any other goes on as it would alone.
+        """
+        self._claim_to_be_the_app()
+        if not self.is_the_app:
+            self.note_coverage_gap(f"process {os.getpid()} was left alone: {reason}")
+            return None
+        self.config_error = ConfigError(reason)
+        return self.config_error
 
     def subscribe(self, *subscribers: Subscriber) -> None:
         """They hear of each event in the order in which they subscribed."""
@@ -117,6 +142,7 @@ class Supervisor:
         self, info: AllocatorInfo, heap: _core.Heap | _core.CountedMemory, owner: object
     ) -> None:
         """Call it for a new pool, and after each change. The pool is alive as long as `owner`."""
+        self._claim_to_be_the_app()
         with self._lock:
             if id(info) not in self._pools:
                 is_alive = weakref.ref(owner, lambda _: self._forget(info))
@@ -146,6 +172,7 @@ class Supervisor:
 
     def match_tuned_sizes(self, fragment: str, pools: Sequence[Configurable]) -> None:
         """For a fragment's new pools, once their identities say which operators they were given."""
+        self._claim_to_be_the_app()
         is_first = self.is_the_app and fragment not in self._fragments_composed
         self._fragments_composed.add(fragment)
         for pool in pools:
@@ -164,6 +191,7 @@ class Supervisor:
         return len(self._history.running)
 
     def begin_run(self, graph: Graph) -> Run:
+        self._claim_to_be_the_app()
         run = Run(graph)
         with self._lock:
             self._history = replace(self._history, running=(*self._history.running, run))
@@ -213,7 +241,7 @@ class Supervisor:
             is_running=bool(history.running),
             runs=so_far.ended,
             ticks=dict(so_far.total_ticks),
-            most_in_flight=dict(so_far.most_in_flight),
+            queues=so_far.queues,
             pools=[self._measure(pool, so_far, is_final) for pool in self.pools],
             budget=self.budget.result() if self.budget else None,
             is_watch_on=patches.is_watch_on(),

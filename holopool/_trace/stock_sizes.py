@@ -21,9 +21,9 @@ def stock_arguments(sizing: Sizing, pool: PoolResult, process: ProcessResult) ->
     if not tuned or schema not in (BLOCK, RMM, STREAM_ORDERED):
         return {}
     queued = [
-        (use, frames)
+        (use, _most_in_flight(use.operator, process))
         for use in pool.operators
-        if use.allocations_per_frame and (frames := process.most_in_flight.get(use.operator))
+        if use.allocations_per_frame and use.operator in process.queues
     ]
     if schema is BLOCK:
         blocks = sum(math.ceil(round(it.allocations_per_frame or 0, 1)) * n for it, n in queued)
@@ -42,6 +42,18 @@ def stock_arguments(sizing: Sizing, pool: PoolResult, process: ProcessResult) ->
             size = math.ceil(round_up_size(max(most, in_queues)) / MB) * MB
             arguments |= {f"{_PREFIXES[memory]}_{end}_size": size for end in ("initial", "max")}
     return dict(sorted(spelled(arguments).items())) if arguments else {}
+
+
+def _most_in_flight(maker: str, process: ProcessResult) -> int:
+    """How many of its frames can be live. A receiver that makes none must be passing them on."""
+    uses = (use for pool in process.pools if not pool.is_cuda_itself for use in pool.operators)
+    makers = {use.operator for use in uses if (use.allocations_per_frame or 0) >= 0.5}
+    frames, level, seen = 1, {maker}, {maker}
+    while level := level & process.queues.keys():
+        frames += 1 + max(process.queues[it][0] for it in level)  # with the one that is being read
+        level = {it for sender in level for it in process.queues[sender][1]} - makers - seen
+        seen |= level
+    return frames
 
 
 def as_cpp(arguments: Settings) -> str:

@@ -89,8 +89,9 @@ def test_the_sanitizer_blames_the_operator(app):
     assert results("run", "--sanitize", app)["findings"] == []
 
 
-def test_the_first_program_of_a_script_writes_the_trace(app, tmp_path):
-    script = shell_script(tmp_path, f"#!/bin/bash\n{app}\n{app}\n")
+def test_the_first_run_of_a_script_writes_the_trace(app, tmp_path):
+    asks = f"{sys.executable} -c 'import holoscan'"
+    script = shell_script(tmp_path, f"#!/bin/bash\n{asks}\n{app}\n{app}\n")
     holopool("run", "--trace", tmp_path / "trace", script)
     assert len(list(tmp_path.glob("trace.*"))) == 1
     assert results("report", tmp_path / "trace")["operators"][0]["source"] == "frames"
@@ -125,6 +126,45 @@ def test_a_child_with_no_holoscan_gets_no_python_and_no_thread(tmp_path):
     assert "_preload.so" in seen
     assert re.findall(r"libpython|libstdc|Threads:\t\d+", seen) == ["Threads:\t1"]
     assert "no Holoscan run" in holopool("run", "--sanitize", script, code=1).stderr
+
+
+@pytest.mark.parametrize("command", [["tune"], ["run", "--sanitize"]])
+def test_a_script_that_drops_the_preload_is_never_clean(app, command, tmp_path):
+    script = shell_script(tmp_path, f"#!/bin/sh\n{app}\nexport LD_PRELOAD=libm.so.6\nexec {app}\n")
+    assert "replaces LD_PRELOAD" in holopool(*command, script, code=1).stderr
+    hidden = holopool(*command, "env", "-u", "LD_PRELOAD", app, code=1)
+    assert "no Holoscan run" in hidden.stderr
+    script.write_text(f'#!/bin/sh\n# LD_PRELOAD=x\nLD_PRELOAD="libm.so.6:$LD_PRELOAD" {app}\n')
+    holopool(*command, script)
+
+
+FORWARDED = """
+from holoscan.conditions import CountCondition
+from holoscan.core import Operator
+from holoscan.operators import PingTensorTxOp
+from holoscan.resources import BlockMemoryPool
+from support.apps import chain, run, sink
+
+class Forward(Operator):
+    def setup(self, spec):
+        spec.input("in")
+        spec.output("out").connector(spec.inputs["in"].ConnectorType.DOUBLE_BUFFER, capacity=16)
+
+    def compute(self, op_input, op_output, context):
+        op_output.emit(op_input.receive("in"), "out")
+
+def compose(app):
+    pool, count = BlockMemoryPool(app, 2, 4096, 64), CountCondition(app, 20)
+    chain(app, PingTensorTxOp(app, count, allocator=pool), Forward(app), sink(app))
+
+run(compose, "event_based")
+"""
+
+
+def test_sizes_for_stock_cover_the_queues_that_a_frame_is_forwarded_into():
+    being_made, each_hop = 1, [1 + 1 + 1, 16 + 1 + 1]  # an output, an input, and the reader's own
+    sizes = results("tune", "-c", FORWARDED)["pools"][0]["stock_arguments"]
+    assert sizes["num_blocks"] == being_made + sum(each_hop)
 
 
 def test_a_child_with_address_sanitizer_still_starts():

@@ -99,7 +99,7 @@ def compose(app):
     pool = BlockMemoryPool(app, "system", 1024, 2)
     ours = [BufferAvailableCondition(app, pool, 1024)] * {not command}
     name = "stop_on_deadlock_timeout"
-    timeout = lambda: Context.of(app).integer_parameter(scheduler.gxf_cid, name)
+    timeout = lambda: Context.of(app).integer(scheduler.gxf_cid, name)
     emit = lambda _, output, __: output.emit(timeout(), "out")
     chain(app, plain(app, "source", "out", emit, CountCondition(app, 3), *ours), sink(app, print))
 

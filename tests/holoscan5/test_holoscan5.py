@@ -87,6 +87,10 @@ def test_fast_sources_wait_under_a_budget_and_every_frame_arrives(budget, words)
     assert result["peak_reserved"] <= budget * 2**20
 
 
+def test_with_ample_room_no_frame_waits():
+    assert results("run", "--budget", "1GB", BACKLOG, "two")["budget"]["pauses"] == {}
+
+
 def test_too_small_a_budget_fails_and_does_not_hang():
     assert "did not fit" in holopool("run", "--budget", "3MB", BACKLOG, code=1).stderr
 

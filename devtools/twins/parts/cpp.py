@@ -64,6 +64,17 @@ class OnItsOwnAllocator:
         return None
 
 
+class HasPoolsAsInCpp:
+    """Its pools are of Holoscan's own classes, so holopool takes them over as in a C++ app."""
+
+    @classmethod
+    def launch(cls):
+        stock = importlib.import_module("holoscan.resources._resources")
+        names = ("BlockMemoryPool", "RMMAllocator", "StreamOrderedAllocator")
+        globals().update({name: getattr(stock, name) for name in names})
+        super().launch()
+
+
 class AsksForMoreThanThePoolHas:
     """A source with a condition that the stock RMMAllocator always meets."""
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from holopool import _core
 from holopool._backpressure.gate import Gate
+from holopool._errors import ConfigError
 from holopool._holoscan.gxf import messages, runs
 from holopool._holoscan.gxf.components import Context
 from holopool._holoscan.gxf.entities import Entities, OperatorEntity
@@ -118,7 +119,12 @@ def _view_of(entities: Entities) -> FragmentView:
     # A graph may have nothing but GXF's own codelets. A fragment with pools has an executor.
     likely += [each for each in fragments if FragmentPools.find(each)]
     fragment = next((each for each in likely if Context.of(each) == entities.context), None)
-    return FragmentView(entities) if fragment is None else PythonFragmentView(entities, fragment)
+    if fragment is not None:
+        return PythonFragmentView(entities, fragment)
+    objects = filter(None, map(entities.cpp_object_of, entities.operators))
+    if any(_core.class_name_of(each).endswith("::PyOperator") for each in objects):
+        raise ConfigError("it has Python operators, and no Python fragment was found for it")
+    return FragmentView(entities)
 
 
 def _first_words_of_an_operator(entities: Entities) -> set[int]:

@@ -31,6 +31,7 @@ def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
     names = {port.id: each.name for each in operators for port in each.inputs}
     periods = periods_of(operators, outline.nodes, entities.context)
     is_logged = fragment.may_have_data_loggers()  # a logger reads what is sent
+    queues_may_fill = supervisor.options.is_tuning and entities.threaded_schedulers
     nodes = []
     for node, operator, period in zip(outline.nodes, operators, periods, strict=True):
         codelet = entities.context.address_of(operator.codelet.id)
@@ -43,13 +44,13 @@ def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
             known=usual.known and not is_logged,
             sends_early=not all(map(is_a_queue, operator.outputs)),
         )
-        is_source = bool(node.next) and operator.is_native and not waits_for_messages(operator)
+        is_source = any(ends.values()) and operator.is_native and not waits_for_messages(operator)
         receivers = {
             port: {names.get(it.id, _ELSEWHERE) for it in each}
             for port, each in ends.items()
             if each
         }
-        room = max(map(entities.room_after, operator.outputs), default=0)
+        room = max(map(entities.room_after, operator.outputs), default=0) if queues_may_fill else 0
         nodes.append(
             replace(
                 node,
@@ -58,8 +59,7 @@ def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
                 traits=traits,
                 wrapper=wrapper,
                 receivers=receivers,
-                # It is making one frame, and a receiver is reading another.
-                most_in_flight=room + 2 if entities.threaded_schedulers else 0,
+                queue_room=room,
             )
         )
     may_be_paced = supervisor.options.budget or any(node.conditions for node in nodes)

@@ -140,7 +140,8 @@ def _is_left_alone(fragment: FragmentView) -> bool:
     if fragment.pools:  # the other stock classes carve slabs too, so ours are no worse
         fragment.pools.hand_back_unbounded()
     supervisor.note_coverage_gap(
-        "a graph publishes messages, perhaps over CUDA IPC, so its stock allocators were left alone"
+        "a graph publishes messages, perhaps over CUDA IPC, so the pools that C++ made and all C++ "
+        "requests to an UnboundedAllocator were left alone"
     )
     return True
 

@@ -79,7 +79,7 @@ void initialize(void* op) {
   GxfEntityFind(context, "<|start|>", &entity);
   GxfComponentTypeId(context, "nvidia::gxf::CountSchedulingTerm", &type);
   GxfComponentFind(context, entity, type, nullptr, nullptr, &component);
-  GxfParameterSetInt64(context, component, "count", words.count("waits") ? -1 : kFrames);
+  GxfParameterSetInt64(context, component, "count", words.count("waits") ? INT32_MAX : kFrames);
   GxfComponentTypeId(context, "nvidia::gxf::BlockMemoryPool", &type);
   GxfComponentAdd(context, entity, type, "frames", &component);
   GxfParameterSetInt32(context, component, "storage_type", 2);

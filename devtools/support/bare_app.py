@@ -22,13 +22,14 @@ def holoscans_libraries():
 
 def _linked(name, *options):
     folder = holoscans_libraries()
+    core = (folder / "libholoscan_core.so").resolve()  # whose name has the version
     linking = (f"-L{folder}", f"-Wl,-rpath,{folder},--allow-shlib-undefined", "-ldl")
     libraries = ("-lholoscan_core", "-lgxf_std", "-lgxf_core")
 
     def make(target):
         build.run(build.CXX, *build.FLAGS, *options, _SOURCE, *linking, *libraries, "-o", target)
 
-    return build.built_once(name, [_SOURCE, str(folder), *options], make)
+    return build.built_once(name, [_SOURCE, str(core), *options], make)
 
 
 @functools.cache

@@ -1,8 +1,9 @@
 """The gate that `--budget` gives each operator where queues cannot be seen, as on Holoscan 5.
 
-With no count of messages there is no forecast. So each operator leaves room for one tick of every
-operator below it, which can then always pass its frames on. A source leaves room for one tick of
-every operator, since a join may be waiting for the frames of another source.
+With no count of messages, we take each tick to cause one tick of every operator below. An operator
+leaves room for all those that are still to come, with no free assumed, since a stage may keep its
+frames. A source also leaves room for one tick of every other operator, since a join may be waiting
+for the frames of another source.
 """
 
 import itertools
@@ -38,13 +39,17 @@ class TickGate(Gate):
             _PATIENCE, *(2 * graph.nodes[it].period for it in {index, *self._below})
         )
         self._stalled_below = Standstill()
+        # A stage may tick less often than its sender, so only a lead beyond this is in flight.
+        self._lead_at_rest = dict.fromkeys(self._below, 0)
 
     def _is_open(self, now: int) -> bool:
         turns, index = self._turns, self._index
         with turns.lock:
-            if not (self._has_room() or self._waits_in_vain()):
-                turns.waiting.add(index)
-                return False
+            if not self._has_room():
+                if not self._waits_in_vain():
+                    turns.waiting.add(index)
+                    return False
+                self._lead_at_rest = {stage: self._lead_over(stage) for stage in self._below}
             turns.waiting.discard(index)
             turns.ticking.add(index)
             return True
@@ -69,10 +74,17 @@ class TickGate(Gate):
             return True
         first = self._everyone if self._is_source else {self._index, *self._below, *turns.ticking}
         demand = needs_of(first)
+        largest = max(demand, default=0)
+        for stage, lead in self._lead_at_rest.items():
+            if (ticks_to_come := self._lead_over(stage) - lead) > 0:
+                demand += [size * ticks_to_come for size in needs_of([stage])]
         has_been_seen = all(turns.ticks(it) > (it in turns.ticking) for it in self._below)
         if not has_been_seen and ticks < _FRAMES_FOR_AN_UNSEEN_STAGE:
-            demand += [max(demand, default=0) * _FRAMES_FOR_AN_UNSEEN_STAGE]
+            demand += [largest * _FRAMES_FOR_AN_UNSEEN_STAGE]
         return self._budget.has_room_for(demand)
+
+    def _lead_over(self, stage: int) -> int:
+        return self._turns.ticks(self._index) - self._turns.ticks(stage)
 
     def _waits_in_vain(self) -> bool:
         """Then it goes ahead, and its requests either fit or fail."""

@@ -25,6 +25,10 @@ def is_a_tested_version() -> bool:
     return ".".join(loaded_version().split(".")[:2]) in TESTED_VERSIONS
 
 
+def is_older_than(version: str) -> bool:
+    return _numbers_in(loaded_version()) < _numbers_in(version)
+
+
 def why_too_old(version: str) -> str | None:
     """A version that gives only its major number, or none, gets the benefit of the doubt."""
     numbers, oldest = _numbers_in(version), _numbers_in(TESTED_VERSIONS[0])

@@ -99,6 +99,9 @@ def _coverage_gaps(results: Results, options: Options, ending: Ending | None) ->
     may_hide_one = options.starts_a_program or (ending and ending.started_children)
     has_its_answer = options.is_tuning and not may_hide_one
     if saw_nothing and options.guarantees and not has_its_answer and _is_watch_on(results):
+        if ending and not ending.succeeded:
+            yield "the app failed, and no Holoscan run and no pool was seen"
+            return
         yield (
             "no Holoscan run and no pool was seen. If the app runs its pipeline in another "
             "process, let that inherit the environment, LD_PRELOAD included, or start it with "

@@ -119,7 +119,8 @@ RECEIVED_TENSORS = Patch(
     "Holoscan 3 and 4",
     "PyInputContext.receive Tensor.__dlpack__ Tensor.__cuda_array_interface__",
     _IN_A_RUN,
-    "Counts a frame under the operator that received it, and sees which stream reads it",
+    "Counts a frame under the operator that received it, and sees which stream reads it. Until "
+    "3.10, also makes a DLPack export keep its memory",
     is_optional=True,
 )
 SENT_TENSORS = Patch(

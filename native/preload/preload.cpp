@@ -97,13 +97,19 @@ void start_python() {
   void* const python = dlopen(settings[kLibpython], RTLD_NOW | RTLD_GLOBAL);
   if (!python)
     return report_unseen("holopool's Python has no shared library. Install its libpython package");
-  struct sigaction on_interrupt;  // importing `signal` takes Ctrl-C over
-  sigaction(SIGINT, nullptr, &on_interrupt);
   if (!initialize(python)) return report_unseen("Python could not start in it");
+  // Importing `signal` takes Ctrl-C over. One that comes meanwhile waits for the app's own handler.
+  struct sigaction on_interrupt;
+  sigset_t interrupt, usual_mask;
+  sigemptyset(&interrupt);
+  sigaddset(&interrupt, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &interrupt, &usual_mask);
+  sigaction(SIGINT, nullptr, &on_interrupt);
   if (PYTHON(PyRun_SimpleStringFlags)(kStart, nullptr))
     report_unseen("holopool could not start in it, with the error above");
-  sigaction(SIGINT, &on_interrupt, nullptr);
   PYTHON(PyEval_SaveThread)();
+  sigaction(SIGINT, &on_interrupt, nullptr);
+  pthread_sigmask(SIG_SETMASK, &usual_mask, nullptr);
 }
 
 pthread_once_t entered = PTHREAD_ONCE_INIT;

@@ -61,23 +61,32 @@ nb::object add_hold(uintptr_t address, bool from_a_share) {
   return nb::none();
 }
 
-// A DLPack consumer keeps only what is in the capsule, so the capsule's deleter keeps the receipt.
+// A DLPack consumer keeps only what is in the capsule, so the capsule's deleter keeps `kept`.
 template <typename Managed>
-void tie(nb::handle capsule, const char* name, const std::shared_ptr<Receipt>& receipt) {
+void tie(nb::handle capsule, const char* name, const std::shared_ptr<void>& kept) {
   if (!PyCapsule_IsValid(capsule.ptr(), name)) return;
   struct Tied {
     void* context;
     void (*deleter)(Managed*);
-    std::shared_ptr<Receipt> receipt;
+    std::shared_ptr<void> kept;
   };
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
-  managed->manager_ctx = new Tied{managed->manager_ctx, managed->deleter, receipt};
+  managed->manager_ctx = new Tied{managed->manager_ctx, managed->deleter, kept};
   managed->deleter = [](Managed* self) {
     const std::unique_ptr<Tied> tied(static_cast<Tied*>(self->manager_ctx));
     self->manager_ctx = tied->context;
     self->deleter = tied->deleter;
     if (self->deleter) self->deleter(self);
   };
+}
+
+// Makes a versioned export own an unversioned one of the same tensor, and so its memory.
+void keep_export_alive(nb::handle versioned, nb::handle unversioned) {
+  auto* const owner =
+      static_cast<DLManagedTensor*>(PyCapsule_GetPointer(unversioned.ptr(), "dltensor"));
+  if (!owner || PyCapsule_SetName(unversioned.ptr(), "used_dltensor")) throw nb::python_error();
+  tie<DLManagedTensorVersioned>(versioned, "dltensor_versioned",
+                                std::shared_ptr<DLManagedTensor>(owner, owner->deleter));
 }
 
 // Never released.
@@ -176,6 +185,7 @@ void bind_holds(nb::module_& module) {
         tie<DLManagedTensorVersioned>(capsule, "dltensor_versioned", self.receipt);
       });
   module.def("add_hold", add_hold);
+  module.def("keep_export_alive", keep_export_alive);
   module.def("remove_on_deallocation", remove_on_deallocation);
 }
 

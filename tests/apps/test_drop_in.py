@@ -7,6 +7,7 @@ import pytest
 
 from holopool import ConfigError, _core, resources
 from holopool._holoscan.gxf.components import Context
+from holopool._holoscan.versions import is_older_than
 from support.allocators import MB, pool
 from support.gxf import Methods
 from support.processes import (
@@ -173,6 +174,12 @@ def test_the_manager_needs_no_fragment(sim):
     assert buffer.freed
 
 
+def free_of(methods):
+    """The method that frees a tensor. Until Holoscan 3.10 it ignores the stream that we pass."""
+    ending = "free_abiEPv" if is_older_than("3.11") else "free_abiEPvS2_"
+    return methods.get(ending, ctypes.c_void_p, ctypes.c_void_p)
+
+
 def test_the_whole_gxf_interface_is_served(app, sim):
     class Expected(ctypes.Structure):
         _fields_ = (
@@ -203,7 +210,7 @@ def test_the_whole_gxf_interface_is_served(app, sim):
     )
 
     allocate = methods.get("allocate_abiEmiPPv", size, ctypes.c_int, pointer)
-    free = methods.get("free_abiEPvS2_", pointer, pointer)
+    free = free_of(methods)
     assert [allocate(component, 8, kind, ctypes.byref(out)) for kind in (3, 7, 0)] == [1, 9, 0]
     assert [free(component, out, stream.ptr), free(component, out, None)] == [0, 1]
     assert (ours.stats().frees, methods.get("block_size_abiEv")(component)) == (2, 1)
@@ -223,7 +230,7 @@ def test_a_tensor_that_outlives_its_run_does_not_touch_its_dead_stream(app, sim,
     stream.destroy()
     if allocates_again:
         ours.empty(8)
-    assert methods.get("free_abiEPvS2_", pointer, pointer)(component, tensor, handle) == 0
+    assert free_of(methods)(component, tensor, handle) == 0
     assert (sim.take_violations(), ours.stats().in_use) == ([], 0)
 
 

@@ -14,7 +14,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from holopool import _core
+from holopool._holoscan.versions import is_older_than
 from holopool._libraries.streams import note_export
+from holopool._memory.buffer import NO_SYNC
 from holopool._memory.messages import array_address, is_a, values_in
 from holopool._memory.received_arrays import note_received_array
 from holopool._memory.tensors import WithoutSync
@@ -27,6 +29,8 @@ from holoscan.gxf import Entity
 
 AnyTensor = Tensor.__base__  # what ports deliver. `Tensor` is the subclass that Python makes
 _HOLD, _INTERFACE = "_holopool_hold", "__cuda_array_interface__"
+# Until 3.10 a versioned DLPack export does not keep its memory, which a pool would hand out again.
+_VERSIONED_EXPORTS_DANGLE = is_older_than("3.11")
 # How many values of each container in a message are looked at.
 _MOST_COUNTED, _MOST_SANITIZED = 64, 4096
 # An entity cannot list its tensors, so they are noted as they are added.
@@ -88,6 +92,8 @@ def _note_message(message: Any) -> None:
 
 def _export(call: Callable[..., Any], tensor: Any, /, *arguments: Any, **options: Any) -> Any:
     capsule = call(tensor, *arguments, **options)
+    if _VERSIONED_EXPORTS_DANGLE and options.get("max_version"):
+        _core.keep_export_alive(capsule, call(tensor, stream=NO_SYNC))
     if hold := vars(tensor).get(_HOLD):
         hold.last_as_long_as(capsule)
     note_export(tensor.data, arguments[0] if arguments else options.get("stream"))

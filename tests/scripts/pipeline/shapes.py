@@ -70,8 +70,8 @@ def dynamic_flows(app):
     app.set_dynamic_flows(first, lambda op: op.add_dynamic_flow("out", readers[next(turns) % 2]))
 
 
-def in_a(kind, parent, **name):
-    return type("Part", (kind,), {"compose": simple})(parent, **name)
+def in_a(kind, parent, *arguments, **options):
+    return type("Part", (kind,), {"compose": simple})(parent, *arguments, **options)
 
 
 def fragments(app):
@@ -80,7 +80,7 @@ def fragments(app):
 
 
 shapes = {"cycle": cycle, "dynamic flows": dynamic_flows, "second run": simple}
-shapes["subgraph"] = lambda app: in_a(Subgraph, app, name="part") and None
+shapes["subgraph"] = lambda app: in_a(Subgraph, app, "part") and None
 if shape == "fragments":
     app = type("App", (Application,), {"compose": fragments})(["python", "app"])
 else:

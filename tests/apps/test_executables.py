@@ -14,7 +14,7 @@ import pytest
 
 from holopool._supervisor.preload import libpython
 from support import bare_app
-from support.processes import environment, holopool, program
+from support.processes import TESTS, environment, holopool, program
 from support.sizing import results
 
 OPERATOR, MB = "<|start|>", 2**20
@@ -109,7 +109,7 @@ def test_it_serves_metrics_and_stops_on_a_signal(app, stop):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     command = [sys.executable, "-m", "holopool", "run", "--metrics-port", port, app, "waits"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, env=environment(), text=True, **pipes) as launcher:
+    with subprocess.Popen(command, env=environment(), cwd=TESTS, text=True, **pipes) as launcher:
         try:
             next(line for line in launcher.stdout if line == "frame 20\n")
             assert b'"frames"' in direct.open(f"http://127.0.0.1:{port}/metrics").read()

@@ -20,7 +20,8 @@ _WHEEL_FOLDERS_OF_12 = {"cudart": "cuda_runtime", "nvrtc": "cuda_nvrtc"}
 def load() -> None:
     """Without libcudart only the host back end works. Without NVRTC, CuPy compiles no kernel."""
     # A C++ app has its Holoscan and its runtime already, whichever this Python has.
-    majors = [] if loaded_path("libholoscan_core.so") else holoscan_majors()
+    is_in_a_cpp_app = "holoscan" not in sys.modules and loaded_path("libholoscan_core.so")
+    majors = [] if is_in_a_cpp_app else holoscan_majors()
     if runtime := _load("cudart", majors or list(_MAJORS), os.RTLD_GLOBAL):
         _core.load_cuda(runtime)
     # NVRTC takes 29 MB, so it is loaded only with CuPy.

@@ -76,7 +76,7 @@ def expected_to_fail(cause):
 
 @pytest.mark.simulated
 @pytest.mark.parametrize(
-    "cause", [expected_to_fail(each) for each in CAUSES if each.shows[1] != "time"]
+    "cause", [expected_to_fail(each) for each in CAUSES if not each.depends_on_speed]
 )
 def test_a_known_fault_is_gone(cause):
     assert is_valid(cause.example)

@@ -2,7 +2,7 @@
 
 Each has a small example, which `make test` runs as a strict expected failure. So a fix that leaves
 its entry here fails the tests, and from then on the generator reports that symptom as new.
-An example of a cost in time is not run there, since no test is timed.
+An example that depends on the machine's speed is not run there, since no test is timed.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +18,7 @@ class Cause:
     symptoms: dict[str, str]  # each kind that it can give, with words that are in its detail
     example: Plan
     shows: tuple[str, str]  # the mode and the kind of the example's symptom
+    depends_on_speed: bool = False
 
     def may_explain(self, plan, symptom):
         words = self.symptoms.get(symptom.kind)
@@ -44,6 +45,7 @@ CAUSES = [
         {"time": ""},
         replace(chain("", "", traits=["MultiThread"]), copies=60),
         ("budget", "time"),
+        depends_on_speed=True,
     ),
     Cause(
         "the sanitizer blames a write that every other reader has finished with",
@@ -73,10 +75,11 @@ CAUSES = [
         ("budget", "blocking calls"),
     ),
     Cause(
-        "a host function that never returns makes ended graphs' temporaries look like a leak",
-        ("HasABusyStream",),
+        "in a short run, the temporaries of graphs that have ended look like a leak",
+        ("CapturesEachFrame",),
         {"unwatched": "tune gave no budget"},
-        chain("OnDevice CapturesEachFrame", "OnDevice", traits=["HasABusyStream"], frames=16),
+        chain("OnDevice CapturesEachFrame", "OnDevice", frames=16),
         ("budget", "unwatched"),
+        depends_on_speed=True,
     ),
 ]

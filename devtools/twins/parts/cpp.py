@@ -65,7 +65,7 @@ class OnItsOwnAllocator:
 
 
 class HasPoolsAsInCpp:
-    """Its pools are of Holoscan's own classes, so holopool takes them over as in a C++ app."""
+    """Its pools are always of the stock classes, as those of a C++ app are."""
 
     @classmethod
     def launch(cls):

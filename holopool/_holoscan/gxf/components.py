@@ -60,30 +60,31 @@ class Context:
 
     def make_component(self, resource: Any) -> int:
         """Initialise a stock resource on an entity of its own. Returns its component's address."""
-        resource.gxf_eid = self._new_entity(_PROGRAM_ENTITY)
+        entity, info = ctypes.c_int64(), _EntityInfo(None, _PROGRAM_ENTITY)
+        self._call("GxfCreateEntity", ctypes.byref(info), ctypes.byref(entity))
+        resource.gxf_eid = entity.value
         resource.initialize()
         return self.address_of(resource.gxf_cid)
 
     def add_to(self, entity: int, type_name: str, name: str) -> int:
-        """Returns the new component's address."""
+        """Returns the new component's id."""
         added = ctypes.c_int64()
         kind = self._type_named(type_name)
         self._call("GxfComponentAdd", entity, kind, name.encode(), ctypes.byref(added))
-        return self.address_of(added.value)
+        return added.value
 
     @contextmanager
     def example_of(self, type_name: str) -> Iterator[int]:
-        """The address of a component that is no part of the graph, and lasts for this block."""
-        entity = self._new_entity(0)
-        try:
-            yield self.add_to(entity, type_name, "holopool")
-        finally:
-            self._call("GxfEntityDestroy", entity)
+        """The address of a new component, which lasts for this block.
 
-    def _new_entity(self, flags: int) -> int:
-        entity, info = ctypes.c_int64(), _EntityInfo(None, flags)
-        self._call("GxfCreateEntity", ctypes.byref(info), ctypes.byref(entity))
-        return entity.value
+        It goes on an entity that the graph has, since a temporary one makes GXF reserve 18 MB.
+        """
+        entity = min(self._list("GxfEntityFindAll", _MOST_ENTITIES))
+        component = self.add_to(entity, type_name, "holopool")
+        try:
+            yield self.address_of(component)
+        finally:
+            self._call("GxfComponentRemoveWithUID", component)
 
     # Finding components.
 

@@ -153,7 +153,8 @@ def _begin_run(activation: _Activation) -> None:
 
     def add_condition(index: int, condition: Condition) -> None:
         entity, kind = operators[index].codelet.entity, "nvidia::gxf::BooleanSchedulingTerm"
-        term = fragment.entities.context.add_to(entity, kind, "holopool")
+        context = fragment.entities.context
+        term = context.address_of(context.add_to(entity, kind, "holopool"))
         added.append(_core.AddedCondition(term, condition))
 
     graph = replace(graph, add_condition=add_condition if graph.is_watched else None)

@@ -54,7 +54,7 @@ def compile_app(name):
         *(build.CXX, "-std=c++17", "-O2", "-Wall", "-Werror", "-DFMT_HEADER_ONLY", source),
         *(f"-isystem{each}" for each in includes),
         *(option for each in folders for option in (f"-L{each}", f"-Wl,-rpath,{each}")),
-        *("-l:libcudart.so.12", "-Wl,--as-needed"),
+        *("-Wl,--no-as-needed", "-l:libcudart.so.12", "-Wl,--as-needed"),
         *(f"-l{each}" for each in (*_LINKED, "yaml-cpp")),
         *("-Wl,--disable-new-dtags", "-Wl,--allow-shlib-undefined", "-o", program),
     )

@@ -4,6 +4,7 @@
 // with `initialize` and `compute` replaced, and takes a block from a BlockMemoryPool in each frame.
 // Its arguments are words: "overruns", "forks", "waits" and "quits".
 #include <dlfcn.h>
+#include <printf.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -124,6 +125,8 @@ void print_the_state_of_the_process() {
     sigaction(number, nullptr, &action);
     printf("signal %d: %d\n", number, action.sa_handler == SIG_DFL);
   }
+  // glibc numbers the types that have been added to printf, and any of those slows it.
+  printf("printf's next type: %d\n", register_printf_type(nullptr));
   const char* const threads = getenv("OPENBLAS_NUM_THREADS");
   printf("%s %s\n", setlocale(LC_ALL, nullptr), threads ? threads : "unset");
 }

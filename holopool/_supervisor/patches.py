@@ -251,9 +251,9 @@ STARTUP = Patch(
 )
 PRELOAD = Patch(
     "C++ programs",
-    "LD_PRELOAD ASAN_OPTIONS GxfContextCreate",
+    "LD_PRELOAD ASAN_OPTIONS GxfContextCreate register_printf_type",
     _WHOLE_APP,
-    "Starts holopool in a program that has Holoscan, and leaves any other alone",
+    "Starts holopool in a program that has Holoscan, and keeps our NumPy from slowing its printf",
 )
 EXITS = Patch(
     "Python",

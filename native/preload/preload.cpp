@@ -9,6 +9,7 @@
 #include <Python.h>
 #include <dlfcn.h>
 #include <link.h>
+#include <printf.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
@@ -93,6 +94,8 @@ finally:
 embedded.start()
 )";
 
+bool is_importing = false;
+
 void start_python() {
   void* const python = dlopen(settings[kLibpython], RTLD_NOW | RTLD_GLOBAL);
   if (!python)
@@ -105,8 +108,10 @@ void start_python() {
   sigaddset(&interrupt, SIGINT);
   pthread_sigmask(SIG_BLOCK, &interrupt, &usual_mask);
   sigaction(SIGINT, nullptr, &on_interrupt);
+  is_importing = true;
   if (PYTHON(PyRun_SimpleStringFlags)(kStart, nullptr))
     report_unseen("holopool could not start in it, with the error above");
+  is_importing = false;
   PYTHON(PyEval_SaveThread)();
   sigaction(SIGINT, &on_interrupt, nullptr);
   pthread_sigmask(SIG_SETMASK, &usual_mask, nullptr);
@@ -144,4 +149,12 @@ extern "C" [[gnu::visibility("default")]] int GxfContextCreate(void** context) {
   void* const stock = dlsym(path ? dlopen(path, RTLD_NOW | RTLD_NOLOAD) : RTLD_NEXT, __func__);
   constexpr int kFailure = 1;
   return stock ? reinterpret_cast<int (*)(void**)>(stock)(context) : kFailure;
+}
+
+// NumPy brings libquadmath, which extends printf as it loads. That would put every printf of the
+// app on glibc's slow path, and GXF calls it in each tick. If this call fails, it extends nothing.
+extern "C" [[gnu::visibility("default")]] int register_printf_type(
+    printf_va_arg_function function) noexcept {
+  const auto stock = reinterpret_cast<decltype(&register_printf_type)>(dlsym(RTLD_NEXT, __func__));
+  return is_importing ? -1 : stock(function);
 }

@@ -4,6 +4,7 @@ Arguments: the kind of port ("Tensor" or "pyobject"), the kind of memory, and a 
 """
 
 import sys
+import time
 from datetime import timedelta
 
 import numpy as np
@@ -73,5 +74,8 @@ for number, buffer in enumerate(kept):
 assert pool.stats().holders["sink"].buffers == 20
 kept.clear()
 del buffer
+deadline = time.monotonic() + 5  # Holoscan lets go of a device tensor late, even after the run
+while pool.stats().in_use and time.monotonic() < deadline:
+    time.sleep(0.01)
 assert pool.stats().in_use == 0
 print(len(set(sent)) < 20, min(streams) > 2)

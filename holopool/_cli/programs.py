@@ -36,12 +36,14 @@ def command_for_a_program(arguments: Sequence[str]) -> list[str] | None:
         raise ConfigError(f"cannot read {name}: {error.strerror}") from None
     is_a_script = start.startswith(b"#!") and not _FOR_PYTHON.match(start)
     if not start.startswith(_ELF) and not is_a_script:
-        return _checked(["sh", *arguments]) if path.suffix == ".sh" else None
+        return _requiring_libpython(["sh", *arguments]) if path.suffix == ".sh" else None
     if not os.access(path, os.X_OK):
         raise ConfigError(f"{name} is not executable; run `chmod +x {name}`")
     if start.startswith(_ELF) and (reason := _why_it_takes_no_preload(path, start)):
         raise ConfigError(f"cannot enter {name}: {reason}")
-    return _checked([f"./{name}" if "/" not in name and path == Path(name) else name, *rest])
+    return _requiring_libpython(
+        [f"./{name}" if "/" not in name and path == Path(name) else name, *rest]
+    )
 
 
 def gaps_in_a_script(name: str) -> list[str]:
@@ -59,7 +61,7 @@ def gaps_in_a_script(name: str) -> list[str]:
     ]
 
 
-def _checked(command: list[str]) -> list[str]:
+def _requiring_libpython(command: list[str]) -> list[str]:
     if not libpython().exists():
         raise ConfigError(
             f"a C++ app needs Python's shared library, and {libpython()} is missing. Install it, "

@@ -90,16 +90,16 @@ def match(
     The pools are those of one `compose`, so an entry that `tune` wrote goes to only one of them.
     A running app's pool cannot change its class, so there an entry's keys must be that class's.
     """
-    names = Counter((pool.identity.class_name, pool.identity.name) for pool in pools)
+    keys = [(pool.identity.class_name, pool.identity.name) for pool in pools]
+    names = Counter(keys)
     stored = Counter((it.class_name, it.name) for each in entries if (it := each.identity))
-    unique = {key for key, count in names.items() if count == stored[key] == 1}
+    is_unique = [names[key] == stored[key] == 1 for key in keys]
     pairs = [
         (likeness, -number, -place)
         for number, entry in enumerate(entries)
         for place, pool in enumerate(pools)
         if entry.identity and not entry.is_a_filter
-        for is_unique in [(pool.identity.class_name, pool.identity.name) in unique]
-        if (likeness := entry.identity.likeness(pool.identity, knows_operators, is_unique))
+        if (likeness := entry.identity.likeness(pool.identity, knows_operators, is_unique[place]))
     ]
     found: list[list[SizeEntry]] = [[] for _ in pools]
     taken = set()

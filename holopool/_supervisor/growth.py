@@ -58,8 +58,8 @@ class Kept(NamedTuple):
             return False
         edges = [part * len(self.least) // _PARTS for part in range(_PARTS + 1)]
         lows = [min(self.least[start:end]) for start, end in pairwise(edges)]
-        is_passed = [low < min(lows[part + 1 :]) for part, low in enumerate(lows[:-1])]
-        return is_passed[-1] and sum(is_passed) + 1 >= _RISING_PARTS
+        is_never_revisited = [low < min(lows[part + 1 :]) for part, low in enumerate(lows[:-1])]
+        return is_never_revisited[-1] and sum(is_never_revisited) + 1 >= _RISING_PARTS
 
 
 def signs_of_growth(subheap: SubheapSnapshot, label: int, ticks: Ticks) -> Iterator[Growth]:

@@ -41,7 +41,7 @@ def stock_arguments(sizing: Sizing, pool: PoolResult, process: ProcessResult) ->
             # Whole megabytes, since the stock classes want a multiple of their alignment.
             size = math.ceil(round_up_size(max(most, in_queues)) / MB) * MB
             arguments |= {f"{_PREFIXES[memory]}_{end}_size": size for end in ("initial", "max")}
-    return dict(sorted(spelled(arguments).items())) if arguments else {}
+    return dict(sorted(spelled(arguments).items()))
 
 
 def _most_in_flight(maker: str, process: ProcessResult) -> int:

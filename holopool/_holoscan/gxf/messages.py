@@ -29,7 +29,7 @@ from holoscan.gxf import Entity
 
 AnyTensor = Tensor.__base__  # what ports deliver. `Tensor` is the subclass that Python makes
 _HOLD, _INTERFACE = "_holopool_hold", "__cuda_array_interface__"
-# Until 3.10 a versioned DLPack export does not keep its memory, which a pool would hand out again.
+# Before 3.11 a versioned DLPack export does not keep its memory, which a pool would hand out again.
 _VERSIONED_EXPORTS_DANGLE = is_older_than("3.11")
 # How many values of each container in a message are looked at.
 _MOST_COUNTED, _MOST_SANITIZED = 64, 4096

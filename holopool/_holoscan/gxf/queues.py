@@ -39,9 +39,9 @@ def read_queues(
                     lossy.add(end.id)
 
     def describe(operator: OperatorEntity, ports: list[Component]) -> list[InputQueue]:
-        needs = sorted(_messages_needed(operator, context))
+        needs = dict(sorted(_messages_needed(operator, context)))  # each port's largest
         return [
-            InputQueue(number, senders[port.id], dict(needs).get(port.id, 0), port.id in lossy)
+            InputQueue(number, senders[port.id], needs.get(port.id, 0), port.id in lossy)
             for number, port in enumerate(ports)
         ]
 

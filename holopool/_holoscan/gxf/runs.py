@@ -50,7 +50,7 @@ class _Activation:
 _activations: dict[int, _Activation] = {}  # by the address of their context
 
 
-def install(view_of: Callable[[Entities], FragmentView] = FragmentView) -> None:
+def install(view_of: Callable[[Entities], FragmentView]) -> None:
     global _view_of
     _view_of = view_of
     why_runs_cannot_be_seen()

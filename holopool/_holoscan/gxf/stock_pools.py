@@ -70,8 +70,10 @@ def _take_over(
     pool, schema = StockPool(identity, parameters), SCHEMAS[identity.class_name]
     has_async, always_has_room = schema in (RMM, STREAM_ORDERED), schema is RMM
     # Only this class works before it is initialised, as in an operator's `initialize`.
-    is_used = schema is UNBOUNDED
-    return pool, _core.take_over_component(address, pool._heap, has_async, always_has_room, is_used)
+    may_be_in_use = schema is UNBOUNDED
+    return pool, _core.take_over_component(
+        address, pool._heap, has_async, always_has_room, may_be_in_use
+    )
 
 
 def _identified(fragment: FragmentView) -> Iterator[tuple[Component, Identity]]:

@@ -5,7 +5,7 @@ its entry here fails the tests, and from then on the generator reports that symp
 An example that depends on the machine's speed is not run there, since no test is timed.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from twins.plan import KB, MB, Plan, Stage, chain
 from twins.traits import without
@@ -28,25 +28,7 @@ class Cause:
         return without(plan, self.traits)
 
 
-class CauseInManyCopies(Cause):
-    """It needs no trait, but many copies of the graph."""
-
-    def may_explain(self, plan, symptom):
-        return plan.copies > 1 and (symptom.mode, symptom.kind) == self.shows
-
-    def removed_from(self, plan):
-        return replace(plan, copies=1)
-
-
 CAUSES = [
-    CauseInManyCopies(
-        "pacing many sources under a budget takes much CPU time",
-        (),
-        {"time": ""},
-        replace(chain("", "", traits=["MultiThread"]), copies=60),
-        ("budget", "time"),
-        depends_on_speed=True,
-    ),
     Cause(
         "the sanitizer blames a write that every other reader has finished with",
         ("DrawsInPlace",),

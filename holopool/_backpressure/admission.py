@@ -5,54 +5,30 @@ back. So a frame is admitted only if there is room for the *demand* of every tic
 docs/architecture.md gives the rules, and why they keep the guarantee.
 """
 
+import functools
 import itertools
 import math
 import threading
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Protocol
 
-from holopool import _core
-from holopool._backpressure.forecast import Situation
+from holopool._backpressure.demand import (
+    MORE_THAN_ANY_POOL,
+    Demand,
+    GateSizes,
+    Needs,
+    PoolRoom,
+    Room,
+    is_early,
+)
+from holopool._backpressure.forecast import Forecast, Situation
 from holopool._config.schemas import aligned
 from holopool._supervisor.graph import Graph, Queues
 
 _LONGEST_POLL_INTERVAL = 50_000_000  # nanoseconds, within which a scheduler has surely polled again
-# A stage that has not run yet may need anything. During the sources' first 16 frames we assume that
-# it needs 16 frames, or where not even the size of a frame is known, more than any pool has.
-_FRAMES_FOR_AN_UNSEEN_STAGE = 16
-_ANYTHING = 2**56
 # How much room there is beside a source's frame: for a tick of no stage, of any one, or of all.
 _NO_ROOM, _ROOM_FOR_ONE, _ROOM_FOR_ALL = range(3)
-
-# An operator that has a gate, and the sizes that the gate declares, if it knows them.
-GateSizes = tuple[int, Sequence[int] | None]
-
-
-class Room(Protocol):
-    """The memory that frames are admitted to."""
-
-    def has_room_for(self, sizes: Sequence[int]) -> bool: ...
-
-    def tick_needs(self) -> dict[int, list[int]]:
-        """By label, the buffers that each operator has had in one tick."""
-
-
-@dataclass(frozen=True)
-class PoolRoom:
-    """One kind of one pool's memory. The shares of an allocator give equal rooms."""
-
-    pool: int
-    kind: _core.Kind
-    heap: _core.Heap = field(compare=False)
-
-    def has_room_for(self, sizes: Sequence[int]) -> bool:
-        return self.heap.has_room_for(self.kind, sizes)
-
-    def tick_needs(self) -> dict[int, list[int]]:
-        return self.heap.tick_needs(self.kind)
 
 
 @dataclass
@@ -70,6 +46,54 @@ class _PacedSource:
         return self.waiting_since is not None and time - self.asked_at < _LONGEST_POLL_INTERVAL
 
 
+class Look(Situation):
+    """A situation, and what follows from it for every source alike.
+
+    Working that out takes time in proportion to the graph. So the sources that are polled in one
+    round of the scheduler share a look, for as long as no operator ticks and none is admitted.
+    """
+
+    def __init__(self, admission: "Admission", queues: Queues, activity: int) -> None:
+        super().__init__(queues, admission.sources, admission.stages)
+        self._admission, self.activity = admission, activity
+        self.seen_by: set[int] = set()
+        # Only a "no" is remembered, since the room may shrink at any time.
+        self.lacks_room_ahead = self.lacks_room_for_all = self.lacks_room_in_flight = False
+
+    @functools.cached_property
+    def admitted(self) -> dict[int, int]:
+        """By source, 1 if it has a frame that was admitted and is not yet sent."""
+        sources = self._admission.sources
+        return {it: int(sources[it].admitted_for == self.counts[it].ticks) for it in sources}
+
+    @functools.cached_property
+    def in_flight(self) -> Forecast:
+        return self.forecast(self.admitted)
+
+    @functools.cached_property
+    def known_needs(self) -> Needs:
+        return self._admission.demand.known_needs(self._admission.room)
+
+    @functools.cached_property
+    def guesses(self) -> Needs:
+        return self._admission.demand.guesses(self.known_needs, self, self._admission.reach)
+
+    @functools.cached_property
+    def needs(self) -> Needs:
+        return {**self.known_needs, **self.guesses}
+
+    @functools.cached_property
+    def awaits_first_ticks(self) -> bool:
+        """Whether some needs are still a guess, and should soon be known."""
+        return bool(self.guesses) and is_early(self)
+
+    def ticks_for_more_frames(self, frames: int) -> dict[int, int]:
+        """The ticks to come, if every source sends so many frames and every join is completed."""
+        return self.ticks_to_complete_joins(
+            {each: frames * (each not in self.ended) for each in self.sources}
+        )
+
+
 class Admission:
     """For one room, in one run. Hold `lock` from `look` until the answer has been acted on."""
 
@@ -78,23 +102,21 @@ class Admission:
     ) -> None:
         self.lock = threading.Lock()
         self.longest_period = queues.longest_period
-        self._nodes, self._queues, self._order = graph.nodes, queues, order
-        self._room, self._knows_no_sizes = room, asked[0][1] is None
-        self._declared: dict[int, list[int]] = defaultdict(list)
-        for index, sizes in asked:
-            self._declared[index] = sorted([*self._declared[index], *(sizes or ())], reverse=True)
-        below = self._downstream_of(self._declared)
-        self._stages = [index for index in order if index in below]
-        self._sources = {
-            index: _PacedSource(self._downstream_of({index}))
+        self._graph, self._queues = graph, queues
+        self.room, self.demand = room, Demand(graph.nodes, asked)
+        below = graph.downstream_of(*self.demand.declared)
+        self.stages = [index for index in order if index in below]
+        self.sources = {
+            index: _PacedSource(graph.downstream_of(index))
             for index, _ in asked
-            if index not in below or (self._knows_no_sizes and self._nodes[index].is_source)
+            if index not in below or (self.demand.knows_no_sizes and graph.nodes[index].is_source)
         }
-        self.credit: dict[int, int] = {}  # frames that a source may have without asking
+        # By source, the count of ticks that it may reach without asking.
+        self.credit: dict[int, int] = {}
         self._misjudged: set[int] = set()  # stages that looked ready to tick, and did not
-        self.reach = {*self._sources, *self._stages}
+        self.reach = {*self.sources, *self.stages}
         self._reach_in_order = sorted(self.reach)
-        self._frame = max(max(sizes, default=0) for sizes in self._declared.values())
+        self._look: Look | None = None
 
     @classmethod
     def if_possible(
@@ -115,32 +137,30 @@ class Admission:
             room.heap.note_tick_needs()
         return admission
 
-    def _downstream_of(self, operators: Collection[int]) -> set[int]:
-        reached: set[int] = set()
-        for index in self._order:
-            if index in operators or index in reached:
-                reached.update(self._nodes[index].next)
-        return reached
-
     def activity(self) -> int:
         return self._queues.traffic.activity(self._reach_in_order)
 
-    def look(self) -> Situation:
-        return Situation(self._queues, self._sources, self._stages)
+    def look(self, index: int) -> Look:
+        """An operator that asks again gets a new look, since memory also changes between ticks."""
+        look, activity = self._look, self.activity()
+        if look is None or look.activity != activity or index in look.seen_by:
+            look = self._look = Look(self, self._queues, activity)
+        look.seen_by.add(index)
+        return look
 
     def paces(self, index: int) -> bool:
-        return index in self._sources
+        return index in self.sources
 
-    def needs_nothing(self, index: int, situation: Situation) -> bool:
+    def needs_nothing(self, index: int, look: Look) -> bool:
         return self.paces(index) and (
-            self._is_admitted(index, situation) or situation.has_ended(index)
+            self.sources[index].admitted_for == look.counts[index].ticks or index in look.ended
         )
 
-    def may_take_a_message(self, index: int, situation: Situation) -> bool:
+    def may_take_a_message(self, index: int, look: Look) -> bool:
         """A source may have optional inputs. The tick for a message there was forecast already."""
-        if not situation.has_messages_for(index):
+        if not look.has_messages_for(index):
             return False
-        source, counts = self._sources[index], situation.counts[index]
+        source, counts = self.sources[index], look.counts[index]
         ticks, taken = source.counts_at_last_message or (counts.ticks, 0)
         if counts.ticks > ticks and sum(counts.taken) == taken:
             return False  # it leaves its messages unread
@@ -148,117 +168,130 @@ class Admission:
         source.waiting_since = None
         return True
 
-    def only_passes_frames_on(self, index: int, situation: Situation) -> bool:
+    def only_passes_frames_on(self, index: int, look: Look) -> bool:
         """Whether it has ticked, made no buffer, and sent no more messages than it has taken."""
-        counts = situation.counts[index]
+        counts = look.counts[index]
         has_inputs = bool(self._queues.inputs[index])
         is_a_relay = has_inputs and counts.ticks > 0 and sum(counts.sent) <= sum(counts.taken)
-        return is_a_relay and not self._room.tick_needs().get(self._nodes[index].label)
+        return is_a_relay and not look.known_needs[index]
 
     def would_poll_in_vain(self, index: int, time: int) -> bool:
         """An operator with a set number of ticks must not spend them on a pause of its sender's."""
-        return self._queues.most_ticks[index] < math.inf and any(
-            index in other.below and other.is_waiting(time) for other in self._sources.values()
+        return (
+            bool(self._queues.inputs[index])
+            and self._queues.most_ticks[index] < math.inf
+            and any(index in it.below and it.is_waiting(time) for it in self.sources.values())
         )
 
-    def _allows(self, index: int, situation: Situation, time: int, stalled_for: int) -> bool:
+    def has_room_for_all(self, look: Look) -> bool:
+        """Whether every source can have one more frame, and every join what it still lacks."""
+        if look.lacks_room_for_all or not self._has_room_for(look.ticks_for_more_frames(1), look):
+            look.lacks_room_for_all = True
+        return not look.lacks_room_for_all
+
+    def _has_room_for_one_frame(self, index: int, look: Look) -> bool:
+        if look.lacks_room_in_flight:
+            return False
+        if self._has_room_for(look.forecast(look.admitted | {index: 1}).ticks, look):
+            return True
+        look.lacks_room_in_flight = not self._has_room_for(look.in_flight.ticks, look)
+        return False
+
+    def _has_room_for(self, ticks: Mapping[int, int], look: Look) -> bool:
+        return self.room.has_room_for(self.demand.of_ticks(look.needs, ticks, look.admitted))
+
+    def _allows(self, index: int, look: Look, time: int, stalled_for: int) -> bool:
         """Applies the rules of docs/architecture.md, in their order."""
-        source = self._sources[index]
+        source = self.sources[index]
         source.asked_at = time
-        ended = {each for each in self._sources if situation.has_ended(each)}
-        admitted = {each: int(self._is_admitted(each, situation)) for each in self._sources}
-        needs = self._needs(situation)
-
-        def has_room_for(ticks: Mapping[int, int]) -> bool:
-            return self._room.has_room_for(self._demand(needs, ticks, admitted))
-
-        one_each = {each: int(each not in ended) for each in self._sources}
-        if has_room_for(situation.ticks_to_complete_joins(one_each, ended)):
+        if self.has_room_for_all(look):
             source.most_idle_room_seen = _ROOM_FOR_ALL
             return True
 
         own = {index, *source.below}
-        for ahead, lacking in situation.forecast(admitted, ended).waiting:
+        for ahead, lacking in look.in_flight.waiting:
             if ahead & own and any(own.isdisjoint(dict(port.senders)) for port in lacking):
                 source.waiting_since = None  # a join has this source's frames, and needs another's
                 return False
         if source.waiting_since is None:
             source.waiting_since = time
-        runnable = situation.runnable() - (
-            self._misjudged if stalled_for > _LONGEST_POLL_INTERVAL else set()
-        )
+        runnable = look.runnable
+        if stalled_for > _LONGEST_POLL_INTERVAL:
+            runnable = runnable - self._misjudged
         if self._another_came_first(source, runnable, time):
             return False
-        if has_room_for(situation.forecast(admitted | {index: 1}, ended).ticks):
+        if self._has_room_for_one_frame(index, look):
             source.most_idle_room_seen = _ROOM_FOR_ALL
             return True
         about_to_send = any(
-            admitted[each]
-            and (
-                situation.counts[each].ticking or time - other.admitted_at < _LONGEST_POLL_INTERVAL
-            )
-            for each, other in self._sources.items()
+            look.admitted[each]
+            and (look.counts[each].ticking or time - other.admitted_at < _LONGEST_POLL_INTERVAL)
+            for each, other in self.sources.items()
         )
         if runnable or about_to_send:
             return False
-        if situation.has_messages():
+        if look.has_messages():
             return True
-        room = self._room_at_rest(index, situation)
-        if not self._knows_no_sizes or all(situation.counts[each].ticks for each in own):
+        room = self._room_at_rest(index, look)
+        if not self.demand.knows_no_sizes or all(look.counts[each].ticks for each in own):
             source.most_idle_room_seen = max(source.most_idle_room_seen, room)
-        elif situation.counts[index].ticks:  # what is known so far is the size of its own frame
+        elif look.counts[index].ticks:  # what is known so far is the size of its own frame
             source.most_idle_room_seen = max(source.most_idle_room_seen, min(room, _ROOM_FOR_ONE))
         # With less room than before, something such as a worker thread still has a frame.
         return room >= source.most_idle_room_seen
 
-    def may_admit(
-        self, index: int, situation: Situation, time: int, stalled: int, patience: float
-    ) -> bool:
+    def may_admit(self, index: int, look: Look, time: int, stalled: int, patience: float) -> bool:
         """Whether a source may have its next frame. Times are in nanoseconds."""
-        if self._allows(index, situation, time, stalled):
+        if self._allows(index, look, time, stalled):
             return True
-        return stalled >= patience and self._breaks_the_stall(index, situation, time)
+        return stalled >= patience and self._breaks_the_stall(index, look, time)
 
-    def has_room_ahead(self, frames: int, situation: Situation) -> bool:
+    def has_room_ahead(self, frames: int, look: Look) -> bool:
         """Whether there is twice the room that so many more frames from every source would need."""
-        ended = {each for each in self._sources if situation.has_ended(each)}
-        wanted = {each: frames * (each not in ended) for each in self._sources}
-        ticks, needs = situation.ticks_to_complete_joins(wanted, ended), self._needs(situation)
+        if look.lacks_room_ahead:
+            return False
+        ticks, needs = look.ticks_for_more_frames(frames), look.needs
         demand = sum(aligned(size) * ticks.get(it, frames) for it in needs for size in needs[it])
-        return self._room.has_room_for([min(2 * demand, _ANYTHING)])
+        look.lacks_room_ahead = not self.room.has_room_for([min(2 * demand, MORE_THAN_ANY_POOL)])
+        return not look.lacks_room_ahead
 
-    def _breaks_the_stall(self, index: int, situation: Situation, time: int) -> bool:
+    def _breaks_the_stall(self, index: int, look: Look, time: int) -> bool:
         """Break a stall: admit one source, and lower the room that it will wait for next time."""
-        waiting = {each for each, source in self._sources.items() if source.is_waiting(time)}
+        waiting = {each for each, source in self.sources.items() if source.is_waiting(time)}
         if waiting and index not in waiting:
             return False
-        if waiting & self._sources[index].below:
+        if waiting & self.sources[index].below:
             return False  # that one may have frames to pass on, and so goes first
-        self._misjudged |= situation.runnable()
-        self._sources[index].most_idle_room_seen = self._room_at_rest(index, situation)
+        self._misjudged |= look.runnable
+        self.sources[index].most_idle_room_seen = self._room_at_rest(index, look)
         return True
 
-    def _room_at_rest(self, index: int, situation: Situation) -> int:
-        needs = self._needs(situation, guessing=False)
-        stages = [needs[stage] for stage in self._sources[index].below]
-        if self._room.has_room_for([*itertools.chain(needs[index], *stages)]):
+    def _room_at_rest(self, index: int, look: Look) -> int:
+        needs = look.known_needs
+        stages = [needs[stage] for stage in self.sources[index].below]
+        if self.room.has_room_for([*itertools.chain(needs[index], *stages)]):
             return _ROOM_FOR_ALL
         one = [*needs[index], *max(stages, key=sum, default=())]
-        return _ROOM_FOR_ONE if self._room.has_room_for(one) else _NO_ROOM
+        return _ROOM_FOR_ONE if self.room.has_room_for(one) else _NO_ROOM
 
     def reach_of(self, index: int) -> set[int]:
-        return {index, *self._downstream_of({index})}
+        return {index, *self._graph.downstream_of(index)}
 
     def give_up_turn(self, index: int) -> None:
-        self._sources[index].waiting_since = None
+        self.sources[index].waiting_since = None
 
-    def admit(self, index: int, situation: Situation, time: int) -> None:
-        source = self._sources[index]
-        source.admitted_for, source.admitted_at = situation.counts[index].ticks, time
-        source.waiting_since = None
+    def admit(self, index: int, look: Look, time: int) -> None:
+        source = self.sources[index]
+        source.admitted_for, source.admitted_at = look.counts[index].ticks, time
+        source.waiting_since = self._look = None
 
-    def _is_admitted(self, index: int, situation: Situation) -> bool:
-        return self._sources[index].admitted_for == situation.counts[index].ticks
+    def give_credit(self, frames: int, look: Look, time: int) -> None:
+        """Lets every source have so many frames, and admits the first of them."""
+        for index, source in self.sources.items():
+            if index not in look.ended:
+                self.credit[index] = look.counts[index].ticks + frames
+                source.most_idle_room_seen = _ROOM_FOR_ALL
+                self.admit(index, look, time)
 
     def _another_came_first(self, source: _PacedSource, runnable: set[int], time: int) -> bool:
         """A source that is only waiting for its own stages to tick does not hold up the others."""
@@ -266,35 +299,5 @@ class Admission:
             other.is_waiting(time)
             and (other.waiting_since or 0) < (source.waiting_since or 0)
             and not runnable & (other.below - source.below)
-            for other in self._sources.values()
+            for other in self.sources.values()
         )
-
-    def _needs(self, situation: Situation, guessing: bool = True) -> dict[int, list[int]]:
-        """Each operator's buffers for one tick, largest first."""
-        seen = self._room.tick_needs()
-        young = max(map(situation.frames_of, self._sources)) < _FRAMES_FOR_AN_UNSEEN_STAGE
-        needs = {}
-        for index, node in enumerate(self._nodes):
-            both = seen.get(node.label, ()), self._declared.get(index, ())
-            needs[index] = [max(pair) for pair in itertools.zip_longest(*both, fillvalue=0)]
-        guess = [self._frame] * (_FRAMES_FOR_AN_UNSEEN_STAGE if young else 1)
-        if self._knows_no_sizes:
-            guess = [_ANYTHING if young else max(itertools.chain([0], *needs.values()))]
-        for index in self.reach if guessing else ():
-            if not situation.counts[index].ticks and not self._declared.get(index):
-                needs[index] = guess
-        return needs
-
-    def _demand(
-        self, needs: Mapping[int, list[int]], ticks: Mapping[int, int], admitted: Mapping[int, int]
-    ) -> list[int]:
-        """Every buffer that those ticks will ask for. No free is assumed: a stage may keep them."""
-        demand = []
-        for index, sizes in needs.items():
-            count = ticks.get(index, 1)  # an operator that we do not pace may tick at any time
-            if admitted.get(index):  # its declared buffers are set aside already
-                count -= 1
-                declared = itertools.chain(self._declared[index], itertools.repeat(0))
-                demand += [size for size, has in zip(sizes, declared, strict=False) if size > has]
-            demand += sizes * count
-        return demand

@@ -5,6 +5,7 @@ stage that needs messages on several inputs. A source whose inputs are all optio
 Operators are referred to by their index in the graph.
 """
 
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -47,7 +48,13 @@ class Situation:
             ]
             for stage in stages
         }
-        self._sources = sources
+        self.sources = sources
+        self.ended = {each for each in sources if self.has_ended(each)}
+        self._reach = fed_by
+
+    @functools.cached_property
+    def progress_of_all(self) -> int | None:
+        return self.progress(self._reach)
 
     def progress(self, among: Collection[int]) -> int | None:
         """A number that changes when those operators move a frame. None while one is doing so."""
@@ -56,7 +63,7 @@ class Situation:
             counts, ports = self.counts[index], self._ports.get(index, [])
             if counts.ticking and (index not in self._ports or self.has_messages_for(index)):
                 return None
-            count += self.frames_of(index) if index in self._sources else 0
+            count += self.frames_of(index) if index in self.sources else 0
             count += sum(counts.taken[port.number] for port, _ in ports)
         return count
 
@@ -70,7 +77,7 @@ class Situation:
         counts, traffic = self.counts[stage], self._queues.traffic
         if port.lossy or any(self.counts[sender].sends_early for sender, _ in port.senders):
             queued = traffic.queued(stage, port.number)
-            has_begun = counts.ticking or traffic.counts()[stage][:2] != counts[:2]
+            has_begun = counts.ticking or traffic.activity([stage]) != 2 * counts.ticks
             return queued + has_begun
         sent = sum(self.counts[sender].sent[output] for sender, output in port.senders)
         return max(0, sent - counts.taken[port.number])
@@ -84,6 +91,7 @@ class Situation:
     def has_ended(self, index: int) -> bool:
         return self.counts[index].ticks >= self._queues.most_ticks[index]
 
+    @functools.cached_property
     def runnable(self) -> set[int]:
         """The stages that have their messages, and room to send."""
         full = {
@@ -103,17 +111,13 @@ class Situation:
         }
 
     def forecast(
-        self,
-        frames: Mapping[int, int],
-        ended: Collection[int],
-        *,
-        assume_joins_complete: bool = False,
+        self, frames: Mapping[int, int], *, assume_joins_complete: bool = False
     ) -> Forecast:
         """The ticks to come, if each source sends that number of frames.
 
         With `assume_joins_complete`, ticks are counted as if every missing input arrives.
         """
-        result = Forecast(dict(frames), [], set(ended))
+        result = Forecast(dict(frames), [], set(self.ended))
         for stage in self._stages:
             arrivals = [
                 (port, self._at_most(stage, port, pending + self._yet_to_send(port, result.ticks)))
@@ -136,20 +140,18 @@ class Situation:
             result.ticks[stage] = ticks + frames.get(stage, 0)
         return result
 
-    def ticks_to_complete_joins(
-        self, frames: Mapping[int, int], ended: Collection[int]
-    ) -> dict[int, int]:
+    def ticks_to_complete_joins(self, frames: Mapping[int, int]) -> dict[int, int]:
         """As `forecast`, with the extra frames that sources must send to complete every join."""
-        wanted = self.forecast(frames, ended, assume_joins_complete=True).ticks
+        wanted = self.forecast(frames, assume_joins_complete=True).ticks
         for stage in reversed(self._stages):
             for port, pending in self._ports[stage]:
                 lacking = wanted[stage] * port.needs - pending
                 for sender, output in port.senders:
-                    if sender in wanted and sender not in ended:
+                    if sender in wanted and sender not in self.ended:
                         counts = self.counts[sender]
                         each = max(1, counts.ticks) / max(1, counts.sent[output])
                         wanted[sender] = max(wanted[sender], math.ceil(lacking * each))
-        onward = self.forecast({source: wanted[source] for source in frames}, ended).ticks
+        onward = self.forecast({source: wanted[source] for source in frames}).ticks
         return {index: max(ticks, onward[index]) for index, ticks in wanted.items()}
 
     def _at_most(self, stage: int, port: InputQueue, messages: int) -> int:

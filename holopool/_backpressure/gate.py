@@ -7,8 +7,8 @@ would take an operator that waits with no timer for a deadlock. Times are in nan
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from holopool._backpressure.admission import Admission, Room
-from holopool._backpressure.forecast import Situation
+from holopool._backpressure.admission import Admission, Look
+from holopool._backpressure.demand import Room
 from holopool._supervisor.graph import Graph
 
 SECOND = 1_000_000_000
@@ -67,12 +67,12 @@ class Gate:
     def _stayed_closed(self, waited: int, is_new: bool) -> None:
         raise NotImplementedError
 
-    def _look(self, admission: Admission) -> Situation:
-        situation = admission.look()
-        self._stalled.note(situation.progress(admission.reach))
-        return situation
+    def _look(self, admission: Admission) -> Look:
+        look = admission.look(self._index)
+        self._stalled.note(look.progress_of_all)
+        return look
 
-    def _has_nothing_to_ask(self, admission: Admission, situation: Situation) -> bool:
+    def _has_nothing_to_ask(self, admission: Admission, look: Look) -> bool:
         """Schedulers also poll during a tick, after a frame was admitted, and after the last."""
-        is_ticking = situation.counts[self._index].ticking
-        return is_ticking or admission.needs_nothing(self._index, situation)
+        is_ticking = look.counts[self._index].ticking
+        return is_ticking or admission.needs_nothing(self._index, look)

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from holopool._backpressure.admission import Admission, Room
+from holopool._backpressure.admission import Admission
 from holopool._backpressure.budget_gate import BudgetGate
+from holopool._backpressure.demand import Room
 from holopool._backpressure.feedback import without_feedback
 from holopool._backpressure.gate import Gate
 from holopool._backpressure.tick_gate import TickGate, Turns

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from holopool import _core
-from holopool._backpressure.admission import Admission, PoolRoom
+from holopool._backpressure.admission import Admission
+from holopool._backpressure.demand import PoolRoom
 from holopool._backpressure.gate import SECOND, Gate, Standstill
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._core import Claimant
@@ -88,17 +89,17 @@ class ReservingGate(Gate):
     def _seek_admission(
         self, admission: Admission, below: list[int], own: list[int], now: int
     ) -> bool:
-        situation, index = self._look(admission), self._index
+        look, index = self._look(admission), self._index
         if self._is_starved:
-            self._starved.note(situation.progress(admission.reach_of(index)))
-        if self._has_nothing_to_ask(admission, situation):
+            self._starved.note(look.progress(admission.reach_of(index)))
+        if self._has_nothing_to_ask(admission, look):
             return True
         if self._stalled.progress is not None:  # so no stage is in the middle of a frame
             self._fill(below)
         if not admission.paces(index):
             self._fill(own)
             return True
-        if not admission.may_admit(index, situation, now, self._stalled.time, self._patience()):
+        if not admission.may_admit(index, look, now, self._stalled.time, self._patience()):
             return False
         try:
             self._fill(own)
@@ -107,7 +108,7 @@ class ReservingGate(Gate):
                 self._heap.cancel_reservation(reservation)
             admission.give_up_turn(index)
             raise
-        admission.admit(index, situation, now)
+        admission.admit(index, look, now)
         return True
 
     def _fill(self, reservations: Sequence[int]) -> None:

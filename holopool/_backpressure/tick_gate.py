@@ -10,13 +10,12 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 
+from holopool._backpressure.demand import FRAMES_FOR_AN_UNSEEN_STAGE
 from holopool._backpressure.gate import SECOND, Gate, Standstill
 from holopool._supervisor.budget import Budget
 from holopool._supervisor.graph import Graph
 
 _PATIENCE = SECOND // 20  # with nothing moving for this long, waiting will free nothing
-# For this many frames, a stage that has not ticked is taken to need as many of the largest buffer.
-_FRAMES_FOR_AN_UNSEEN_STAGE = 16
 
 
 class Turns:
@@ -33,7 +32,8 @@ class TickGate(Gate):
     def __init__(self, budget: Budget, graph: Graph, index: int, turns: Turns) -> None:
         super().__init__(budget, None)
         self._budget, self._nodes, self._index, self._turns = budget, graph.nodes, index, turns
-        self._everyone, self._below = set(range(len(graph.nodes))), _downstream_of(graph, index)
+        self._everyone = set(range(len(graph.nodes)))
+        self._below = graph.downstream_of(index) - {index}
         self._is_source = graph.nodes[index].is_source
         self._patience = max(
             _PATIENCE, *(2 * graph.nodes[it].period for it in {index, *self._below})
@@ -79,8 +79,8 @@ class TickGate(Gate):
             if (ticks_to_come := self._lead_over(stage) - lead) > 0:
                 demand += [size * ticks_to_come for size in needs_of([stage])]
         has_been_seen = all(turns.ticks(it) > (it in turns.ticking) for it in self._below)
-        if not has_been_seen and ticks < _FRAMES_FOR_AN_UNSEEN_STAGE:
-            demand += [largest * _FRAMES_FOR_AN_UNSEEN_STAGE]
+        if not has_been_seen and ticks < FRAMES_FOR_AN_UNSEEN_STAGE:
+            demand += [largest * FRAMES_FOR_AN_UNSEEN_STAGE]
         return self._budget.has_room_for(demand)
 
     def _lead_over(self, stage: int) -> int:
@@ -113,13 +113,3 @@ class TickGate(Gate):
         if any(not self._nodes[it].is_source for it in operators & self._turns.ticking):
             return None
         return sum(map(self._turns.ticks, operators))
-
-
-def _downstream_of(graph: Graph, index: int) -> set[int]:
-    reached: set[int] = set()
-    unvisited = [index]
-    while unvisited:
-        new = set(graph.nodes[unvisited.pop()].next) - reached
-        reached |= new
-        unvisited += new
-    return reached - {index}

@@ -88,6 +88,15 @@ class Graph:
     # The classes of fragments and operators. A search for what one operator keeps stops at these.
     framework_types: tuple[type, ...] = ()
 
+    def downstream_of(self, *operators: int) -> set[int]:
+        reached: set[int] = set()
+        unvisited = list(operators)
+        while unvisited:
+            new = set(self.nodes[unvisited.pop()].next) - reached
+            reached |= new
+            unvisited += new
+        return reached
+
     def edges(self) -> dict[str, list[str]]:
         """By name, the operators that each sends to."""
         return {node.name: [self.nodes[index].name for index in node.next] for node in self.nodes}

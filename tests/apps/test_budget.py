@@ -165,3 +165,15 @@ def test_a_trace_shows_memory_leave_one_pool_before_it_reaches_another(tmp_path)
     (records,) = Trace(tmp_path / "t").chunks()
     reserved = records[records["event"] == TraceEvent.reserved][["heap", "size"]].tolist()
     assert reserved[:3] == [(1, 8 * MB), (1, 0), (2, 8 * MB)]
+
+
+def test_more_sources_do_not_need_more_forecasts():
+    """Each forecast walks the whole graph, so one for each source would cost the square."""
+
+    def run(sources):
+        app = SCRIPTS / "sizes/many_sources.py", sources
+        return map(int, holopool("run", "--budget", "1GB", *app).stdout.split())
+
+    (_, for_few), (frames, for_many) = run(20), run(100)
+    assert frames == 1500
+    assert 0 < for_many <= 1.5 * for_few

@@ -17,6 +17,7 @@ from holopool._memory.buffer import Buffer, record_stream
 from holopool._memory.pool import Pool
 from holopool._naming import claim_public_names as _claim_public_names
 from holopool._startup.install import install
+from holopool._startup.own_results import results
 from holopool._startup.wiring import wire_up as _wire_up
 from holopool._stats import Compaction, HolderStats, MemoryInfo, Stats
 
@@ -36,6 +37,7 @@ __all__ = [
     "install",
     "parse_size",
     "record_stream",
+    "results",
 ]
 
 _claim_public_names(__name__)

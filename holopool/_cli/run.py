@@ -1,15 +1,27 @@
 """Run an unmodified app on holopool's allocators, and pass on its exit code."""
 
 import argparse
+import json
+import re
 from pathlib import Path
 
 from holopool._cli.launcher import add_script_arguments, launch
 from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
+from holopool._errors import ConfigError
+from holopool._outputs import check_output, replacing
+from holopool._report.checks import CHECKS, read_checks
 from holopool._report.summary import print_summary, summary_as_json
 from holopool._report.verdict import BAD_INPUT
 from holopool._startup.option_checks import size_options, trace_options
+from holopool._supervisor.options import WARM_UP_FRAMES
 from holopool._trace.writer import TraceWriter
+
+# A user's tools may have sorted the keys of a committed file, or given it a byte order mark.
+_A_RESULTS_FILE = re.compile(
+    rb'(?s)(\xef\xbb\xbf)?\s*\{.*"(app_exit_code"|exit_code": *\d+,\s*"pools")'
+)
+_LONGEST_WARM_UP = 10**12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,13 +60,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--silence",
         action="append",
         default=[],
-        metavar="OPERATOR",
-        help="leave out the sanitizer's warnings for it; may be repeated",
+        metavar="OPERATOR[:KIND]",
+        help="leave out its warnings, or all of one kind of finding or check; may be repeated",
+    )
+    parser.add_argument(
+        "--fail-on",
+        action="append",
+        default=[],
+        metavar="CHECK[,CHECK]",
+        help=f"exit 1 if one of these happens: {', '.join(CHECKS)}",
+    )
+    parser.add_argument(
+        "--warm-up",
+        type=int,
+        default=WARM_UP_FRAMES,
+        metavar="FRAMES",
+        help="in which an operator may still take memory from CUDA or the OS (%(default)s)",
+    )
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="write what --json prints, for `compare`"
     )
     add_script_arguments(parser)
 
 
 def main(options: argparse.Namespace) -> int:
+    checks = read_checks(options.fail_on)
+    if not 0 <= options.warm_up <= _LONGEST_WARM_UP:
+        raise ConfigError(f"--warm-up is {options.warm_up}; give 0 to {_LONGEST_WARM_UP:,} frames")
+    if options.output:
+        if options.trace and options.trace.resolve() == options.output.resolve():
+            raise ConfigError("--output and --trace name the same file; give each its own")
+        check_output(options.output, _A_RESULTS_FILE)
     sizes = size_options(options.config, options.budget)
     trace = trace_options(options.trace, options.trace_limit, options.trace_last)
     has_an_old_trace = bool(trace) and options.trace.is_file()
@@ -66,6 +102,8 @@ def main(options: argparse.Namespace) -> int:
         unknown_readers=options.unknown_readers,
         sanitize=options.sanitize,
         sanitize_silence=options.silence,
+        fail_on=checks,
+        warm_up=options.warm_up,
         libraries=not options.no_libraries,
         **sizes | trace,
     )
@@ -74,12 +112,16 @@ def main(options: argparse.Namespace) -> int:
         verdict.messages.append(f"{options.trace} is left as it was, since nothing was recorded")
     # The app's own exit code stands, unless it would hide a fault, or is the result of bad input.
     code = verdict.code if verdict.code == BAD_INPUT else outcome.code or verdict.code
+    codes = {"exit_code": code}
+    if outcome.results.processes:  # a run that failed only our checks can still be compared
+        codes["app_exit_code"] = outcome.code
+    summary = codes | summary_as_json(outcome.results, outcome.options, verdict)
     if options.json:
-        none_found: dict[str, object] = {"findings": []} if options.sanitize else {}
-        summary = summary_as_json(outcome.results, verdict.is_complete)
-        said = {"messages": verdict.messages} if verdict.messages else {}
-        print_json({"exit_code": code, **none_found, **summary, **said})
+        print_json(summary)
     else:
         print_summary(outcome.results, verdict.is_complete, outcome.options.arguments)
     verdict.print()
+    if options.output:
+        with replacing(options.output) as draft:
+            draft.write_text(json.dumps(summary, indent=2) + "\n")
     return outcome.end_as_it_did() if code == outcome.code else code

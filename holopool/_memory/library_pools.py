@@ -53,6 +53,7 @@ class LibraryPools(Subscriber):
     def __init__(self) -> None:
         self._cupy_in_use_before_us: Any = None
         self._has_own_cupy_allocator = False
+        self._device: str | None = None
         self.forked()
 
     def forked(self) -> None:
@@ -87,6 +88,7 @@ class LibraryPools(Subscriber):
 
     def add_results(self, result: ProcessResult) -> None:
         result.has_own_cupy_allocator = self._has_own_cupy_allocator
+        result.device = self._device
 
     def run_began(self, run: Run) -> None:
         with self._lock:
@@ -100,6 +102,7 @@ class LibraryPools(Subscriber):
 
     def _begin_counting(self) -> None:
         has_a_device, options = count_devices()[0] > 0, supervisor.options
+        self._device = _core.device_name(0) if has_a_device else None
         wanted = [Counted.cuda] * has_a_device
         if options.libraries:
             self._serve_numpy()

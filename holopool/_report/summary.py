@@ -1,31 +1,58 @@
 """What `run` and `install` say at the end, in one screen. `--json` has the whole detail."""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
 from holopool._config.sizes import format_size
 from holopool._report.advice import advice_for_a_run, barrier_advice_for
 from holopool._report.budget import budget_as_json, print_budget
+from holopool._report.checks import faults_by_check
 from holopool._report.tables import plain, print_table, with_the_rest_left_out
 from holopool._report.usage import print_usage, usage_as_json
+from holopool._report.verdict import Verdict
+from holopool._supervisor.options import Options
 from holopool._supervisor.results import PoolResult, Results
 
+FORMAT_VERSION = 1
 _POOL_COLUMNS = ("Pool", "Origin", "Asked for", "In use", "Reserved", "Cap", "Trouble")
 _MOST_POOL_ROWS = 5
 
 
-def summary_as_json(results: Results, is_complete: bool) -> dict[str, object]:
+def summary_as_json(results: Results, options: Options, verdict: Verdict) -> dict[str, object]:
+    """Users store this, so a change that an earlier reader would get wrong needs a new version."""
+    findings, last = results.findings, dict[str, object]()
+    if options.sanitize or findings is not None:
+        last["findings"] = [asdict(each) for each in findings or ()]
+    if verdict.messages:
+        last["messages"] = verdict.messages
     if not results.processes:
-        return {"pools": []} | ({} if is_complete else {"complete": False})
-    findings, totals = results.findings, results.totals
+        return {"pools": []} | ({} if verdict.is_complete else {"complete": False}) | last
+    processes, totals = results.processes, results.totals
+    frames = sum((Counter(process.ticks) for process in processes), Counter[str]())
+    faults = faults_by_check(results, options)
     return {
-        "complete": is_complete and all(process.is_final for process in results.processes),
+        "format_version": FORMAT_VERSION,
+        "complete": verdict.is_complete and all(process.is_final for process in processes),
+        "setup": {
+            "device": next((each.device for each in processes if each.device), None),
+            "budget": bool(options.budget),
+            "sanitize": options.sanitize,
+            "libraries": options.libraries,
+            "watch": all(process.is_watch_on for process in processes),
+        },
         **usage_as_json(totals, results.operators),
+        "graph": {
+            name: asdict(entry) | {"frames": frames[name]}
+            for process in processes
+            for name, entry in process.graph.items()
+        },
         "pools": [_pool_as_json(pool) for pool in results.pools if not pool.is_cuda_itself],
         "other_device_memory": {it.device: it.rest for it in totals if it.device is not None},
         "budget": budget_as_json(results),
-    } | ({} if findings is None else {"findings": [asdict(each) for each in findings]})
+        "checks": {check: [asdict(it) for it in faults[check]] for check in faults},
+    } | last
 
 
 def print_summary(results: Results, is_complete: bool, arguments: str) -> None:

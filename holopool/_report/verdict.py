@@ -11,10 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from holopool._errors import ConfigError
+from holopool._holders import holder_name
+from holopool._report.checks import faults_by_check, why_checks_cannot_tell
 from holopool._report.tables import plain
 from holopool._supervisor import patches
 from holopool._supervisor.options import Options
 from holopool._supervisor.results import ProcessResult, Results
+from holopool._supervisor.silence import KINDS, operator_and_kind
 from holopool._supervisor.tuned_sizes import check_that_all_matched
 
 FAULT_FOUND, BAD_INPUT = 1, 2
@@ -55,9 +58,16 @@ def judge(results: Results, options: Options, ending: Ending | None) -> Verdict:
         except ConfigError as error:
             return Verdict(BAD_INPUT, [*messages, str(error)], not gaps)
 
-    faults = list(_lost_frames(results, has_succeeded))
+    faults, found = list(_lost_frames(results, has_succeeded)), faults_by_check(results, options)
+    faults += [
+        f"{check} check failed: {it.message}" for check in options.fail_on for it in found[check]
+    ]
+    if not gaps and _is_watch_on(results):
+        faults += why_checks_cannot_tell(results, options)
     if gaps and options.guarantees:
         faults.append(f"the results are incomplete, so {' and '.join(options.guarantees)} failed")
+    if options.fail_on and not faults and has_succeeded and _is_watch_on(results):
+        messages.append(f"the checks passed: {', '.join(options.fail_on)}")
     has_errors = any(found.severity == "error" for found in results.findings or ())
     return Verdict(FAULT_FOUND if faults or has_errors else 0, messages + faults, not gaps)
 
@@ -71,15 +81,26 @@ def _notes(results: Results, options: Options) -> Iterator[str]:
         yield from process.notes
     if not _is_watch_on(results):
         unchecked = ", and the sanitizer looked only for overruns and writes after a release"
+        unchecked *= options.sanitize
+        if needing_ticks := [it for it in options.fail_on if it in ("leak", "late-allocation")]:
+            unchecked += f", and --fail-on could not check for {' or '.join(needing_ticks)}"
         yield (
             "HOLOPOOL_WATCH is off, so operators were not watched: CuPy's and NumPy's arrays were "
-            f"not served or counted{unchecked if options.sanitize else ''}"
+            f"not served or counted{unchecked}"
         )
+    if options.fail_on and not options.libraries:
+        yield "with --no-libraries, --fail-on did not check CuPy's and NumPy's arrays"
     operators = sorted({name for process in results.processes for name in process.ticks})
-    if options.sanitize_silence and not options.sanitize and results.findings is None:
-        yield "--silence does nothing without --sanitize"
-    elif operators and (unknown := sorted(set(options.sanitize_silence) - set(operators))):
-        yield f"--silence names {unknown}; the operators are {operators}"
+    known = {*operators, holder_name(0)}
+    unknown = sorted(
+        {it for it in options.sanitize_silence if operator_and_kind(it)[0] not in known}
+    )
+    is_checked = options.sanitize or options.fail_on or results.findings is not None
+    if options.sanitize_silence and not is_checked:
+        yield "--silence does nothing without --sanitize or --fail-on"
+    elif operators and unknown:
+        kinds = f", and the kinds are {', '.join(KINDS)}" * any(":" in it for it in unknown)
+        yield f"--silence names {unknown}; the operators are {operators}{kinds}"
 
 
 def _coverage_gaps(results: Results, options: Options, ending: Ending | None) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from holopool import _core
 from holopool._config.sizes import format_size
-from holopool._core import Bug
+from holopool._core import Bug, Reader
 from holopool._holders import holder_name
 from holopool._supervisor.results import Finding
 
@@ -46,9 +46,21 @@ _WORDINGS = {
     Bug.shared_write: _Wording(
         "shared_write",
         "error",
-        "changed {buffer} that other operators also received, at offset {offset:,}",
+        "changed {buffer} that {reader}, at offset {offset:,}",
         "Copy it first, or write the result to a new buffer.",
     ),
+    Bug.write_after_send: _Wording(
+        "write_after_send",
+        "error",
+        "changed {buffer} that it had sent, and that {reader}, at offset {offset:,}",
+        "Send a new buffer in each frame, or take turns among more of them.",
+    ),
+}
+_READERS = {
+    Reader.on_another_branch: "other operators also received",
+    Reader.queued: "{name!r} had yet to receive",
+    Reader.holds: "{name!r} still held",
+    Reader.in_a_tick: "{name!r} may still be reading on another thread",
 }
 
 
@@ -58,13 +70,14 @@ def describe_finding(found: _core.RawFinding) -> Finding:
     deed = wording.deed.format(
         buffer=f"a buffer of {size:,} bytes",
         offset=found.offset,
+        reader=_READERS[found.why].format(name=holder_name(found.reader)),
         side="before" if found.offset < 0 else "past",
         part="all" if found.length == size else f"{found.length:,} bytes",
     )
     doubt = "" if found.is_certain else " Another operator that ran at about that time may have."
     return _finding(
         wording.kind,
-        wording.severity,
+        wording.severity if found.is_proven else "warning",
         found.culprit,
         found.count,
         f"{_who(found.culprit, found.frame)} {deed}.{doubt} It is {_origin(found.buffer)}. "

@@ -9,6 +9,7 @@ from holopool._memory.buffer import Buffer
 from holopool._memory.messages import is_a
 
 _LARGEST_PIXEL = 64  # bytes. A longer stride is taken to be that of a row
+_ADDRESSES = 2**63
 
 
 class ArrayLayout(NamedTuple):
@@ -22,7 +23,19 @@ class ArrayLayout(NamedTuple):
 
 
 def layout_of(array: Any, address: int) -> ArrayLayout | None:
-    """None for an empty array, and for one of objects, which NumPy writes to as it frees it."""
+    """None for an empty array, and for one of objects, which NumPy writes to as it frees it.
+
+    None too for a shape that cannot be right, as Holoscan 4.6 gives some C++ operators' tensors.
+    """
+    try:
+        layout = _layout_of(array, address)
+    except (TypeError, ValueError, RuntimeError, OverflowError, MemoryError):
+        return None
+    is_possible = layout and all(0 <= each < _ADDRESSES for each in layout[:3])
+    return layout if is_possible else None
+
+
+def _layout_of(array: Any, address: int) -> ArrayLayout | None:
     array = np.asarray(array) if is_a(array, np.ndarray) else array  # not a subclass's own code
     if not array.nbytes or getattr(array.dtype, "hasobject", False):
         return None

@@ -7,19 +7,59 @@ from holopool import _core
 from holopool._holders import holder_name
 from holopool._sanitizer.findings import leak
 from holopool._sanitizer.keepers import operators_keeping_arrays_of
-from holopool._supervisor.growth import leaks_in
+from holopool._snapshot import Snapshot
+from holopool._supervisor.graph import Graph
+from holopool._supervisor.growth import Ticks, labels_that_may_leak, leaks_in
 from holopool._supervisor.pools import RegisteredPool
-from holopool._supervisor.results import Finding
-from holopool._supervisor.run import Run
+from holopool._supervisor.results import Finding, ProcessResult
+from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.supervisor import supervisor
 
 _BUFFERS_OF_A_TICK = 4
 
 
-def find_leaks(pool: RegisteredPool, run: Run, engine: _core.Sanitizer) -> Iterator[Finding]:
-    snapshot, ticks = pool.heap.snapshot(False), run.ticks()
+class LeakFinder(Subscriber):
+    """It looks at every pool under `run`, and otherwise at those that have `sanitize` set."""
+
+    def __init__(self) -> None:
+        self.forked()
+
+    def forked(self) -> None:
+        # By operator and line. The sanitizer reports those of the pools that it checks.
+        self._leaks: dict[tuple[str, str | None], Finding] = {}
+        self.in_sanitized_pools: dict[tuple[str, str | None], Finding] = {}
+        self._may_leak: set[str] = set()
+
+    def run_ended(self, run: Run) -> None:
+        ticks = run.ticks()
+        for pool in supervisor.pools if run.graph.is_watched else ():
+            is_sanitized = pool.info.heap_config.sanitize
+            is_wanted = is_sanitized or supervisor.options.is_whole_app
+            if not is_wanted or pool.info.has_ended or not pool.is_alive():
+                continue
+            snapshot = pool.heap.snapshot(False)
+            self._may_leak.update(map(holder_name, labels_that_may_leak(snapshot, ticks)))
+            for found in _leaks_in(pool, snapshot, run.graph, ticks):
+                self._leaks[found.operator, found.line] = found
+                if is_sanitized:
+                    self.in_sanitized_pools[found.operator, found.line] = found
+
+    def process_ends(self) -> None:
+        for run in supervisor.runs:  # an operator may end the process
+            self.run_ended(run)
+
+    def add_results(self, result: ProcessResult) -> None:
+        result.leaks += list(self._leaks.values())
+        result.may_leak = sorted(self._may_leak)
+
+
+def _leaks_in(
+    pool: RegisteredPool, snapshot: Snapshot, graph: Graph, ticks: Ticks
+) -> Iterator[Finding]:
     only_counted = pool.info.library if pool.info.is_counted else None
     for label, signs in leaks_in(snapshot, ticks).items():
-        example = None if only_counted else engine.most_kept_by(label)
+        has_origins = pool.info.heap_config.sanitize and not only_counted
+        example = _core.most_kept_by(label) if has_origins else None
         # The example is of all the holder's memory, which may lie mostly in another pool.
         kinds = [each["kind"] for each in snapshot["subheaps"] if label in each["holders"]]
         is_from_here = example is not None and example.memory in kinds
@@ -39,6 +79,9 @@ def find_leaks(pool: RegisteredPool, run: Run, engine: _core.Sanitizer) -> Itera
         if not signs:
             continue
         growth, what = signs[0], example or only_counted
-        keepers = operators_keeping_arrays_of(run.graph, label)
+        keepers = operators_keeping_arrays_of(graph, label)
         for holder in keepers or [label]:
             yield leak(holder, growth.latest, growth.rises, growth.most, what, keepers != [])
+
+
+leak_finder = LeakFinder()

@@ -1,7 +1,8 @@
 """Connects the engine's sanitizer to the supervisor.
 
 The engine finds overruns and bad writes by itself, at the end of each tick. This module tells it
-who receives each output, logs each new finding once, and looks for leaks at the end of each run.
+who receives each output, answers its questions about Python operators, and logs each new finding
+once.
 """
 
 import functools
@@ -10,12 +11,13 @@ import threading
 from dataclasses import replace
 
 from holopool import _core
-from holopool._holders import holder_number
 from holopool._sanitizer.findings import describe_finding
-from holopool._sanitizer.leaks import find_leaks
+from holopool._sanitizer.leaks import leak_finder
+from holopool._sanitizer.readers import Readers
 from holopool._supervisor.pools import RegisteredPool
 from holopool._supervisor.results import Finding, ProcessResult
 from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.silence import is_silenced
 from holopool._supervisor.supervisor import supervisor
 
 
@@ -25,7 +27,7 @@ class Sanitizer(Subscriber):
     def __init__(self) -> None:
         self._is_in_use = False
         self._lock = threading.RLock()
-        self._leaks: dict[tuple[str, str | None], Finding] = {}  # by operator and line
+        self._readers: dict[Run, Readers] = {}
         self._logged: set[tuple[object, ...]] = set()
         self._silenced: set[str] = set()
         self._parents_counts: dict[tuple[object, ...], int] = {}  # of its findings, at a fork
@@ -33,7 +35,7 @@ class Sanitizer(Subscriber):
     @functools.cached_property
     def engine(self) -> _core.Sanitizer:
         self._is_in_use = True
-        return _core.Sanitizer.instance(self._log_new_findings)
+        return _core.Sanitizer.instance(self._log_new_findings, self._can_read)
 
     def pool_configured(self, pool: RegisteredPool) -> None:
         if pool.info.heap_config.sanitize and self.engine:
@@ -42,20 +44,22 @@ class Sanitizer(Subscriber):
     def run_began(self, run: Run) -> None:
         if not (_core.is_sanitizing() and run.graph.is_watched):
             return
+        self._readers[run] = Readers(run.graph)
         for node in run.graph.nodes:
-            outputs = {port: set(map(holder_number, to)) for port, to in node.receivers.items()}
-            if len(outputs) == 1:  # an operator need not name its only output
-                outputs[""] = next(iter(outputs.values()))
-            self.engine.set_outputs(node.label, outputs)
+            self.engine.set_outputs(node.label, node.outputs)
 
     def run_ended(self, run: Run) -> None:
-        if not (_core.is_sanitizing() and run.graph.is_watched):
-            return
-        for pool in supervisor.pools:
-            if pool.info.heap_config.sanitize and pool.is_alive():
-                for found in find_leaks(pool, run, self.engine):
-                    self._leaks[found.operator, found.line] = found
-        self._check_everything()
+        if self._readers.pop(run, None):
+            self._check_everything()
+
+    def _can_read(
+        self, writer: int, reader: int, why: _core.Reader, address: int, size: int, has_one: bool
+    ) -> _core.Certainty:
+        span = range(address, address + size)
+        for readers in list(self._readers.values()):
+            if writer in readers.operators and reader in readers.operators:
+                return readers.can_read(writer, reader, why, span, has_its_own_tensor=has_one)
+        return _core.Certainty.no
 
     def add_results(self, result: ProcessResult) -> None:
         if self._is_in_use:
@@ -65,7 +69,7 @@ class Sanitizer(Subscriber):
         self._check_everything()
 
     def forked(self) -> None:
-        self._leaks, self._logged, self._lock = {}, set(), threading.RLock()
+        self._readers, self._logged, self._lock = {}, set(), threading.RLock()
         self._parents_counts = {}
         if self._is_in_use:
             self._parents_counts = {found.key: found.count for found in self._findings()}
@@ -76,11 +80,14 @@ class Sanitizer(Subscriber):
             self._log_new_findings()
 
     def _findings(self) -> list[Finding]:
-        found = [*map(describe_finding, self.engine.findings()), *list(self._leaks.values())]
+        leaks = list(leak_finder.in_sanitized_pools.values())
+        found = [*map(describe_finding, self.engine.findings()), *leaks]
         return [
             replace(it, count=count)
             for it in found
-            if it.severity == "error" or it.operator not in self._silenced
+            if not is_silenced(
+                self._silenced, it.operator, it.kind, is_a_warning=it.severity != "error"
+            )
             if (count := it.count - self._parents_counts.get(it.key, 0)) > 0
         ]
 

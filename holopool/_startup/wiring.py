@@ -8,7 +8,7 @@ from typing import Any
 
 import wrapt
 
-from holopool import _cudart
+from holopool import _core, _cudart
 from holopool._backpressure.pacing import BackPressure
 from holopool._errors import ConfigError
 from holopool._holoscan.holoscan5 import runs as holoscan5
@@ -17,8 +17,10 @@ from holopool._holoscan.versions import loaded_version, why_too_old
 from holopool._libraries import streams
 from holopool._libraries.torch.statistics import torch_meter
 from holopool._memory.library_pools import library_pools
+from holopool._sanitizer.leaks import leak_finder
 from holopool._sanitizer.sanitizer import sanitizer
 from holopool._supervisor import channel, patches
+from holopool._supervisor.incidents import IncidentReader
 from holopool._supervisor.options import Options
 from holopool._supervisor.reporter import Reporter
 from holopool._supervisor.supervisor import supervisor
@@ -28,7 +30,7 @@ from holopool._trace.recorder import TraceRecorder
 
 def wire_up() -> None:
     _cudart.load()
-    supervisor.subscribe(BackPressure(), sanitizer)
+    supervisor.subscribe(BackPressure(), leak_finder, sanitizer)
     atexit.register(supervisor.end_process)
     streams.watch_on_import()
     was_imported = "holoscan.core" in sys.modules
@@ -48,7 +50,9 @@ def wire_up() -> None:
 
 def supervise_whole_app(options: Options, is_the_app: bool, reporter: Reporter) -> None:
     supervisor.take_options(options, is_the_app)
-    supervisor.subscribe(torch_meter, library_pools, TotalsMeter(), TraceRecorder(), reporter)
+    _core.set_warm_up(options.warm_up, "late-allocation" in options.fail_on)
+    supervisor.subscribe(torch_meter, library_pools, TotalsMeter(), IncidentReader())
+    supervisor.subscribe(TraceRecorder(), reporter)
     patches.EXITS.wrap(os, "_exit", _exit_with_results)
     patches.EXITS.wrap(sys, "excepthook", _print_config_errors_plainly)
     wrapt.register_post_import_hook(_take_over, "holoscan")

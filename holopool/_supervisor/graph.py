@@ -3,7 +3,7 @@
 Operators are referred to by their index in `Graph.nodes`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -26,6 +26,22 @@ class OperatorTraits:
 
 
 @dataclass(frozen=True)
+class Link:
+    """From one output to one receiver. native/engine/sanitizer/flows.h explains the fields."""
+
+    receiver: int  # its label
+    overlap: int
+    is_lossy: bool
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    transmitter: int  # the address of GXF's object for it
+    links: Sequence[Link]
+
+
+@dataclass(frozen=True)
 class OperatorNode:
     name: str
     label: int  # the number that its memory is counted under
@@ -37,9 +53,9 @@ class OperatorNode:
     conditions: Sequence[object] = ()  # back-pressure's gates, from its BufferAvailableConditions
     is_source: bool = False  # it can send with no message to prompt it, and take a condition
     period: int = 0  # the nanoseconds that PeriodicConditions leave between its ticks
-    # Under `tune`, how many of its messages can be queued for a receiver. 0 if one thread runs all.
-    queue_room: int = 0
-    receivers: Mapping[str, set[str]] = field(default_factory=dict)  # by output, for the sanitizer
+    queue_room: int = 0  # how many of its messages can be queued for a receiver
+    outputs: Sequence[Output] = ()  # only under the sanitizer
+    class_name: str = ""
 
     @property
     def has_counted_queues(self) -> bool:
@@ -80,6 +96,7 @@ class Graph:
     fragment: str  # its name, which is empty for a whole application
     nodes: Sequence[OperatorNode]
     is_watched: bool = True  # whether we will see its ticks
+    is_threaded: bool = False  # whether its scheduler has threads of its own
     queues: Queues | None = None  # only if the run is watched, and something may pace it
     add_condition: Callable[[int, Condition], None] | None = None  # to an operator, for this run
     # Where queues cannot be counted: the operators that a gate has let through. The adapter takes
@@ -87,6 +104,7 @@ class Graph:
     ticking: set[int] | None = None
     # The classes of fragments and operators. A search for what one operator keeps stops at these.
     framework_types: tuple[type, ...] = ()
+    tensor_types: tuple[type, ...] = ()  # what its ports deliver
 
     def downstream_of(self, *operators: int) -> set[int]:
         reached: set[int] = set()

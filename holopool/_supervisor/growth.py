@@ -14,7 +14,7 @@ from holopool._snapshot import Snapshot, SubheapSnapshot
 
 Ticks = Mapping[str, int]  # by operator, in its longest run
 
-_RISES_TO_GROW, _RISES_TO_LEAK = 8, 12
+_RISES_TO_DOUBT, _RISES_TO_GROW, _RISES_TO_LEAK = 2, 8, 12
 # Shares of a run. A queue that fills at the start, and peaks once more near the end, is no leak.
 _SIXTH_LATEST_AFTER, _LATEST_AFTER = 0.4, 0.9
 # A batch that is gathered and let go again rises through at most five eighths of a run.
@@ -82,3 +82,12 @@ def leaks_in(snapshot: Snapshot, ticks: Ticks) -> dict[int, list[Growth]]:
                 if growth.rises >= _RISES_TO_LEAK:
                     leaks.setdefault(label, []).append(growth)
     return leaks
+
+
+def labels_that_may_leak(snapshot: Snapshot, ticks: Ticks) -> Iterator[int]:
+    """Those that kept more after every tick, in a run that was too short to call that a leak."""
+    for subheap in snapshot["subheaps"]:
+        for label, figures in subheap["kept"].items():
+            rises, length = Kept(*figures).rises, ticks.get(holder_name(label), 0)
+            if _RISES_TO_DOUBT <= rises < _RISES_TO_LEAK and rises == length - 1:
+                yield label

@@ -13,6 +13,7 @@ from pathlib import Path
 from holopool._supervisor.preload import preload_environment
 
 VARIABLE = "HOLOPOOL_RUN"
+WARM_UP_FRAMES = 10
 _SITE_FOLDER = Path(__file__).parents[1] / "_startup/site"
 
 
@@ -25,6 +26,8 @@ class Options:
     unknown_readers: str | None = None
     sanitize: bool = False
     sanitize_silence: Sequence[str] = ()
+    fail_on: Sequence[str] = ()
+    warm_up: int = WARM_UP_FRAMES
     libraries: bool = True
     is_tuning: bool = False
     trace: str | None = None
@@ -52,6 +55,7 @@ class Options:
             "--sanitize": self.sanitize,
             "--budget": self.budget,
             "--config": self.config,
+            "--fail-on": self.fail_on,
             "tune": self.is_tuning,
         }
         return [name for name, value in asked.items() if value]

@@ -125,7 +125,7 @@ RECEIVED_TENSORS = Patch(
 )
 SENT_TENSORS = Patch(
     "Holoscan 3 and 4",
-    "PyOutputContext.emit PyEntity.add",
+    "PyOutputContext.emit PyEntity.add *Transmitter::publish_abi",
     "under the sanitizer",
     "Shows the sanitizer what each operator sends",
     is_optional=True,

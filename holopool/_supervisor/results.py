@@ -32,6 +32,11 @@ class OperatorUse:
     growing: bool
     allocated: int = 0  # the bytes that all its allocations asked for. Not known for PyTorch
     estimated: bool = False  # whether the peak, or a part of it, is an estimate
+    # These do not depend on how threads took turns; see native/engine/ledger/tick_use.h.
+    working_set: int = 0  # the most that its start made at once, plus the most that a frame did
+    made_in_a_frame: int = 0
+    received_in_a_frame: int = 0
+    later_allocations: int = 0
 
     def plus(self, other: "OperatorUse") -> "OperatorUse":
         each = [it.allocations_per_frame for it in (self, other)]
@@ -43,7 +48,24 @@ class OperatorUse:
             growing=self.growing or other.growing,
             allocated=self.allocated + other.allocated,
             estimated=self.estimated or other.estimated,
+            working_set=self.working_set + other.working_set,
+            made_in_a_frame=self.made_in_a_frame + other.made_in_a_frame,
+            received_in_a_frame=self.received_in_a_frame + other.received_in_a_frame,
+            later_allocations=self.later_allocations + other.later_allocations,
         )
+
+
+@dataclass(frozen=True)
+class GraphEntry:
+    """An operator's place in its graph."""
+
+    class_name: str
+    receivers: list[str]
+    queue_room: int  # as in `OperatorNode`
+    is_threaded: bool  # whether its scheduler has threads of its own
+    # Whether the order of ticks and frees may differ in another run: with such a scheduler, with
+    # timers, or with threads of the app's own.
+    timing_varies: bool
 
 
 @dataclass(frozen=True)
@@ -194,6 +216,22 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Incident:
+    """The first of one operator's; native/engine/ledger/incidents.h explains the fields."""
+
+    check: str  # as `--fail-on` names it
+    operator: str
+    frame: int
+    line: str | None
+    count: int
+    size: int | None
+    memory: str
+
+    def plus(self, other: "Incident") -> "Incident":
+        return replace(self, count=self.count + other.count)
+
+
+@dataclass(frozen=True)
 class BudgetResult:
     stats: Stats  # of all the memory that the budget counts
     counts_host_memory: bool
@@ -208,8 +246,8 @@ class ProcessResult:
     is_running: bool = False  # whether a run was under way at that moment
     runs: int = 0  # that have begun
     ticks: dict[str, int] = field(default_factory=dict)  # by operator, over all the runs
-    # By operator, where it has any: its `queue_room`, as in `OperatorNode`, and its receivers.
-    queues: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
+    most_ticks: dict[str, int] = field(default_factory=dict)  # by operator, in one run
+    graph: dict[str, GraphEntry] = field(default_factory=dict)  # by operator
     pools: list[PoolResult] = field(default_factory=list)
     budget: BudgetResult | None = None
     coverage_gaps: list[str] = field(default_factory=list)  # what we could not watch or check
@@ -222,6 +260,10 @@ class ProcessResult:
     totals: list[Total] = field(default_factory=list)
     has_own_cupy_allocator: bool = False
     findings: list[Finding] | None = None  # None if nothing was sanitized
+    leaks: list[Finding] = field(default_factory=list)  # with or without the sanitizer
+    may_leak: list[str] = field(default_factory=list)  # operators, in a run too short to tell
+    incidents: list[Incident] = field(default_factory=list)
+    device: str | None = None  # the name of its first GPU, once it has had a run
     trace: str | None = None
     notes: list[str] = field(default_factory=list)  # faults that change no verdict
 

@@ -1,9 +1,12 @@
 """One run of one fragment, and the interface of the features that follow runs."""
 
+import threading
+from concurrent.futures import Executor
+
 from holopool import _core
 from holopool._supervisor.graph import Graph
 from holopool._supervisor.pools import RegisteredPool
-from holopool._supervisor.results import ProcessResult
+from holopool._supervisor.results import GraphEntry, ProcessResult
 
 
 class Run:
@@ -13,11 +16,28 @@ class Run:
         self.graph = graph
         # The engine's view of the operators. The adapter reports each tick to it.
         self.pipeline = _core.Pipeline(graph.nodes)
+        self._timing_varies = graph.is_threaded or any(node.period for node in graph.nodes)
 
     def ticks(self) -> dict[str, int]:
         """By operator, how often it has computed."""
         nodes = self.graph.nodes if self.graph.is_watched else ()
         return {node.name: self.pipeline.ticks(index) for index, node in enumerate(nodes)}
+
+    def graph_entries(self) -> dict[str, GraphEntry]:
+        varies = self._timing_varies = self._timing_varies or self._has_threads_of_its_own()
+        edges, is_threaded = self.graph.edges(), self.graph.is_threaded
+        return {
+            it.name: GraphEntry(it.class_name, edges[it.name], it.queue_room, is_threaded, varies)
+            for it in self.graph.nodes
+        }
+
+    def _has_threads_of_its_own(self) -> bool:
+        """One that is alive now, or that an operator refers to. Python lists C++'s as dummies."""
+        if {type(it).__name__ for it in threading.enumerate()} - {"_MainThread", "_DummyThread"}:
+            return True
+        operators = (it.python_object for it in self.graph.nodes if it.python_object is not None)
+        kinds = {type(value) for each in operators for value in list(vars(each).values())}
+        return any(issubclass(kind, (threading.Thread, Executor)) for kind in kinds)
 
 
 class Subscriber:

@@ -23,7 +23,7 @@ from holopool._supervisor.graph import Graph
 from holopool._supervisor.measure import measure_pool
 from holopool._supervisor.options import Options
 from holopool._supervisor.pools import Configurable, RegisteredPool
-from holopool._supervisor.results import PoolResult, ProcessResult
+from holopool._supervisor.results import GraphEntry, PoolResult, ProcessResult
 from holopool._supervisor.run import Run, Subscriber
 from holopool._supervisor.tuned_sizes import TunedSizes
 
@@ -37,19 +37,14 @@ class _History:
     # By operator, over the runs that have ended: all of its ticks, and the most in one run.
     total_ticks: Counter[str] = field(default_factory=Counter)
     most_ticks: Counter[str] = field(default_factory=Counter)
-    queues: dict[str, tuple[int, list[str]]] = field(default_factory=dict)  # as in `ProcessResult`
+    graph: dict[str, GraphEntry] = field(default_factory=dict)  # by operator
 
     def after(self, run: Run) -> "_History":
         ticks, rest = run.ticks(), tuple(each for each in self.running if each is not run)
         total = self.total_ticks.copy()
         total.update(ticks)  # unlike `+`, this keeps an operator that never ticked
-        nodes, most = run.graph.nodes, self.most_ticks | Counter(ticks)
-        queues = {
-            node.name: (node.queue_room, [nodes[it].name for it in node.next])
-            for node in nodes
-            if node.queue_room
-        }
-        return _History(rest, self.ended + 1, total, most, self.queues | queues)
+        most = self.most_ticks | Counter(ticks)
+        return _History(rest, self.ended + 1, total, most, self.graph | run.graph_entries())
 
 
 class Supervisor:
@@ -190,6 +185,11 @@ class Supervisor:
     def runs_under_way(self) -> int:
         return len(self._history.running)
 
+    @property
+    def runs(self) -> Sequence[Run]:
+        """Those that are under way."""
+        return self._history.running
+
     def begin_run(self, graph: Graph) -> Run:
         self._claim_to_be_the_app()
         run = Run(graph)
@@ -241,7 +241,8 @@ class Supervisor:
             is_running=bool(history.running),
             runs=so_far.ended,
             ticks=dict(so_far.total_ticks),
-            queues=so_far.queues,
+            most_ticks=dict(so_far.most_ticks),
+            graph=so_far.graph,
             pools=[self._measure(pool, so_far, is_final) for pool in self.pools],
             budget=self.budget.result() if self.budget else None,
             is_watch_on=patches.is_watch_on(),

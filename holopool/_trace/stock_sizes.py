@@ -9,7 +9,7 @@ import math
 
 from holopool._config.schemas import BLOCK, RMM, SCHEMAS, STREAM_ORDERED, Settings, aligned, spelled
 from holopool._config.sizes import MB, round_up_size
-from holopool._supervisor.results import PoolResult, ProcessResult
+from holopool._supervisor.results import GraphEntry, PoolResult, ProcessResult
 from holopool._trace.sizing import Sizing
 
 _PREFIXES = {"device": "device_memory", "pinned": "host_memory"}
@@ -23,7 +23,7 @@ def stock_arguments(sizing: Sizing, pool: PoolResult, process: ProcessResult) ->
     queued = [
         (use, _most_in_flight(use.operator, process))
         for use in pool.operators
-        if use.allocations_per_frame and use.operator in process.queues
+        if use.allocations_per_frame and use.operator in _with_queues_that_fill(process)
     ]
     if schema is BLOCK:
         blocks = sum(math.ceil(round(it.allocations_per_frame or 0, 1)) * n for it, n in queued)
@@ -44,14 +44,19 @@ def stock_arguments(sizing: Sizing, pool: PoolResult, process: ProcessResult) ->
     return dict(sorted(spelled(arguments).items()))
 
 
+def _with_queues_that_fill(process: ProcessResult) -> dict[str, GraphEntry]:
+    return {name: it for name, it in process.graph.items() if it.is_threaded and it.queue_room}
+
+
 def _most_in_flight(maker: str, process: ProcessResult) -> int:
     """How many of its frames can be live. A receiver that makes none must be passing them on."""
     uses = (use for pool in process.pools if not pool.is_cuda_itself for use in pool.operators)
     makers = {use.operator for use in uses if (use.allocations_per_frame or 0) >= 0.5}
     frames, level, seen = 1, {maker}, {maker}
-    while level := level & process.queues.keys():
-        frames += 1 + max(process.queues[it][0] for it in level)  # with the one that is being read
-        level = {it for sender in level for it in process.queues[sender][1]} - makers - seen
+    queued = _with_queues_that_fill(process)
+    while level := level & queued.keys():
+        frames += 1 + max(queued[it].queue_room for it in level)  # with the one that is being read
+        level = {it for sender in level for it in queued[sender].receivers} - makers - seen
         seen |= level
     return frames
 

@@ -22,12 +22,15 @@ int count_direct(const Original& original, Kind kind, void** memory, Call call, 
                  bool is_from_a_pool = false) {
   const footprint::DeviceCall device_call;
   const int status = call();
+  if (status == cuda::kOutOfMemory) incidents::request_failed(0, kind);
   if (status != cuda::kSuccess || !*memory) return status;
   int device = 0;
   if (original.get_device) original.get_device(&device);
   const size_t size = size_of();
   if (is_from_a_pool) note_use_of_a_pool(device, size);
-  CountedMemory::of(Counted::cuda).allocated({uintptr_t(*memory), size, size, kind, device});
+  CountedAllocation allocation{uintptr_t(*memory), size, size, kind, device};
+  allocation.is_from_a_cuda_pool = is_from_a_pool;
+  CountedMemory::of(Counted::cuda).allocated(allocation);
   return status;
 }
 

@@ -173,6 +173,10 @@ void remove_on_deallocation(nb::type_object type, nb::dict table) {
 
 }  // namespace
 
+std::weak_ptr<void> lifetime_of_hold(nb::handle hold) {
+  return hold.is_none() ? nullptr : nb::cast<SharedReceipt&>(hold).receipt;
+}
+
 void bind_holds(nb::module_& module) {
   module.def("noting_receive", noting_receive);
   module.def("note_every_message", [](bool wanted) { receipts.notes_every_message = wanted; });

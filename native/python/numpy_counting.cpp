@@ -35,7 +35,10 @@ void* count_array(size_t size, Allocate allocate) {
   // malloc would have made small arrays out of the memory that large ones had left.
   if (size < counting.smallest_in_the_heap && counted.heap_is_in_the_way()) trim_the_heap();
   void* const memory = allocate();
-  if (!memory) return nullptr;
+  if (!memory) {
+    incidents::request_failed(size, Kind::system);
+    return nullptr;
+  }
   const auto address = reinterpret_cast<uintptr_t>(memory);
   const bool is_in_the_heap =
       size >= counting.smallest_in_the_heap && counting.heap->size_at(address);

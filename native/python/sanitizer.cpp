@@ -1,9 +1,7 @@
 // Binds the sanitizer for Python, and finds the line of the app that a buffer is made at.
 #include "engine/sanitizer/sanitizer.h"
 
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -14,7 +12,7 @@ namespace {
 
 using namespace sanitizer;
 
-nb::handle announce;  // never released
+nb::handle announce, judge;  // never released
 
 std::string_view text_of(nb::handle text) {
   const char* bytes = text && PyUnicode_Check(text.ptr()) ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
@@ -60,6 +58,34 @@ void announce_now() {
   }
 }
 
+Certainty ask_the_judge(const Suspicion& suspicion) {
+  if (!may_call_python()) return Certainty::no;
+  const WithGil gil;
+  const nb::error_scope earlier_error;
+  try {
+    const auto& [finding, part, has_its_own_tensor] = suspicion;
+    return nb::cast<Certainty>(call_python(judge, finding.culprit, finding.reader, finding.why,
+                                           part.address, part.size, has_its_own_tensor));
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("holopool's sanitizer");
+    return Certainty::perhaps;
+  }
+}
+
+std::vector<Output> read_outputs(nb::handle described) {
+  std::vector<Output> outputs;
+  for (nb::handle output : described) {
+    outputs.push_back({nb::cast<std::string>(output.attr("name")),
+                       nb::cast<uintptr_t>(output.attr("transmitter")),
+                       {}});
+    for (nb::handle link : output.attr("links"))
+      outputs.back().links.push_back({nb::cast<uint32_t>(link.attr("receiver")),
+                                      nb::cast<size_t>(link.attr("overlap")),
+                                      nb::cast<bool>(link.attr("is_lossy"))});
+  }
+  return outputs;
+}
+
 }  // namespace
 
 void bind_sanitizer(nb::module_& module) {
@@ -69,21 +95,33 @@ void bind_sanitizer(nb::module_& module) {
       .value("use_after_free", Finding::Bug::use_after_free)
       .value("uninitialized", Finding::Bug::uninitialized)
       .value("partly_unwritten", Finding::Bug::partly_unwritten)
-      .value("shared_write", Finding::Bug::shared_write);
+      .value("shared_write", Finding::Bug::shared_write)
+      .value("write_after_send", Finding::Bug::write_after_send);
+  nb::enum_<Finding::Reader>(module, "Reader")
+      .value("on_another_branch", Finding::Reader::on_another_branch)
+      .value("queued", Finding::Reader::queued)
+      .value("holds", Finding::Reader::holds)
+      .value("in_a_tick", Finding::Reader::in_a_tick);
+  nb::enum_<Certainty>(module, "Certainty")
+      .value("no", Certainty::no)
+      .value("perhaps", Certainty::perhaps)
+      .value("yes", Certainty::yes);
 #define FIELD(type, name) .def_ro(#name, &type::name)
   nb::class_<Origin>(module, "Origin") FIELD(Origin, maker) FIELD(Origin, frame) FIELD(Origin, line)
       FIELD(Origin, shape) FIELD(Origin, size) FIELD(Origin, memory);
   nb::class_<Finding>(module, "RawFinding") FIELD(Finding, bug) FIELD(Finding, culprit)
       FIELD(Finding, frame) FIELD(Finding, offset) FIELD(Finding, length) FIELD(Finding, buffer)
-          FIELD(Finding, is_certain) FIELD(Finding, count);
+          FIELD(Finding, is_certain) FIELD(Finding, count) FIELD(Finding, reader) FIELD(Finding, why) FIELD(Finding, is_proven);
 #undef FIELD
 
   module.def("is_sanitizing", [] { return tick_inspector != nullptr; });
   nb::class_<Sanitizer>(module, "Sanitizer", nb::never_destruct())
       .def_static(
           "instance",
-          [](nb::object on_new_finding) -> Sanitizer& {
+          [](nb::object on_new_finding, nb::object on_suspicion) -> Sanitizer& {
             announce = on_new_finding.release();
+            judge = on_suspicion.release();
+            Sanitizer::instance().ask_about = ask_the_judge;
             Sanitizer::instance().on_new_finding = [] {
               // Only at the end of a tick is it certain that this thread holds no library's lock.
               if (!ticking || !may_call_python()) return run_later(announce_now);
@@ -93,7 +131,7 @@ void bind_sanitizer(nb::module_& module) {
             return Sanitizer::instance();
           },
           nb::rv_policy::reference)
-      .def("set_outputs", &Sanitizer::set_outputs)
+      .def("set_outputs", [](Sanitizer& self, uint32_t label, nb::handle outputs) { self.set_outputs(label, read_outputs(outputs)); })
       .def(
           "emitted",
           [](Sanitizer& self, const std::optional<std::string>& port, uintptr_t address,
@@ -102,10 +140,11 @@ void bind_sanitizer(nb::module_& module) {
           },
           nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("received", [](Sanitizer& self, uintptr_t address, size_t size,
-                          const std::string& shape) { self.received({address, size}, shape); })
+                          const std::string& shape, nb::handle hold) {
+ self.received({address, size}, shape, {lifetime_of_hold(hold), hold.is_none()}); }, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("finish", &Sanitizer::finish)
-      .def("findings", &Sanitizer::findings)
-      .def("most_kept_by", &Sanitizer::most_kept_by);
+      .def("findings", &Sanitizer::findings);
+  module.def("most_kept_by", [](uint32_t label) { return Sanitizer::instance().most_kept_by(label); });
 }
 
 }  // namespace holopool::python

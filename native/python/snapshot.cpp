@@ -9,7 +9,7 @@ namespace holopool::python {
 nb::dict describe(const Snapshot& snapshot) {
   nb::list subheaps;
   for (const SubheapSnapshot& subheap : snapshot.subheaps) {
-    nb::dict fields, holders, waits_and_rises, kept, allocated, unknown, unseen, waited;
+    nb::dict fields, holders, waits_and_rises, kept, in_ticks, allocated, unknown, unseen, waited;
     nb::list hide_streams;
     for (size_t id = 0; id < subheap.holders.by_label.size(); ++id) {
       const HolderCounts& holder = subheap.holders.by_label[id];
@@ -22,6 +22,8 @@ nb::dict describe(const Snapshot& snapshot) {
       if (const Kept& it = holder.kept; it.rises)
         kept[nb::int_(id)] =
             nb::make_tuple(it.least, it.rises, it.latest_tick, it.latest_bytes, it.latest_blocks);
+      if (const TickUse& it = holder.in_ticks; holder.in_use.peak)
+        in_ticks[nb::int_(id)] = nb::make_tuple(it.most_made_at_the_start, it.most_made_in_a_frame, it.most_received, it.later_allocations);
       if (holder.allocated) allocated[nb::int_(id)] = holder.allocated;
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.hides_streams) hide_streams.append(id);
@@ -32,6 +34,7 @@ nb::dict describe(const Snapshot& snapshot) {
     fields["holders"] = holders;
     fields["waits_and_rises"] = waits_and_rises;
     fields["kept"] = kept;
+    fields["in_ticks"] = in_ticks;
     fields["allocated_by"] = allocated;
     fields["unknown_for"] = unknown;
     fields["hide_streams"] = hide_streams;

@@ -82,6 +82,13 @@ class Entities:
     def threaded_schedulers(self) -> list[Component]:
         return self.having("EventBasedScheduler", "MultiThreadScheduler")
 
+    @functools.cached_property
+    def has_several_workers(self) -> bool:
+        workers = (
+            self.context.integer(it.id, "worker_thread_number") for it in self.threaded_schedulers
+        )
+        return sum(workers) > 1 or bool(self.threaded_schedulers and self.having("ThreadPool"))
+
     def room_after(self, port: Component) -> int:
         """The most messages that can be queued from this port on, on the way to one operator."""
         own = (

@@ -24,6 +24,7 @@ _WAYS_TO_ADD_A_LOGGER = [
 class FragmentView:
     python_object: object = None
     framework_types: tuple[type, ...] = ()
+    tensor_types: tuple[type, ...] = ()
     # Whether an UnboundedAllocator in the graph that is not ours can be one of the app's own pools.
     is_built_in_cpp = True
 
@@ -48,12 +49,18 @@ class FragmentView:
     def describe(self, node: OperatorNode) -> OperatorNode:
         return node
 
+    def class_name_of(self, operator: OperatorEntity) -> str:
+        return self._cpp_class_of(operator)
+
     def traits_of(self, operator: OperatorEntity) -> OperatorTraits:
+        return traits_of_cpp_class(self._cpp_class_of(operator))
+
+    def _cpp_class_of(self, operator: OperatorEntity) -> str:
         cpp_object = self.entities.cpp_object_of(operator)
-        return traits_of_cpp_class(_core.class_name_of(cpp_object) if cpp_object else "")
+        return _core.class_name_of(cpp_object) if cpp_object else ""
 
     def may_have_data_loggers(self) -> bool:
         return any(map(_core.is_imported_outside_holoscan, _WAYS_TO_ADD_A_LOGGER))
 
     def watch_messages(self) -> None:
-        """Called before each watched run. A C++ operator's messages cannot be seen."""
+        """Called before each watched run. What a C++ operator receives cannot be seen."""

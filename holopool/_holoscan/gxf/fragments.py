@@ -39,6 +39,7 @@ _fragments: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary(
 
 
 class PythonFragmentView(FragmentView):
+    tensor_types = (messages.AnyTensor,)
     framework_types = (Fragment, Operator)
     is_built_in_cpp = False
 
@@ -78,6 +79,11 @@ class PythonFragmentView(FragmentView):
             pools=[pool._info for pool in pools_of(operator)],
             conditions=[gate for gate in gates if is_a(gate, Gate)],
         )
+
+    def class_name_of(self, operator: OperatorEntity) -> str:
+        found = self._operators.get(operator.name)
+        is_in_python = isinstance(found, Operator)
+        return type(found).__name__ if is_in_python else super().class_name_of(operator)
 
     def traits_of(self, operator: OperatorEntity) -> OperatorTraits:
         kind = type(self._operators.get(operator.name))

@@ -6,11 +6,10 @@ from holopool import _core
 from holopool._holders import holder_number
 from holopool._holoscan.gxf.entities import is_a_queue, is_local
 from holopool._holoscan.gxf.fragment_view import FragmentView
+from holopool._holoscan.gxf.outputs import read_outputs
 from holopool._holoscan.gxf.queues import periods_of, read_queues, waits_for_messages
 from holopool._supervisor.graph import Graph, OperatorNode
 from holopool._supervisor.supervisor import supervisor
-
-_ELSEWHERE = "another fragment"  # as the name of a receiver
 
 
 def read_outline(fragment: FragmentView) -> Graph:
@@ -23,7 +22,14 @@ def read_outline(fragment: FragmentView) -> Graph:
         following = sorted({indexes[end.id] for end in ends if end.id in indexes})
         node = OperatorNode(operator.name, holder_number(operator.name), following)
         nodes.append(fragment.describe(node))
-    return Graph(fragment.name, nodes, is_watched=False, framework_types=fragment.framework_types)
+    return Graph(
+        fragment.name,
+        nodes,
+        is_watched=False,
+        is_threaded=bool(fragment.entities.threaded_schedulers),
+        framework_types=fragment.framework_types,
+        tensor_types=fragment.tensor_types,
+    )
 
 
 def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
@@ -31,7 +37,6 @@ def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
     names = {port.id: each.name for each in operators for port in each.inputs}
     periods = periods_of(operators, outline.nodes, entities.context)
     is_logged = fragment.may_have_data_loggers()  # a logger reads what is sent
-    queues_may_fill = supervisor.options.is_tuning and entities.threaded_schedulers
     nodes = []
     for node, operator, period in zip(outline.nodes, operators, periods, strict=True):
         codelet = entities.context.address_of(operator.codelet.id)
@@ -45,12 +50,6 @@ def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
             sends_early=not all(map(is_a_queue, operator.outputs)),
         )
         is_source = any(ends.values()) and operator.is_native and not waits_for_messages(operator)
-        receivers = {
-            port: {names.get(it.id, _ELSEWHERE) for it in each}
-            for port, each in ends.items()
-            if each
-        }
-        room = max(map(entities.room_after, operator.outputs), default=0) if queues_may_fill else 0
         nodes.append(
             replace(
                 node,
@@ -58,8 +57,9 @@ def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
                 period=period,
                 traits=traits,
                 wrapper=wrapper,
-                receivers=receivers,
-                queue_room=room,
+                outputs=read_outputs(operator, entities, names) if _core.is_sanitizing() else (),
+                queue_room=max(map(entities.room_after, operator.outputs), default=0),
+                class_name=fragment.class_name_of(operator),
             )
         )
     may_be_paced = supervisor.options.budget or any(node.conditions for node in nodes)

@@ -86,8 +86,13 @@ def _note_message(message: Any) -> None:
             note_receipt(value)
         else:
             note_received_array(value)
-    for layout in _layouts_in(message):
-        sanitizer.engine.received(layout.address, layout.size, layout.shape)
+    if _core.is_sanitizing():
+        # Holoscan makes these tensors for each receiver. Any other message is the sender's object.
+        values = dict.values(message) if type(message) is dict else [message]
+        has_own_tensors = all(type(value) is AnyTensor for value in values)
+        for array, layout in _arrays_in(message):
+            hold = getattr(array, _HOLD, None) if has_own_tensors else None
+            sanitizer.engine.received(layout.address, layout.size, layout.shape, hold)
 
 
 def _export(call: Callable[..., Any], tensor: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -120,9 +125,10 @@ def _emit(
     call: Callable[..., Any], output: Any, /, data: Any, *arguments: Any, **options: Any
 ) -> Any:
     port = arguments[0] if arguments else options.get("name")
-    result = call(output, data, *arguments, **options)
     added = _added.get(data, ()) if is_a(data, Entity) else ()
-    for layout in (*added, *_layouts_in(data)):
+    layouts = [*added, *_layouts_in(data)]  # first, since an emit may take a tensor's contents
+    result = call(output, data, *arguments, **options)
+    for layout in layouts:
         sanitizer.engine.emitted(port or "", *layout)
     return result
 
@@ -134,9 +140,13 @@ def _add(
     return call(entity, tensor, *arguments, **options)
 
 
-def _layouts_in(message: Any) -> Iterator[ArrayLayout]:
+def _layouts_in(message: Any) -> list[ArrayLayout]:
+    return [layout for _, layout in _arrays_in(message)]
+
+
+def _arrays_in(message: Any) -> Iterator[tuple[Any, ArrayLayout]]:
     for value in values_in(message, _MOST_SANITIZED) if _core.is_sanitizing() else ():
         array = value.source if is_a(value, (WithoutSync, _core.Unordered)) else value
         address = array.data if is_a(array, AnyTensor) else array_address(array)
         if address and (layout := layout_of(array, address)):
-            yield layout
+            yield array, layout

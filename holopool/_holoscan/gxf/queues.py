@@ -29,8 +29,7 @@ def read_queues(
     outputs = [list(filter(is_a_queue, operator.outputs)) for operator in operators]
     senders, lossy = defaultdict(list), set()  # by the id of an input
     for index, (operator, node) in enumerate(zip(operators, nodes, strict=True)):
-        terms = _conditions(operator, "DownstreamReceptive")
-        waiting_for_room = {context.handle(term, "transmitter") for term in terms}
+        waiting_for_room = outputs_that_wait_for_room(operator, context)
         for number, output in enumerate(outputs[index]):
             for end in entities.ends_of(output):
                 senders[end.id].append((index, number))
@@ -55,6 +54,12 @@ def read_queues(
         longest_period=max((node.period for node in nodes), default=0),
         traffic=_core.Traffic(addresses(inputs), addresses(outputs)),
     )
+
+
+def outputs_that_wait_for_room(operator: OperatorEntity, context: Context) -> set[int | None]:
+    """By id. Any other output may lose messages to a full queue."""
+    terms = _conditions(operator, "DownstreamReceptive")
+    return {context.handle(term, "transmitter") for term in terms}
 
 
 def waits_for_messages(operator: OperatorEntity) -> bool:

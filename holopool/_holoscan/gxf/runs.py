@@ -45,6 +45,7 @@ class _Activation:
     pools: list[FragmentPools] = field(default_factory=list)
     run: Run | None = None
     added_conditions: list[_core.AddedCondition] = field(default_factory=list)
+    transmitters: list[_core.WatchedTransmitter] = field(default_factory=list)
 
 
 _activations: dict[int, _Activation] = {}  # by the address of their context
@@ -165,8 +166,19 @@ def _begin_run(activation: _Activation) -> None:
         for index, node in enumerate(graph.nodes):
             for stream in made_streams.streams_made_by(node.python_object):
                 run.pipeline.tie(index, stream)
+        _show_cpp_messages_to_the_sanitizer(graph, activation)
     if added or any(node.conditions for node in graph.nodes):
         tolerate_pauses(fragment.entities)
+
+
+def _show_cpp_messages_to_the_sanitizer(graph: Graph, activation: _Activation) -> None:
+    context = activation.fragment.entities.context.address
+    for node in graph.nodes:
+        for output in node.outputs if node.wrapper and not node.traits.in_python else ():
+            watched = _core.WatchedTransmitter(
+                _path_of("libgxf_core.so"), context, output.transmitter
+            )
+            activation.transmitters.append(watched)
 
 
 def _read_graph(fragment: FragmentView) -> Graph:
@@ -204,6 +216,8 @@ def _end(address: int, succeeded: bool) -> None:
         return
     for condition in activation.added_conditions:
         condition.remove()
+    for transmitter in activation.transmitters:
+        transmitter.remove()
     try:
         for pools in activation.pools:
             pools.note_starved_conditions()

@@ -49,8 +49,9 @@ void CountedMemory::await_late_releases(Kind kind, size_t size) {
 }
 
 uint32_t CountedMemory::allocated(const CountedAllocation& allocation) noexcept {
-  const auto& [address, size, requested, kind, device, is_from_a_cache, partition, requester] =
+  const auto& [address, size, requested, kind, device, is_from_a_cache, partition, requester, is_from_a_cuda_pool] =
       allocation;
+  const incidents::AddsLine adds_line;
   const std::lock_guard guard(lock_);
   // An earlier allocation is still here if its free went unseen, or is being reported just now.
   if (may_have(address))
@@ -63,12 +64,27 @@ uint32_t CountedMemory::allocated(const CountedAllocation& allocation) noexcept 
     entry.requester = requester;
     ++live_by_hash_[hash_of(address)];
     if (!is_from_a_cache) reserve(kind, device, size);
+    if (!is_from_a_cache) note_memory_taken(allocation);
     ledger_.allocated(account, entry, ledger_.now(), partition);
     if (heap_) judge_the_heap();
     return entry.serial;
   } catch (const std::bad_alloc&) {  // the app's own request succeeded, and must not fail for us
     return 0;
   }
+}
+
+// malloc and CUDA's memory pools keep what is freed, so they take more only to pass their peak. And
+// malloc takes some to spare each time.
+void CountedMemory::note_memory_taken(const CountedAllocation& allocation) {
+  const Account& account = account_of(allocation.kind);
+  if (allocation.kind != Kind::system && !allocation.is_from_a_cuda_pool)
+    return incidents::took_memory(allocation.size, allocation.kind);
+  constexpr size_t kSpareOfMalloc = 128 << 10;
+  size_t& most = most_outside_the_heap_[size_t(allocation.kind)];
+  const size_t now = account.reserved.now - reserved_by_the_heap_;
+  if (now <= most) return;
+  most = now + (allocation.kind == Kind::system ? kSpareOfMalloc : 0);
+  incidents::took_memory(allocation.size, allocation.kind);
 }
 
 void CountedMemory::freed(uintptr_t address, std::optional<uint32_t> serial) noexcept {
@@ -110,6 +126,8 @@ void CountedMemory::move(uintptr_t from, uintptr_t to) {
 }
 
 void CountedMemory::cache_changed(Kind kind, int device, int64_t bytes) noexcept {
+  const incidents::AddsLine adds_line;
+  if (bytes > 0) incidents::took_memory(bytes, kind);
   const std::lock_guard guard(lock_);
   if (bytes < 0) cached_in_ticks_.now -= std::min<size_t>(cached_in_ticks_.now, -bytes);
   if (bytes > 0 && ticking) cached_in_ticks_.add(bytes);

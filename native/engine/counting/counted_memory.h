@@ -32,6 +32,7 @@ struct CountedAllocation {
   bool is_from_a_cache = false;
   uint32_t partition = 0;  // for the trace: allocations can share memory only if this is the same
   uint32_t requester = running_operator;
+  bool is_from_a_cuda_pool = false;
 };
 
 class CountedMemory {
@@ -89,6 +90,7 @@ class CountedMemory {
 
   Account& account_of(Kind kind) { return *ledger_.accounts()[size_t(kind)]; }
   void remove(Entries::iterator entry);
+  void note_memory_taken(const CountedAllocation& allocation);
   void judge_the_heap();
   size_t tolerated_waste();
   void reserve(Kind kind, int device, int64_t bytes);
@@ -104,6 +106,7 @@ class CountedMemory {
   Gauge cached_in_ticks_;
   std::shared_ptr<Heap> heap_;
   size_t reserved_by_the_heap_ = 0;
+  std::array<size_t, kKinds> most_outside_the_heap_{};
   Gauge from_elsewhere_;  // its peak is reset whenever `heap_changed` returns true
   std::atomic<bool> heap_is_in_the_way_{false};
 };

@@ -20,7 +20,7 @@ Block* SlabBudget::add_slab(size_t size, bool for_any_size, HeapLock& lock) {
   ++counts_.system_calls;
   const size_t from_spare = std::min(spare_, size);
   spare_ -= from_spare;
-  ledger_.reserved(counts_, size - from_spare);
+  ledger_.took(counts_, size - from_spare);
   spare_since = read_clock(CLOCK_MONOTONIC_COARSE);
   return &arena.add(address, size, for_any_size, spare_since);
 }

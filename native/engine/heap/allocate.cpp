@@ -117,6 +117,7 @@ HOT_PATH Allocation Heap::allocate(const Request& request) {
 }
 
 HOT_PATH Allocation Heap::allocate_in_full(const Request& request) {
+  const incidents::AddsLine adds_line;
   Keepalive keepalive{request.stream.keepalive};
   if (is_inspected()) parts_.config.inspector->expect_request();
 
@@ -184,7 +185,7 @@ void Heap::place(Allocation& allocation, HeapLock& lock) {
   block.owners = block.exports = 0;
   retire(block, lock);
   if (failure) std::rethrow_exception(failure);
-  ++subheap.counts.failures;
+  parts_.ledger.failed(subheap.counts, size, block.charge.requester);
   Exhausted error = parts_.subheaps.exhausted(subheap, size, Shortage::source, 0);
   error.memory = make_source(real_source_of(subheap), subheap.device)->memory_info();
   throw error;
@@ -205,6 +206,7 @@ size_t Heap::add_reservation(const Reservation& reservation) {
 }
 
 void Heap::fill_reservation(size_t number) {
+  const incidents::AddsLine adds_line;
   HeapLock lock(mutex_);
   const Reservation wanted = parts_.reservations.at(number);
   if (wanted.block) return;

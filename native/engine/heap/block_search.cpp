@@ -205,7 +205,7 @@ bool BlockSearch::should_give_up(bool pending, double seconds) {
 
 void BlockSearch::pause(Wait& wait, bool pending, bool is_held_up_by_a_capture, double seconds) {
   if (!std::exchange(has_waited_, true))
-    parts_.ledger.began_waiting(subheap_.counts, running_operator);
+    parts_.ledger.began_waiting(subheap_.counts, need_.size, running_operator);
   const double timeout = parts_.config.wait_timeout;
   if (is_held_up_by_a_capture) {
     wait.pause_for_capture(

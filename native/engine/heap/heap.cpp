@@ -64,6 +64,7 @@ std::unique_ptr<Heap> Heap::create_hidden(const HeapConfig& config) {
   std::unique_ptr<Heap> heap(new Heap(nullptr));
   heap->configure(config);
   heap->parts_.is_hidden = true;
+  heap->parts_.ledger.reports_incidents = false;
   return heap;
 }
 

@@ -21,6 +21,8 @@ class IdleTimer {
 
   // A CUDA free can stall a frame, so while this is above 0 only system memory goes back unasked.
   static inline std::atomic<int> runs_under_way{0};
+  // Set by `--fail-on late-allocation`: during a run, nothing goes back for having been idle.
+  static inline std::atomic<bool> keeps_memory_in_runs{false};
 
  private:
   [[gnu::noinline]] static void start() noexcept;

@@ -28,6 +28,11 @@ void Holders::note_kept(HolderCounts& counts) {
     counts.kept.note(ticking->ticks(), counts.in_use.now, counts.blocks);
 }
 
+void Holders::note_made(HolderCounts& counts, const Charge& charge) {
+  if (ticking)
+    counts.in_ticks.made(charge, ticking->tick_began(), ticking->computing() * ticking->ticks());
+}
+
 void Holders::count(Charge& charge) {
   charge.holder = charge.requester;
   if (charge.holds.empty()) return add(charge.requester, charge.size);
@@ -56,6 +61,7 @@ void Holders::operator+=(const Holders& other) {
     sum.allocations += more.allocations;
     sum.allocated += more.allocated;
     sum.waits += more.waits;
+    sum.in_ticks += more.in_ticks;
     sum.hides_streams |= more.hides_streams;
     if (more.rises.latest[0] >= sum.rises.latest[0]) sum.rises = more.rises;
     if (more.kept.latest_bytes >= sum.kept.latest_bytes) sum.kept = more.kept;

@@ -8,6 +8,7 @@
 
 #include "charge.h"
 #include "kept.h"
+#include "tick_use.h"
 
 namespace holopool {
 
@@ -39,6 +40,7 @@ struct HolderCounts {
   size_t allocated = 0;  // the bytes that all its allocations asked for
   Rises rises;
   Kept kept;
+  TickUse in_ticks;
   // The frees that needed a fence because this operator is not known, or its ticks are not watched.
   size_t unknown = 0, unseen = 0;
   size_t device_waits = 0;     // the frees of its blocks that waited for the whole device
@@ -59,8 +61,10 @@ class Holders {
     HolderCounts& counts = by_label[charge.requester];
     ++counts.allocations;
     counts.allocated += charge.requested;
+    if (charge.requester) note_made(counts, charge);
   }
   void freed(Charge& charge) {
+    of(charge.requester).in_ticks.freed(charge);
     if (charge.holds.empty()) return remove(charge.requester, charge.size);
     uncount(charge);
     charge.holds.clear();
@@ -97,6 +101,7 @@ class Holders {
   }
   [[gnu::noinline]] static void note_rise(Rises& rises);
   [[gnu::noinline]] static void note_kept(HolderCounts& counts);
+  [[gnu::noinline]] static void note_made(HolderCounts& counts, const Charge& charge);
   void count(Charge& charge);
   [[gnu::noinline]] void uncount(const Charge& charge);
 };

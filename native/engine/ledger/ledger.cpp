@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "engine/pipeline/pipeline.h"
+
 namespace holopool {
 namespace {
 
@@ -48,6 +50,7 @@ void Ledger::freed(Account& account, Charge& charge, int64_t time) {
 
 void Ledger::reallocated(Account& account, Charge& charge, int64_t time) {
   INVARIANT(charge.holds.empty() && !is_tracing());
+  account.holders.of(charge.requester).in_ticks.freed(charge);
   charge.serial = ++last_serial_;
   charge.allocated_at = time;
   ++account.frees;
@@ -68,6 +71,7 @@ void Ledger::change_holder(Account& account, Charge& charge, Change change) {
 
 void Ledger::add_hold(Account& account, Charge& charge, const Hold& hold) {
   change_holder(account, charge, [&] { charge.holds.push_front(hold); });
+  if (hold.by) account.holders.of(hold.label).in_ticks.received(charge, hold.by->tick_began());
 }
 
 void Ledger::end_hold(Account& account, Charge& charge, uint64_t number) {
@@ -88,13 +92,19 @@ void Ledger::reserved(Account& account, size_t size) {
   if (account.shared_totals) account.shared_totals->reserved.add(size);
 }
 
+void Ledger::took(Account& account, size_t size) {
+  reserved(account, size);
+  if (reports_incidents) incidents::took_memory(size, account.kind);
+}
+
 void Ledger::unreserved(Account& account, size_t size) {
   account.reserved.now -= size;
   totals_.reserved.now -= size;
   if (account.shared_totals) account.shared_totals->reserved.now -= size;
 }
 
-void Ledger::began_waiting(Account& account, uint32_t requester) {
+void Ledger::began_waiting(Account& account, size_t size, uint32_t requester) {
+  if (reports_incidents) incidents::note(Incident::Type::wait, size, account.kind);
   ++account.waits;
   ++account.holders.of(requester).waits;
 }
@@ -108,6 +118,7 @@ void Ledger::ended_waiting(const Account& account, size_t size, uint32_t request
 
 void Ledger::failed(Account& account, size_t size, uint32_t requester) {
   ++account.failures;
+  if (reports_incidents) incidents::note(Incident::Type::failure, size, account.kind);
   if (is_tracing()) add_to_trace(trace::Event::failure, account.kind, size, now(), requester);
 }
 

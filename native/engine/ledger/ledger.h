@@ -16,6 +16,7 @@
 #include "engine/memory_kind.h"
 #include "engine/trace/trace.h"
 #include "errors.h"
+#include "incidents.h"
 
 namespace holopool {
 
@@ -52,9 +53,11 @@ class Ledger {
   // Memory was taken from CUDA or the OS, or was given back.
   void reserved(Account& account, size_t size);
   void unreserved(Account& account, size_t size);
+  // As `reserved`, if the memory was taken just now and was not merely moved or noticed.
+  void took(Account& account, size_t size);
 
   // What happened to a request that could not be served at once.
-  void began_waiting(Account& account, uint32_t requester);
+  void began_waiting(Account& account, size_t size, uint32_t requester);
   void ended_waiting(const Account& account, size_t size, uint32_t requester, int64_t nanoseconds);
   void failed(Account& account, size_t size, uint32_t requester);
 
@@ -70,6 +73,8 @@ class Ledger {
   const std::vector<std::unique_ptr<Account>>& accounts() const { return accounts_; }
   size_t sum_of(Kind kind, Gauge Counts::* gauge) const;
   void reset_peaks();
+
+  bool reports_incidents = true;  // false if the memory is holopool's own
 
  private:
   template <typename Change>

@@ -6,6 +6,7 @@
 #include "cuda/captures.h"
 #include "engine/counting/estimates.h"
 #include "engine/erase_where.h"
+#include "engine/ledger/incidents.h"
 #include "engine/ordering/ordering.h"
 #include "errors.h"
 
@@ -55,6 +56,7 @@ bool Operator::sends_to(const Operator& other) const {
 
 void Operator::begin_tick(bool computing) {
   ticks_ += computing_ = computing;
+  incidents::tick_begins(*this);
   if ((inspector_ = tick_inspector.load(std::memory_order_relaxed))) inspector_->begin_tick(*this);
   if ((is_estimated_ = estimates::are_on)) estimates::tick_begins(*this);
   std::vector<std::shared_ptr<OperatorStream>> borrowed;
@@ -110,6 +112,7 @@ void Operator::cover_legacy_stream(int device) {
 
 void Operator::end_tick(bool succeeded) noexcept {
   if (is_estimated_) estimates::tick_ends(*this);
+  incidents::owes_a_line = false;  // a later request's line would be the wrong one
   if (inspector_) inspector_->end_tick(*this);
   own_stream_.reset();
   if (!succeeded) doubted_ = true;  // it may have left before it joined its streams

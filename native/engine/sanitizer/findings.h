@@ -2,7 +2,9 @@
 // frame, so a repeat of a finding is only counted.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -20,7 +22,9 @@ struct Origin {
 };
 
 struct Finding {
-  enum class Bug { overrun, use_after_free, uninitialized, partly_unwritten, shared_write };
+  enum class Bug { overrun, use_after_free, uninitialized, partly_unwritten, shared_write, write_after_send };
+  // Why another operator could still read a buffer that was written.
+  enum class Reader { on_another_branch, queued, holds, in_a_tick };
   Bug bug;
   uint32_t culprit;
   int64_t frame;
@@ -29,12 +33,23 @@ struct Finding {
   Origin buffer;
   bool is_certain = true;  // false if the culprit is a guess
   uint64_t count = 1;
+
+  // For a write to a buffer that was sent.
+  uint32_t reader = 0;
+  Reader why = Reader::on_another_branch;
+  bool is_proven = true;  // false if the app may keep the two apart in a way that we cannot see
+  uint64_t write = 0;     // the same for one tick's writes to one buffer, whoever could read it
 };
 
 class Findings {
  public:
   // Returns whether there is news: a new finding, or a new culprit for an earlier one.
   bool add(Finding finding) {
+    if (finding.write) {
+      if (std::count(writes_.begin(), writes_.end(), finding.write)) return false;
+      writes_.push_back(finding.write);
+      if (writes_.size() > kMost) writes_.pop_front();
+    }
     for (Finding& known : all) {
       const bool same_buffer = known.bug == finding.bug &&
                                known.buffer.line == finding.buffer.line &&
@@ -43,9 +58,10 @@ class Findings {
       // A guess gives way to a repeat whose culprit is known.
       const bool corrects = !known.is_certain && finding.is_certain;
       if (!corrects && finding.is_certain && known.culprit != finding.culprit) continue;
-      const bool is_news = corrects && known.culprit != finding.culprit;
+      const bool proves = !known.is_proven && finding.is_proven;
+      const bool is_news = proves || (corrects && known.culprit != finding.culprit);
       const uint64_t count = known.count + 1;
-      if (corrects) known = std::move(finding);
+      if (corrects || proves) known = std::move(finding);
       known.count = count;
       return is_news;
     }
@@ -58,6 +74,7 @@ class Findings {
 
  private:
   static constexpr size_t kMost = 1000;
+  std::deque<uint64_t> writes_;  // the latest that were counted
 };
 
 }  // namespace holopool::sanitizer

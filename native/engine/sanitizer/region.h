@@ -5,19 +5,11 @@
 #include <list>
 #include <set>
 
-#include "findings.h"
-#include "unwritten.h"
+#include "deliveries.h"
 
 namespace holopool::sanitizer {
 
 constexpr size_t kLargestQuarantine = 256 << 20;
-
-// A part of a buffer that was sent to an operator.
-struct Delivery {
-  Layout part;
-  uint32_t receiver;
-  bool went_to_several;  // the same output sent it to other operators too
-};
 
 struct Region {
   Span front_guard() const { return {whole.address, buffer.address - whole.address}; }
@@ -35,7 +27,7 @@ struct Region {
   std::list<Region*>::iterator in_recent{};
 
   std::set<uint32_t> receivers{};  // the Python operators that it has reached
-  std::vector<Delivery> deliveries{};
+  Deliveries deliveries{};
   bool outlived_its_tick = false, was_checked_for_unwritten = false;
   // What a C++ operator left unwritten, in case the buffer turns out to have been sent.
   std::optional<Finding> if_sent{};

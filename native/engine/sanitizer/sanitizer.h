@@ -1,4 +1,4 @@
-// Finds writes outside a buffer, after its release or to one that is shared, and buffers that are
+// Finds writes outside a buffer, after its release or while another operator can read it, and buffers that are
 // sent unwritten. docs/sanitizer.md says what it sees.
 //
 // It cannot instrument kernels or compiled operators, so it looks at the memory instead. Guards,
@@ -6,7 +6,7 @@
 // checked after each, so a changed byte has only one suspect.
 //
 // A process has one sanitizer, and any thread may call it, with or without the GIL. sanitizer.cpp
-// follows a buffer, ticks.cpp follows a tick, and sharing.cpp works out who else has a buffer.
+// follows a buffer, ticks.cpp follows a tick, and sharing.cpp finds the writes that harm another operator.
 #pragma once
 
 #include <list>
@@ -17,8 +17,13 @@
 
 namespace holopool::sanitizer {
 
-// By port, the receivers of each of an operator's outputs.
-using Outputs = std::map<std::string, std::set<uint32_t>>;
+// A write that is a bug only if another operator still refers to the buffer, or may be in a tick.
+struct Suspicion {
+  Finding finding;
+  Span part;
+  bool has_its_own_tensor;  // as in `Risk`
+};
+enum class Certainty { no, perhaps, yes };
 
 class Sanitizer final : public Inspector {
  public:
@@ -35,25 +40,28 @@ class Sanitizer final : public Inspector {
 
   // Says which part of a new block is the buffer, once that has been aligned.
   void describe(Span buffer, std::string shape);
-  void set_outputs(uint32_t label, Outputs outputs);
+  void set_outputs(uint32_t label, std::vector<Output> outputs);
   // These two are for the Python operator that is ticking on this thread. With no port, a copy of
   // the buffer is sent.
   void emitted(const Layout& layout, const std::string& shape,
                const std::optional<std::string>& port);
-  void received(Span span, const std::string& shape);
+  void received(Span span, const std::string& shape, const Receipt& receipt);
+  // For a C++ operator's tick. The first of the candidates that lies in a buffer was sent.
+  void published(uintptr_t transmitter, const std::vector<Span>& candidates);
   // Checks everything, and empties the quarantine.
   void finish() noexcept;
 
   std::vector<Finding> findings();
   std::optional<Origin> most_kept_by(uint32_t label);
   void (*on_new_finding)() = [] {};  // called with no lock, and not before a tick is over
+  Certainty (*ask_about)(const Suspicion&) = [](const Suspicion&) { return Certainty::perhaps; };
 
  private:
   class Session;
   struct BufferPart {
     Layout layout;
     uint32_t salt;  // tells its region from a later one at the same address
-    const std::set<uint32_t>* receivers = nullptr;
+    std::vector<Link> links{};
   };
   struct CopiedPart {
     BufferPart part;
@@ -63,9 +71,10 @@ class Sanitizer final : public Inspector {
     Operator& op;
     Turns::Turn turn;
     uint64_t settled = 0;  // the devices that were waited for as the tick began
-    std::vector<BufferPart> emitted{};
+    std::vector<BufferPart> emitted{}, published{};  // by a Python operator, and by a C++ one
     std::vector<CopiedPart> copies{};
     std::vector<BufferPart> made{};
+    std::vector<Suspicion> suspicions{};
   };
   static thread_local CheckedTick* tick_;
 
@@ -81,6 +90,7 @@ class Sanitizer final : public Inspector {
   static int64_t frame_now();
   Finding finding(Finding::Bug bug, const Region& region, uintptr_t address) const;
   void report(Finding finding);
+  void report_all(std::vector<Finding> findings);
 
   void check_guards(Region& region);
   void check_released(Region& region, bool in_full);
@@ -92,13 +102,12 @@ class Sanitizer final : public Inspector {
   void empty_quarantine();
 
   void deliver();
-  void deliver_from_cpp(Region& region);
-  bool leads_to(uint32_t from, uint32_t to);
-  bool is_shared(const Region& region, const Delivery& delivery);
+  void guess_deliveries();
   void copy_for_comparison(Region& region, Span span);
-  void copy_what_is_shared();
+  void copy_what_is_at_risk();
   void compare_with_copies();
   void compare(Region& region, Span span, std::vector<uint8_t>& before);
+  std::vector<Finding> confirm_suspicions();
 
   void check_sent();
   void report_if_unwritten(Region& region);
@@ -122,8 +131,7 @@ class Sanitizer final : public Inspector {
   size_t in_quarantine_ = 0;
   bool checks_all_in_full_ = false;
   uint32_t salt_ = 0;
-  std::map<uint32_t, Outputs> outputs_;
-  std::map<uint32_t, std::set<uint32_t>> downstream_;
+  Flows flows_;
   std::map<uint32_t, Origin> most_kept_;
   std::map<uint32_t, uint64_t> frames_;
   Findings findings_;

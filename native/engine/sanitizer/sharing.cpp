@@ -1,6 +1,6 @@
-// Finds writes to a buffer that several operators share. It notes where each buffer was sent,
-// copies the shared ones before a receiver's tick, and compares them afterwards.
-#include "engine/erase_where.h"
+// Finds writes to a buffer that another operator can still read. Before a tick it copies the parts
+// that a write would put at risk, and afterwards it compares them. deliveries.h says which those
+// are.
 #include "engine/pipeline/pipeline.h"
 #include "sanitizer.h"
 
@@ -8,82 +8,64 @@ namespace holopool::sanitizer {
 namespace {
 
 // The most bytes that a tick compares with a copy, apart from the buffers that it is seen to
-// receive.
-constexpr size_t kMostCopiedInCpp = 64 << 20, kMostCopiedInPython = 8 << 20;
-constexpr size_t kMostDeliveries = 256;
+// receive. The smaller limit is for buffers that a Python operator only may have kept.
+constexpr size_t kMostCopied = 64 << 20, kMostCopiedIfKept = 8 << 20;
 
-// Views with gaps may lie between one another, as the two halves of a stereo frame do.
-bool surely_overlap(const Layout& one, const Layout& other) {
-  return one.has_gaps && other.has_gaps ? one.span == other.span : one.span.overlaps(other.span);
+// Where a view has changed. Of one with gaps, only the first and last bytes are surely its own.
+std::optional<size_t> first_change(const uint8_t* before, const uint8_t* now, size_t size,
+                                   bool may_be_in_a_gap) {
+  if (may_be_in_a_gap && before[0] == now[0] && before[size - 1] == now[size - 1]) return {};
+  if (!std::memcmp(now, before, size)) return {};
+  return std::mismatch(now, now + size, before).first - now;
 }
 
 }  // namespace
 
-void Sanitizer::set_outputs(uint32_t label, Outputs outputs) {
+void Sanitizer::set_outputs(uint32_t label, std::vector<Output> outputs) {
   const Session session(*this);
-  for (auto& [port, receivers] : outputs_[label]) receivers.clear();  // a tick may point to them
-  for (auto& [port, receivers] : outputs) outputs_[label][port] = std::move(receivers);
-  downstream_.clear();
+  flows_.set_outputs(label, std::move(outputs));
+}
+
+void Sanitizer::published(uintptr_t transmitter, const std::vector<Span>& candidates) {
+  if (!tick_) return;
+  const Session session(*this);
+  for (const Span& span : candidates) {
+    Region* const region = region_around(span.address);
+    if (!region || !span.size || span.size > region->whole.end() - span.address) continue;
+    touch(*region);
+    tick_->published.push_back(
+        {{span}, region->salt, flows_.links_of(tick_->op.traits.label, transmitter)});
+    return;
+  }
 }
 
 void Sanitizer::deliver() {
   const OperatorTraits& traits = tick_->op.traits;
-  for (const BufferPart& sent : tick_->emitted) {
-    Region* const region = region_of(sent);
-    if (!region) continue;
-    auto& all = region->deliveries;
-    // A source that sends its buffer again starts afresh.
-    const auto is_over = [&](const Delivery& each) {
-      return each.part.span.overlaps(sent.layout.span);
-    };
-    if (!region->receivers.count(traits.label) || all.size() > kMostDeliveries)
-      erase_where(all, is_over);
-  }
-  if (traits.sends_early()) return;  // with dynamic flows a message need not go to all of them
-  for (const BufferPart& sent : tick_->emitted)
-    if (Region* region = region_of(sent))
-      for (uint32_t receiver : *sent.receivers)
-        if (region->deliveries.size() <= kMostDeliveries)
-          region->deliveries.push_back({sent.layout, receiver, sent.receivers->size() > 1});
+  const std::vector<BufferPart>& sent = traits.in_python ? tick_->emitted : tick_->published;
+  flows_.messages_sent[traits.label] += std::max<size_t>(1, sent.size());
+  if (traits.sends_early()) return;  // with dynamic flows a message need not go to all receivers
+  std::map<Region*, std::vector<Deliveries::Send>> sends;
+  for (const BufferPart& each : sent)
+    if (Region* region = region_of(each)) sends[region].push_back({each.layout, each.links});
+  for (const auto& [region, parts] : sends)
+    region->deliveries.sent(traits.label, parts, Delivery::State::queued, flows_);
+  if (sent.empty() && tick_->op.computing()) guess_deliveries();
 }
 
-// We do not see which output a C++ operator's buffer went to. So a receiver is taken to share the
-// buffer only if all its links from that operator are shared.
-void Sanitizer::deliver_from_cpp(Region& region) {
-  if (tick_->op.traits.sends_early()) return;
+// A C++ operator may send its buffer in a type of its own, where we do not see it. A receiver is
+// taken to share that buffer only if all its links from the operator are shared.
+void Sanitizer::guess_deliveries() {
+  const uint32_t label = tick_->op.traits.label;
   std::map<uint32_t, bool> always_shares;
-  for (const auto& [port, receivers] : outputs_[tick_->op.traits.label])
-    for (uint32_t each : receivers)
-      always_shares.emplace(each, true).first->second &= receivers.size() > 1;
+  for (const Output& output : flows_.outputs_of(label))
+    for (const Link& link : output.links)
+      always_shares.emplace(link.receiver, true).first->second &= output.links.size() > 1;
+  std::vector<Link> links;
   for (const auto& [receiver, shares] : always_shares)
-    if (shares) region.deliveries.push_back({{region.buffer}, receiver, true});
-}
-
-bool Sanitizer::leads_to(uint32_t from, uint32_t to) {
-  const auto [known, is_new] = downstream_.try_emplace(from);
-  for (std::vector<uint32_t> next(is_new, from); !next.empty();) {
-    const Outputs& outputs = outputs_[next.back()];
-    next.pop_back();
-    for (const auto& [port, receivers] : outputs)
-      for (uint32_t each : receivers)
-        if (known->second.insert(each).second) next.push_back(each);
-  }
-  return known->second.count(to);
-}
-
-// A buffer that was passed on, or sent from two outputs, is shared only with an operator on another
-// branch. So the join of a diamond may work in place.
-bool Sanitizer::is_shared(const Region& region, const Delivery& mine) {
-  bool shared = mine.went_to_several;
-  for (const Delivery& other : region.deliveries) {
-    if (other.receiver != mine.receiver)
-      shared |= surely_overlap(mine.part, other.part) && !leads_to(other.receiver, mine.receiver) &&
-                !leads_to(mine.receiver, other.receiver);
-    else if (!other.went_to_several && other.part.span.overlaps(mine.part.span) &&
-             !surely_overlap(mine.part, other.part))
-      return false;  // it may write to a view of its own, in the gaps of this one
-  }
-  return shared;
+    if (shares) links.push_back({receiver, 0, false});
+  for (const BufferPart& made : tick_->made)
+    if (Region* region = region_of(made); region && !region->release)
+      region->deliveries.sent(label, {{{region->buffer}, links}}, Delivery::State::guessed, flows_);
 }
 
 void Sanitizer::copy_for_comparison(Region& region, Span span) {
@@ -96,19 +78,32 @@ void Sanitizer::copy_for_comparison(Region& region, Span span) {
   tick_->copies.push_back({{{span}, region.salt}, {bytes, bytes + span.size}});
 }
 
-// Copies the shared buffers that the tick could write. For a C++ operator, those are all that it
-// may receive. For a Python operator, they are those that it has kept from earlier ticks.
-void Sanitizer::copy_what_is_shared() {
+// At the start of a tick, copies what the operator has sent or kept, and for a C++ operator what it
+// is about to receive.
+void Sanitizer::copy_what_is_at_risk() {
   const OperatorTraits& traits = tick_->op.traits;
-  size_t room = traits.in_python ? kMostCopiedInPython : kMostCopiedInCpp;
+  if (!tick_->op.computing()) return;
+  std::vector<Region*> regions;
   for (Region* region : most_recent()) {
     if (region->release || !is_settled(*region->backing)) continue;
-    if (traits.in_python && !region->receivers.count(traits.label)) continue;
-    for (const Delivery& each : region->deliveries) {
-      const bool fits = each.part.span.size <= room || (!traits.in_python && tick_->copies.empty());
-      if (each.receiver != traits.label || !fits || !is_shared(*region, each)) continue;
-      room -= std::min(room, each.part.span.size);
-      copy_for_comparison(*region, each.part.span);
+    if (!traits.in_python) report_all(region->deliveries.take_all(traits.label));
+    if (region->deliveries.was_sent_by(traits.label) || region->deliveries.was_sent_to(traits.label))
+      regions.push_back(region);
+  }
+  // In a ring of buffers, the next to be refilled is the one that has been left alone for longest.
+  const auto end_of_the_ring = std::stable_partition(
+      regions.begin(), regions.end(), [](Region* it) { return it->deliveries.was_sent_again(); });
+  std::reverse(regions.begin(), end_of_the_ring);
+
+  size_t copied = 0;
+  for (Region* region : regions) {
+    const bool is_likely = !traits.in_python || region->deliveries.was_sent_again();
+    for (const Risk& risk : region->deliveries.risks_of_a_write_by(traits.label, flows_)) {
+      const Span span = risk.delivery->part.span;
+      if (copied && copied + span.size > (is_likely ? kMostCopied : kMostCopiedIfKept)) continue;
+      const size_t copies = tick_->copies.size();
+      copy_for_comparison(*region, span);
+      copied += span.size * (tick_->copies.size() - copies);
     }
   }
 }
@@ -121,9 +116,41 @@ void Sanitizer::compare_with_copies() {
 void Sanitizer::compare(Region& region, Span span, std::vector<uint8_t>& before) {
   const uint8_t* now = region.backing->view(span);
   if (!std::memcmp(now, before.data(), span.size)) return;
-  const size_t at = std::mismatch(now, now + span.size, before.data()).first - now;
-  report(finding(Finding::Bug::shared_write, region, span.address + at));
+  const uint32_t writer = tick_->op.traits.label;
+  for (const Risk& risk : region.deliveries.risks_of_a_write_by(writer, flows_)) {
+    Delivery& delivery = *risk.delivery;
+    const Span part = delivery.part.span;
+    if (part.address < span.address || part.end() > span.end()) continue;  // it has another copy
+    const size_t skipped = part.address - span.address;
+    const bool may_be_in_a_gap = delivery.part.has_gaps && delivery.journey.source == writer;
+    const auto at = first_change(&before[skipped], now + skipped, part.size, may_be_in_a_gap);
+    if (!at) continue;
+    Finding found = finding(risk.bug, region, part.address + *at);
+    found.reader = delivery.receiver;
+    found.why = risk.why;
+    found.write = uint64_t(region.salt) << 32 | uint32_t(tick_->op.tick_began());
+    if (risk.why == Finding::Reader::on_another_branch)
+      report(std::move(found));
+    else if (risk.why != Finding::Reader::queued)
+      tick_->suspicions.push_back({std::move(found), part, risk.has_its_own_tensor});
+    else if (!delivery.if_it_arrives)
+      delivery.if_it_arrives = std::move(found);
+  }
   before.assign(now, now + span.size);  // so that the write is reported once
+}
+
+// Only Python can tell whether its operators still refer to a buffer. It is asked with no lock.
+std::vector<Finding> Sanitizer::confirm_suspicions() {
+  std::vector<Finding> confirmed;
+  for (Suspicion& suspicion : tick_->suspicions) {
+    const Certainty certainty = ask_about(suspicion);
+    suspicion.finding.is_proven = certainty == Certainty::yes;
+    if (certainty != Certainty::no) confirmed.push_back(std::move(suspicion.finding));
+  }
+  // One write is reported once, so its best evidence goes first.
+  std::stable_partition(confirmed.begin(), confirmed.end(),
+                        [](const Finding& each) { return each.why == Finding::Reader::holds; });
+  return confirmed;
 }
 
 }  // namespace holopool::sanitizer

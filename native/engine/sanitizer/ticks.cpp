@@ -27,20 +27,25 @@ void Sanitizer::begin_tick(Operator& op) noexcept {
   tick_ = tick;
   tick->settled = settled_;
   frames_[op.traits.label] = op.ticks();
-  session.attempt([&] { copy_what_is_shared(); });
+  session.attempt([&] { copy_what_is_at_risk(); });
 }
 
 void Sanitizer::end_tick(Operator& op) noexcept {
   if (!tick_ || &tick_->op != &op) return;
   const std::unique_ptr<CheckedTick> tick(tick_);
-  Session session(*this, Session::after_the_devices);
-  session.attempt([&] {
-    compare_with_copies();
-    check_sent();
-    deliver();
-    check_all();
-  });
-  note_what_is_kept();
+  {
+    Session session(*this, Session::after_the_devices);
+    session.attempt([&] {
+      compare_with_copies();
+      check_sent();
+      deliver();
+      check_all();
+    });
+    note_what_is_kept();
+  }
+  std::vector<Finding> confirmed = confirm_suspicions();
+  const Session session(*this);
+  report_all(std::move(confirmed));
   turns_->give_up(tick->turn);
   tick_ = nullptr;
 }
@@ -81,13 +86,13 @@ void Sanitizer::emitted(const Layout& layout, const std::string& shape,
   touch(*region);
   if (port)
     return tick_->emitted.push_back(
-        {layout, region->salt, &outputs_[tick_->op.traits.label][*port]});
+        {layout, region->salt, flows_.links_of(tick_->op.traits.label, *port)});
   session.attempt([&] {
     if (auto found = unwritten_in(*region, layout)) report(std::move(*found));
   });
 }
 
-void Sanitizer::received(Span span, const std::string& shape) {
+void Sanitizer::received(Span span, const std::string& shape, const Receipt& receipt) {
   Session session(*this);
   Region* region = region_around(span.address);
   if (!tick_ || !region || span.end() > region->whole.end()) return;
@@ -96,13 +101,14 @@ void Sanitizer::received(Span span, const std::string& shape) {
   const uint32_t label = tick_->op.traits.label;
   region->receivers.insert(label);
   touch(*region);
+  report_all(region->deliveries.received(label, span, receipt));
   settled_ = tick_->settled;  // the buffer was sent before this tick began
   if (!is_settled(*region->backing)) return;
   session.attempt([&] {
     report_if_unwritten(*region);
-    for (const Delivery& each : region->deliveries)
-      if (each.receiver == label && each.part.span.overlaps(span) && is_shared(*region, each))
-        copy_for_comparison(*region, each.part.span);
+    for (const Risk& risk : region->deliveries.risks_of_a_write_by(label, flows_))
+      if (risk.delivery->part.span.overlaps(span))
+        copy_for_comparison(*region, risk.delivery->part.span);
   });
 }
 
@@ -146,7 +152,6 @@ void Sanitizer::check_sent() {
     if (Region* region = region_of(made); region && !region->release) {
       region->if_sent = unwritten_in(*region, {region->buffer});
       region->was_checked_for_unwritten = true;
-      deliver_from_cpp(*region);
     }
   }
 }

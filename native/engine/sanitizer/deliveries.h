@@ -1,0 +1,84 @@
+// Follows one buffer through a pipeline, to say who could still read it when an operator writes it.
+//
+// A *delivery* is a part of the buffer on its way to one receiver, or with that receiver. A
+// *journey* is all the deliveries that follow from one send by the buffer's source, through any
+// operators that pass it on. A source that refills its buffer begins a new journey with each send.
+// The sanitizer's mutex guards this class.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "findings.h"
+#include "flows.h"
+#include "unwritten.h"
+
+namespace holopool::sanitizer {
+
+struct Journey {
+  uint64_t number;
+  uint32_t source;
+};
+
+// How a Python operator got a buffer.
+struct Receipt {
+  // It lasts as long as the receiver has its tensor, or an array made from that.
+  std::weak_ptr<void> of_its_tensor;
+  // Or else the message was a Python object that the sender and all receivers have in common.
+  bool is_a_shared_object = false;
+};
+
+struct Delivery {
+  // `guessed` is for a buffer that a C++ operator made, and that we did not see in a message.
+  enum class State { guessed, queued, taken };
+
+  Layout part;
+  Journey journey;
+  uint32_t sender, receiver;
+  State state;
+  // Once the source has sent this many messages, the queues cannot have let it tick again before
+  // the receiver had finished.
+  uint64_t safe_after;
+  Receipt receipt{};
+  // A write while it was queued. That is a bug only if the message arrives.
+  std::optional<Finding> if_it_arrives{};
+};
+
+// A receiver that a write may harm.
+struct Risk {
+  Delivery* delivery;  // valid until the next change to the deliveries
+  Finding::Bug bug;
+  Finding::Reader why;
+  bool has_its_own_tensor;  // for `holds`: one that no message of its own keeps alive
+};
+
+class Deliveries {
+ public:
+  struct Send {
+    Layout part;
+    std::vector<Link> links;
+  };
+
+  // All that one tick sent of this buffer. Call it once the sender's messages have been counted.
+  void sent(uint32_t sender, const std::vector<Send>& sends, Delivery::State state, Flows& flows);
+  // These two return the findings that the arrival proves. The first is for a Python operator. We
+  // do not see what a C++ one receives, so its next tick is taken to finish with all that waited.
+  std::vector<Finding> received(uint32_t receiver, Span span, const Receipt& receipt);
+  std::vector<Finding> take_all(uint32_t receiver);
+
+  std::vector<Risk> risks_of_a_write_by(uint32_t writer, Flows& flows);
+  bool was_sent_by(uint32_t label) const;
+  bool was_sent_to(uint32_t label) const;
+  bool was_sent_again() const { return journeys_ > 1; }
+
+ private:
+  const Delivery* latest_taken_by(uint32_t receiver, Span overlapping) const;
+  bool has_sent(uint32_t sender, const Journey& journey) const;
+  void forget_what_is_over(const std::vector<Send>& sends, Flows& flows);
+  static void take(Delivery& delivery, std::vector<Finding>& proven);
+
+  std::vector<Delivery> all_;  // oldest first
+  uint64_t journeys_ = 0;
+};
+
+}  // namespace holopool::sanitizer

@@ -125,6 +125,7 @@ graphs: $(VENV)/installed
 twins: $(VENV)/installed
 	$(RUN) twins $(ARGS)
 	$(if $(ARGS),,$(RUN) twins --every-start --count 40)
+	$(if $(ARGS),,$(RUN) twins --gates both)
 
 faults: $(VENV)/installed
 	$(BIN)/pytest -q tests/engine/test_faults.py

@@ -23,7 +23,8 @@ from holoscan.core import Condition
 LAYERS = [
     {"_core", "_errors", "_cudart", "_holders", "_naming", "_outputs", "_snapshot", "_stats"},
     *({name} for name in ("_config", "_supervisor", "_libraries", "_memory")),
-    *({name} for name in ("_backpressure", "_sanitizer", "_trace", "_report", "_holoscan")),
+    *({name} for name in ("_backpressure", "_sanitizer", "_trace", "_report", "_compare")),
+    {"_holoscan"},
     *({name} for name in ("resources", "operators", "_startup")),
     {"holopool", "prometheus"},
     *({name} for name in ("configs", "apps", "_cli", "__main__")),

@@ -1,6 +1,7 @@
 """Runs generated apps with and without holopool. Fails on any fault with no known cause."""
 
 import argparse
+import itertools
 import os
 import shlex
 import sys
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from simulator import build
-from twins import known, runs, tally
+from twins import gates, known, runs, tally
 from twins.diagnose import diagnose, smallest_with
 from twins.generate import draw
 from twins.source import source_of
@@ -58,6 +59,26 @@ def try_plan(plan, seed, options):
     return diagnosis.causes, "\n  ".join([f"Seed {seed}:", *lines])
 
 
+def try_gates(seeds, options):
+    runtime, total = "gpu" if options.gpu else "simulated", 0
+    trials = {
+        "planted": gates.problems_of_a_planted_fault,
+        "correct": gates.problems_of_a_correct_app,
+    }
+    for name in [options.gates] if options.gates in trials else trials:
+        wrong = 0
+        with ThreadPoolExecutor(os.cpu_count() + 1) as workers:
+            results = workers.map(trials[name], seeds, itertools.repeat(runtime))
+            for seed, (plan, problems) in zip(seeds, results, strict=True):
+                if problems:
+                    wrong += 1
+                    write(plan, path := options.output / f"{name}_{seed}.py")
+                    print(f"Seed {seed}, {path}:", *problems[:5], sep="\n  ", flush=True)
+        print(f"Of {len(seeds)} {name} apps, {wrong} got a wrong verdict.", flush=True)
+        total += wrong
+    return int(total > 0)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="make twins", description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, help="in place of --first and --count")
@@ -72,11 +93,18 @@ def main():
     parser.add_argument(
         "--every-start", action="store_true", help="compare the ways of starting each app"
     )
+    parser.add_argument(
+        "--gates",
+        choices=("planted", "correct", "both"),
+        help="try the sanitizer, --fail-on and compare on apps with a fault, or with none",
+    )
     parser.add_argument("--gpu", action="store_true", help="use a GPU, not the simulator")
     options = parser.parse_args()
     seeds = options.seeds or range(options.first, options.first + options.count)
     if not seeds:
         parser.error("there are no seeds to try; give a --count of 1 or more")
+    if options.gates:
+        return try_gates(seeds, options)
     if options.write:
         for seed in seeds:
             write(plan := draw(seed), path := options.output / f"twin_{seed}.py")

@@ -7,7 +7,7 @@ An example that depends on the machine's speed is not run there, since no test i
 
 from dataclasses import dataclass
 
-from twins.plan import KB, MB, Plan, Stage, chain
+from twins.plan import KB, MB, Plan, chain
 from twins.traits import without
 
 
@@ -29,19 +29,6 @@ class Cause:
 
 
 CAUSES = [
-    Cause(
-        "the sanitizer blames a write that every other reader has finished with",
-        ("DrawsInPlace",),
-        {"false finding": "shared_write"},
-        Plan(
-            (
-                Stage("stage_0"),
-                Stage("stage_1", ("stage_0",)),
-                Stage("stage_2", ("stage_0", "stage_1"), ("DrawsInPlace",)),
-            )
-        ),
-        ("sanitize", "false finding"),
-    ),
     Cause(
         "frames that wait for a fence take another step of their pool",
         ("OnStreamOrdered", "OnRmm"),

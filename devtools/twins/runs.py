@@ -96,6 +96,14 @@ def run(plan, mode, cuda_runtime="simulated", seed=0, **more_variables):
         return outcome
 
 
+def run_with(plan, options, cuda_runtime="simulated", seed=0):
+    """Under `holopool run`, with these options."""
+    with tempfile.TemporaryDirectory(prefix="twin-") as name:
+        Path(name, "app.py").write_text(source_of(plan))
+        command = ["-m", "holopool", "run", "--json", *options, "app.py", *arguments_of(plan)]
+        return _start(Path(name), environment(runtime_of(plan, cuda_runtime), seed), command)
+
+
 def _start(folder, variables, arguments):
     out, errors, figures = (folder / name for name in ("out", "errors", "figures"))
     figures.unlink(missing_ok=True)

@@ -238,6 +238,83 @@ STAGE_GROUPS = [
 ]
 
 
+def _computes_in_ticks(place):
+    """The sanitizer lays a worker thread's writes at any tick, and checks none in a capture."""
+    return place.computes and not place.has(*WORKERS, *CAPTURES)
+
+
+def _sends_visibly(place):
+    """Its frames are large enough to be counted, and not inside an object of its own class."""
+    is_steady = place.stage.size > KB and not place.has(*SIZE_PATTERNS, "SendsOddObjects")
+    return _computes_in_ticks(place) and bool(place.receivers) and is_steady
+
+
+def _has_a_receiver_that_keeps(place):
+    """One on the other side of the bus keeps a copy, and not the frame."""
+    return _sends_visibly(place) and any(
+        it.has("KeepsAHistory")
+        and it.stage.senders[0] == place.stage.name
+        and it.has("OnDevice") == place.has("OnDevice")
+        for it in place.receivers
+    )
+
+
+def _leads_to(place, other):
+    return any(it == other or _leads_to(it, other) for it in place.receivers)
+
+
+def _shares_its_only_input(place):
+    if not _computes_in_ticks(place) or len(place.senders) != 1:
+        return False
+    (sender,) = place.senders
+    others = [it for it in sender.receivers if it != place and not _leads_to(place, it)]
+    is_on_its_side = sender.has("OnDevice") == place.has("OnDevice")
+    return _sends_visibly(sender) and is_on_its_side and bool(others)
+
+
+def _can_refill(place, *unfit_receivers):
+    """On the host, where a receiver has finished with a frame when its tick is over."""
+    unfit = ("DeepQueue", "DrawsInPlace", "OnDevice", *HOARDS, *WORKERS, *unfit_receivers)
+    are_prompt = all(it.computes and not it.has(*unfit) for it in place.receivers)
+    return _sends_visibly(place) and not place.has("OnDevice") and are_prompt
+
+
+def _can_refill_one_frame(place):
+    has_one_reader = [len(it.senders) for it in place.receivers] == [1]
+    is_in_step = has_one_reader and not place.plan.has(*THREADED)
+    return is_in_step and _can_refill(place, "KeepsAHistory")
+
+
+def _can_keep_a_longer_history(place):
+    """Where a deep queue may fill by chance, a few more frames are within the noise."""
+    if not _reads(place) or place.has("KeepsAHistory", *WORKERS):
+        return False
+    sender = place.senders[0]
+    has_short_queues = not any(it.has("DeepQueue") for it in (*sender.receivers, *place.receivers))
+    is_on_its_side = sender.has("OnDevice") == place.has("OnDevice")
+    return _sends_visibly(sender) and is_on_its_side and has_short_queues
+
+
+# No seed draws these. gates.py adds them to a drawn app.
+PLANTED_RULES = {
+    **_all(("WritesPastAnArray", "WritesAfterARelease"), _computes_in_ticks),
+    "SendsAnUnwrittenFrame": _sends_visibly,
+    "DrawsOnASharedFrame": _shares_its_only_input,
+    **_all(("RefillsAFrameFromATick", "RefillsAFrameFromStart"), _has_a_receiver_that_keeps),
+    "RefillsAShortRing": _can_refill,
+    "RefillsAFinishedFrame": _can_refill_one_frame,
+    **_all(("KeepsAnArrayEachFrame", "AsksForTooMuch", "AllocatesLate"), _computes_in_ticks),
+    **_all(("WaitsForAnotherThread", "AllocatesMoreOften"), _computes_in_ticks),
+    **_all(("HasATable", "HasALargerTable"), _computes_in_ticks),
+    "MakesLargerFrames": lambda place: (
+        _sends_visibly(place)
+        and place.stage.size <= MB
+        and not any(it.has("Converter") for it in place.receivers)
+    ),  # whose pool would be too small
+    "KeepsALongerHistory": _can_keep_a_longer_history,
+}
+
+
 def uses_cuda(plan):
     return plan.has("OnDevice", "Converter", "Segmenter")
 
@@ -287,6 +364,7 @@ APP_GROUPS = [
     Group(0.4, {"HasPoolsAsInCpp": _has_pools_for_a_run}),
 ]
 STAGE_RULES = {name: rule for group in STAGE_GROUPS for name, rule in group.rules.items()}
+_EVERY_RULE = STAGE_RULES | PLANTED_RULES
 APP_RULES = {name: rule for group in APP_GROUPS for name, rule in group.rules.items()}
 SIZES = (48, KB + 32, 4 * KB, 60 * KB, 300 * KB, MB, 3 * MB, 8 * MB)
 
@@ -296,7 +374,7 @@ def is_valid(plan):
     return (
         bool(places)
         and all(APP_RULES[name](plan) for name in plan.traits)
-        and all(STAGE_RULES[name](place) for place in places for name in place.stage.traits)
+        and all(_EVERY_RULE[name](place) for place in places for name in place.stage.traits)
     )
 
 
@@ -306,7 +384,7 @@ def without(plan, traits):
     while not is_valid(plan):
         plan = replace(plan, traits=tuple(it for it in plan.traits if APP_RULES[it](plan)))
         for stage in plan.stages:
-            fitting = (it for it in stage.traits if STAGE_RULES[it](Place(stage, plan)))
+            fitting = (it for it in stage.traits if _EVERY_RULE[it](Place(stage, plan)))
             plan = plan.with_stage(replace(stage, traits=tuple(fitting)))
     return plan
 
@@ -325,7 +403,7 @@ def mixins_of(place):
             added.append("HoldsInputsUntilRead")
     if any(each.has("Ping") for each in makers):
         added.append("IgnoresBlankFrames")
-    own = [name for name in reversed(STAGE_RULES) if place.has(name) and name != "OnDevice"]
+    own = [name for name in reversed(_EVERY_RULE) if place.has(name) and name != "OnDevice"]
     if place.has("OnDevice"):
         added.append("OnDevice")
     elif any(each.sends_device_memory for each in place.senders):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from holopool._cli import check, demo, doctor, replay, report, run, tune
+from holopool._cli import check, compare, demo, doctor, replay, report, run, tune
 from holopool._cli.launcher import shield_the_apps_arguments
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError
 from holopool._trace.reader import TraceError
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"holopool {version('holopool')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, doctor, run, check, tune, report, replay):
+    for module in (demo, doctor, run, compare, check, tune, report, replay):
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_CODES)
         command.add_argument("--json", action="store_true", help="print the figures as JSON")

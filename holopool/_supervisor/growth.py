@@ -19,6 +19,7 @@ _RISES_TO_DOUBT, _RISES_TO_GROW, _RISES_TO_LEAK = 2, 8, 12
 _SIXTH_LATEST_AFTER, _LATEST_AFTER = 0.4, 0.9
 # A batch that is gathered and let go again rises through at most five eighths of a run.
 _PARTS, _RISING_PARTS = 8, 6
+_MOST_WINDOWS = 64
 
 
 class Growth(NamedTuple):
@@ -60,6 +61,30 @@ class Kept(NamedTuple):
         lows = [min(self.least[start:end]) for start, end in pairwise(edges)]
         is_never_revisited = [low < min(lows[part + 1 :]) for part, low in enumerate(lows[:-1])]
         return is_never_revisited[-1] and sum(is_never_revisited) + 1 >= _RISING_PARTS
+
+
+class Series:
+    """As the engine's `Kept`, for amounts that Python reads from a library's statistics."""
+
+    def __init__(self) -> None:
+        self.rises = self.latest = self._count = 0
+        self._least: list[int] = []  # in each window
+        self._per_window = 1
+
+    def add(self, amount: int) -> None:
+        self.rises, self.latest = self.rises + (amount > self.latest), amount
+        if self._count == _MOST_WINDOWS * self._per_window:
+            self._least = list(map(min, self._least[::2], self._least[1::2]))
+            self._per_window *= 2
+        if self._count % self._per_window:
+            self._least[-1] = min(self._least[-1], amount)
+        else:
+            self._least.append(amount)
+        self._count += 1
+
+    def is_a_leak(self) -> bool:
+        kept = Kept(list(self._least), self.rises, self._count, self.latest, 0)
+        return self.rises >= _RISES_TO_LEAK and kept.is_growing(self._count)
 
 
 def signs_of_growth(subheap: SubheapSnapshot, label: int, ticks: Ticks) -> Iterator[Growth]:

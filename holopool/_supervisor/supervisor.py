@@ -251,7 +251,7 @@ class Supervisor:
             config_error=str(self.config_error) if self.config_error else None,
         )
         self._tell(lambda subscriber: subscriber.add_results(result))
-        result.coverage_gaps = list(self._coverage_gaps)
+        result.coverage_gaps += self._coverage_gaps
         return result
 
     def _measure(self, pool: RegisteredPool, runs: _History, is_final: bool) -> PoolResult:

@@ -7,16 +7,20 @@ time therefore see one another's tensors, and a peak is an upper bound.
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import wrapt
 
 from holopool import _core
-from holopool._supervisor.results import OperatorUse, ProcessResult
+from holopool._config.sizes import format_size
+from holopool._supervisor.growth import Series
+from holopool._supervisor.results import Finding, OperatorUse, ProcessResult
 from holopool._supervisor.run import Run, Subscriber
+from holopool._supervisor.supervisor import supervisor
 
-# Reading the statistics takes a tenth of a millisecond, so after the first ticks few are measured.
+# Reading the statistics takes a tenth of a millisecond, so after the first ticks few are measured,
+# unless `--fail-on` needs them all.
 _ALL_UNTIL, _THEN_EVERY = 32, 16
 
 
@@ -27,6 +31,8 @@ class _Totals:
     ticks: int = 0
     allocations: int = 0
     peak: int = 0
+    left_behind: int = 0  # the bytes that its ticks allocated, less those that they freed
+    in_use: Series = field(default_factory=Series)  # by the whole process, before each tick
 
 
 class TorchMeter(Subscriber):
@@ -56,15 +62,16 @@ class TorchMeter(Subscriber):
         def measuring_compute(*arguments: object) -> object:
             nonlocal ticks
             ticks += 1
-            if ticks > _ALL_UNTIL and ticks % _THEN_EVERY:
+            if ticks > _ALL_UNTIL and ticks % _THEN_EVERY and not supervisor.options.fail_on:
                 return compute(*arguments)
             before = _read()
-            result = compute(*arguments)
-            if before is None or (after := _read()) is None:
-                self._has_no_statistics = True
-            else:
-                _add(self._totals[operator.name], before, after)
-            return result
+            try:
+                return compute(*arguments)
+            finally:
+                if before is None or (after := _read()) is None:
+                    self._has_no_statistics = True
+                else:
+                    _add(self._totals[operator.name], before, after)
 
         return measuring_compute
 
@@ -73,11 +80,32 @@ class TorchMeter(Subscriber):
             if totals.allocations:
                 each = totals.allocations / totals.ticks
                 use = OperatorUse(name, "PyTorch", True, "device", totals.peak, each, 0, False)
-                result.unpooled.append(use)
+                later = round(each * max(0, result.ticks.get(name, 0) - 1))
+                result.unpooled.append(
+                    replace(use, made_in_a_frame=totals.peak, later_allocations=later)
+                )
+        result.leaks += self._leaks(result)
         if self._has_no_statistics:
-            result.notes.append(
-                "PyTorch could not be measured, since its allocator keeps no statistics"
+            said = result.coverage_gaps if supervisor.options.fail_on else result.notes
+            said.append("PyTorch could not be measured, since its allocator keeps no statistics")
+
+    def _leaks(self, result: ProcessResult) -> list[Finding]:
+        """We cannot see who holds a tensor, so it is laid at the one that leaves most behind."""
+        everyone = dict(self._totals)
+        name = max(everyone, key=lambda it: everyone[it].left_behind, default=None)
+        if name is None or not (in_use := everyone[name].in_use).is_a_leak():
+            return []
+        frame = result.ticks.get(name)
+        message = (
+            f"{name!r}, or an operator that it sends to, held more and more of PyTorch's tensors, "
+            f"up to {format_size(in_use.latest)} in frame {frame or 0:,}. Let go of what is not "
+            "needed."
+        )
+        return [
+            Finding(
+                "leak", "warning", name, in_use.rises, message, frame, None, None, None, None, None
             )
+        ]
 
 
 def reserved_bytes_on(device: int) -> int:
@@ -106,7 +134,7 @@ def _read() -> list[Any] | None:
 
 def _add(totals: _Totals, before: list[Any], after: list[Any]) -> None:
     totals.ticks += 1
-    peak = 0
+    peak = in_use = 0
     for device, stats in enumerate(after):
         earlier = before[device] if before else {}
         taken, taken_before = (_figures(each, "allocated_bytes") for each in (stats, earlier))
@@ -115,7 +143,18 @@ def _add(totals: _Totals, before: list[Any], after: list[Any]) -> None:
         # Only the app may reset PyTorch's peak, so we can only bound the peak of this tick.
         in_all = taken["allocated"] - taken_before["allocated"]
         peak += max(0, min(in_all, taken["peak"] - taken_before["current"]))
+        in_use += taken_before["current"]
+        totals.left_behind += taken["current"] - taken_before["current"]
+        _note_incidents(earlier, stats)
     totals.peak = max(totals.peak, peak)
+    totals.in_use.add(in_use)
+
+
+def _note_incidents(before: Any, after: Any) -> None:
+    reserved = [_figures(each, "reserved_bytes").get("allocated", 0) for each in (before, after)]
+    _core.note_memory_taken(max(0, reserved[1] - reserved[0]), _core.Kind.device)
+    if after.get("num_ooms", 0) > before.get("num_ooms", 0):
+        _core.note_failure(_core.Kind.device)
 
 
 def _figures(stats: Any, name: str) -> Any:

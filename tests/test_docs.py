@@ -3,8 +3,12 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 import holopool
 from holopool import operators, prometheus, resources
@@ -19,7 +23,8 @@ from holoscan import resources as stock
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RELEASED = {
     holopool: "Buffer CaptureError ClosedError Compaction ConfigError CudaError HolderStats "
-    "InvalidBufferError MemoryInfo OutOfMemoryError Pool Stats install parse_size record_stream",
+    "InvalidBufferError MemoryInfo OutOfMemoryError Pool Stats install parse_size record_stream "
+    "results",
     resources: "BlockMemoryPool BufferAvailableCondition MemoryManager RMMAllocator "
     "StreamOrderedAllocator UnboundedAllocator",
     operators: "PooledOperator Tick",
@@ -34,7 +39,9 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, runtime, tmp_path):
     """A block that begins with `# name.ext` is also saved under that name, for those after it."""
-    options, complaints = {"runtime": runtime, "cwd": tmp_path}, ""
+    options, said = {"runtime": runtime, "cwd": tmp_path}, ""
+    if page.name == "start.md" and runtime != "host":
+        pytest.skip("its output is that of a machine with no GPU")
     if page.name == "executables.md":
         shutil.copy(bare_app.executable(), tmp_path / "app")
         (tmp_path / "start.sh").write_text("./app\n")
@@ -45,15 +52,36 @@ def test_the_examples_run(page, runtime, tmp_path):
             pass  # a command below runs it
         elif language == "python":
             processes.script(text, **options)
+        elif language == "yaml" and "\njobs:" in text:
+            run_as_ci_would(yaml.safe_load(text), runtime, tmp_path)
         elif language == "yaml":
             processes.holopool("check", name[1], **options)
         else:
             for line in re.findall(r"^holopool (.*)", text, re.M):
                 code = int(line.endswith("# exits 1"))
                 run = processes.holopool(*shlex.split(line, comments=True), code=code, **options)
-                complaints += run.stderr if code else ""
-        if language == "text" and complaints:
-            assert " ".join(text.split()) in complaints
+                said += run.stdout + run.stderr if code or page.name == "start.md" else ""
+            for line in re.findall(r"^pytest (.*)", text, re.M):
+                assert (
+                    " passed" in processes.python("-m", "pytest", *line.split(), **options).stdout
+                )
+        if language == "text" and said:
+            assert words_in(text) in words_in(said)
+
+
+def words_in(text):
+    return " ".join(text.replace("─", "").split())
+
+
+def run_as_ci_would(workflow, runtime, folder):
+    variables, summary = processes.environment(runtime), folder / "summary.md"
+    variables["PATH"] = f"{Path(sys.executable).parent}:{variables['PATH']}"
+    variables["GITHUB_STEP_SUMMARY"] = str(summary)
+    (job,) = workflow["jobs"].values()
+    for command in (step.get("run", "") for step in job["steps"]):
+        if command.startswith("holopool"):
+            subprocess.run(["bash", "-ec", command], cwd=folder, env=variables, check=True)
+    assert "Nothing grew" in summary.read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from support.processes import ROOT, python
-from twins import runs
+from twins import gates, runs
 from twins.__main__ import try_plan
 from twins.diagnose import diagnose
 from twins.generate import draw
@@ -19,7 +19,7 @@ from twins.shrink import shrink
 from twins.source import source_of
 from twins.starts import differences
 from twins.symptoms import InvalidTwinError, Symptom, compare, examine
-from twins.traits import APP_RULES, STAGE_RULES, is_valid, without
+from twins.traits import APP_RULES, PLANTED_RULES, STAGE_RULES, is_valid, without
 
 PLANS = [draw(seed) for seed in range(300)]
 ALL_KNOWN_TRAITS = [trait for cause in CAUSES for trait in cause.traits]
@@ -63,6 +63,23 @@ def test_a_twin_gives_the_same_table_and_findings_however_it_starts():
 def test_a_slow_leak_is_found_below_an_earlier_peak():
     plan = chain("KeepsSmallArrays ScratchInTwoSizes", frames=40)
     assert [each for each in examine(plan, ["sanitize"]) if each.kind != "time"] == []
+
+
+@pytest.mark.parametrize("seed", range(len(gates.FAULTS)), ids=lambda it: gates.FAULTS[it].trait)
+def test_a_planted_fault_is_caught_and_blamed(cuda_runtime, seed):
+    assert gates.problems_of_a_planted_fault(seed, cuda_runtime)[1] == []
+
+
+@pytest.mark.parametrize("seed", [9, 14])
+def test_a_correct_twin_passes_every_gate(cuda_runtime, seed):
+    assert gates.problems_of_a_correct_app(seed, cuda_runtime)[1] == []
+
+
+def test_every_planted_trait_is_drawn():
+    plans = [*map(gates.correct_plan, range(100))]
+    plans += [plan for seed in range(len(gates.FAULTS)) for plan in gates.planted(seed)[:2]]
+    assert all(map(is_valid, plans))
+    assert [name for name in PLANTED_RULES if not any(it.has(name) for it in plans)] == []
 
 
 class KnownFaultError(Exception):

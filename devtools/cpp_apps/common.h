@@ -9,6 +9,7 @@
 #include <holoscan/holoscan.hpp>
 #include <map>
 #include <thread>
+#include <vector>
 
 using namespace holoscan;
 using FrameMessage = holoscan::gxf::Entity;
@@ -68,6 +69,7 @@ class Stage : public Operator {
   int64_t number_ = 0;
 };
 
+// With `ring=N` it refills N frames in turn, and otherwise makes a new one each time.
 class Camera : public Stage {
  public:
   HOLOSCAN_OPERATOR_FORWARD_ARGS_SUPER(Camera, Stage)
@@ -76,16 +78,22 @@ class Camera : public Stage {
     spec.output<FrameMessage>("out");
   }
   void compute(InputContext&, OutputContext& output, ExecutionContext& context) override {
-    Frame frame = new_frame(context, *pool_.get(), size_, Storage::kSystem);
+    const bool refills = ring_size_ && ring_.size() == ring_size_;
+    Frame frame = refills ? ring_[number_ % ring_size_]
+                          : new_frame(context, *pool_.get(), size_, Storage::kSystem);
+    if (ring_.size() < ring_size_) ring_.push_back(frame);
     memset(frame.bytes, int(++number_), frame.size);
     send_frame(output, frame);
   }
+  void stop() override { ring_.clear(); }
 
  private:
-  const size_t size_ = setting("frame_size", 1 << 20);
+  const size_t size_ = setting("frame_size", 1 << 20), ring_size_ = setting("ring");
+  std::vector<Frame> ring_;
 };
 
-// `overrun=NAME` makes that filter write past the end of its output.
+// `overrun=NAME` makes that filter write past the end of its output, `draws=NAME` makes it write
+// to its input, and `keeps=NAME` makes it keep every output.
 class Filter : public Stage {
  public:
   HOLOSCAN_OPERATOR_FORWARD_ARGS_SUPER(Filter, Stage)
@@ -95,18 +103,26 @@ class Filter : public Stage {
                                              Arg("capacity", uint64_t(setting("queue", 1))));
     spec.output<FrameMessage>("out");
   }
-  void start() override { overruns_ = text_setting("overrun") == name(); }
+  void start() override {
+    overruns_ = text_setting("overrun") == name();
+    draws_ = text_setting("draws") == name();
+    keeps_ = text_setting("keeps") == name();
+  }
+  void stop() override { kept_.clear(); }
   void compute(InputContext& input, OutputContext& output, ExecutionContext& context) override {
     const Frame in = receive_frame(input, "in");
     Frame out = new_frame(context, *pool_.get(), in.size / 2, Storage::kSystem);
     for (size_t at = 0; at < out.size; ++at) out.bytes[at] = in.bytes[2 * at] + name().size();
     if (overruns_) out.bytes[out.size] = 1;
+    if (draws_) ++in.bytes[1];
+    if (keeps_) kept_.push_back(out);
     if (pause_.count()) std::this_thread::sleep_for(pause_);
     send_frame(output, out);
   }
 
  private:
-  bool overruns_ = false;
+  bool overruns_ = false, draws_ = false, keeps_ = false;
+  std::vector<Frame> kept_;
   const std::chrono::microseconds pause_{setting("pause")};
 };
 

@@ -69,7 +69,8 @@ def compare(baseline: StoredRun, current: StoredRun, tolerance: float) -> Compar
     others = {it: it for it in (*before.holders, *after.holders) if it not in operators}
     judge = _Judge(before, after, tolerance, length)
     changes = [it for old, new in (pairs | others).items() for it in judge.of_a_holder(old, new)]
-    changes = _with_inherited_growth_marked(changes, current)
+    ratios = {new: ratio for old, new in pairs.items() if (ratio := judge.growth_of_work(old, new))}
+    changes = _with_inherited_growth_marked(changes, ratios, current)
     changes += [it for name in added for it in judge.faults(None, name)]
     changes += judge.of_the_totals()
     return Comparison(
@@ -82,30 +83,24 @@ def compare(baseline: StoredRun, current: StoredRun, tolerance: float) -> Compar
     )
 
 
-def _with_inherited_growth_marked(changes: list[Change], run: StoredRun) -> list[Change]:
-    """Larger frames make every operator below them grow, by about as much or by less."""
+def _with_inherited_growth_marked(
+    changes: list[Change], ratios: Mapping[str, float], run: StoredRun
+) -> list[Change]:
+    """Larger frames make the operators below them grow, by about as much or by less.
 
-    def ratio(change: Change) -> float:
-        return change.current / max(1, change.baseline)
-
-    def below(name: str) -> set[str]:
-        reached, level = set[str](), {name}
-        while (
-            level := {it for one in level for it in run.graph[one].receivers if it in run.graph}
-            - reached
-        ):
-            reached |= level
-        return reached
-
-    in_bytes = [it for it in changes if it.measure in ("peak", "working_set") and it.is_growth]
+    `ratios` says how many times as much each operator now makes in a tick.
+    """
     from_above: dict[str | None, float] = defaultdict(float)
-    for change in in_bytes:
-        if change.operator in run.graph and not change.is_inherited and change.baseline:
-            reached = below(change.operator)
-            for name in reached if change.operator not in reached else ():  # or it is in a cycle
-                from_above[name] = max(from_above[name], ratio(change))
-    inherited = {it for it in in_bytes if ratio(it) <= _ABOUT_AS_MUCH * from_above[it.operator]}
-    return [replace(it, is_inherited=True) if it in inherited else it for it in changes]
+    for operator, ratio in ratios.items():
+        below = run.downstream_of(operator)
+        for name in below if operator not in below else ():  # or it is in a cycle
+            from_above[name] = max(from_above[name], ratio)
+
+    def is_inherited(it: Change) -> bool:
+        most = _ABOUT_AS_MUCH * from_above[it.operator] * it.baseline
+        return it.measure in ("peak", "working_set") and it.baseline < it.current <= most
+
+    return [replace(it, is_inherited=True) if is_inherited(it) else it for it in changes]
 
 
 def _peak_of(uses: Mapping[str, Use]) -> int:
@@ -150,6 +145,14 @@ class _Judge:
         smaller, larger = sorted((before, after), key=lambda use: use.peak)
         noise = smaller.noise if smaller.working_set or smaller.received else larger.noise
         return self._bytes_differ(before.peak, after.peak, noise)
+
+    def growth_of_work(self, old: str, new: str) -> float:
+        """How many times as much it makes in a tick, or 0 if that has not grown."""
+        before, after = (
+            sum(use.working_set for use in uses.values())
+            for uses in (self.before.uses[old], self.after.uses[new])
+        )
+        return after / before if 0 < before < after and self._bytes_differ(before, after) else 0
 
     def of_a_holder(self, old: str, new: str) -> Iterator[Change]:
         yield from self.faults(old, new)

@@ -81,6 +81,14 @@ class StoredRun:
     app_exit_code: int = 0  # `holopool.results()` has none
     messages: list[str] = field(default_factory=list)
 
+    def downstream_of(self, operator: str) -> set[str]:
+        reached, level = set[str](), {operator}
+        while level:
+            receivers = {it for sender in level for it in self.graph[sender].receivers}
+            level = (receivers & self.graph.keys()) - reached
+            reached |= level
+        return reached
+
 
 def read_results(path: Path) -> StoredRun:
     try:

@@ -1,22 +1,28 @@
 """The picture that opens the report: each operator with its memory, as shapes for the template."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from unicodedata import east_asian_width
 
 from holopool._report.layout import lay_out
 from holopool._report.timeline import Timeline
 from holopool._trace.reader import Trace
 
 MOST_OPERATORS = 200
-WIDTH, HEIGHT = 164, 66  # of a box
+WIDTH = 164  # of a box
+LINE_HEIGHT, _HEIGHT_WITHOUT_THE_NAME = 16, 50
+# A name takes as many lines as it needs, up to this many. Widths are in those of an average letter.
+_MOST_LINES, _LINE_WIDTH = 4, 17
 _MOST_RANKS_ACROSS = 5
 
 
 @dataclass(frozen=True)
 class Box:
     name: str
+    lines: list[str]  # of its name
     x: float
     y: float
     peak: int
@@ -30,6 +36,7 @@ class Drawing:
     title: str
     width: float
     height: float
+    box_height: float
     boxes: list[Box]
     paths: list[tuple[str, bool]]  # and whether it runs backwards
     left_out: int
@@ -66,6 +73,32 @@ def _memory_by_holder(trace: Trace, timelines: Sequence[Timeline]) -> dict[str, 
     return {name: +pools for name, pools in memory.items() if +pools}
 
 
+def _lines_of(name: str) -> list[str]:
+    """Breaks a name after an underscore or the like. Of a very long one, both ends are kept."""
+    longest = _MOST_LINES * _LINE_WIDTH
+    lines = [""]
+    for word in re.findall(
+        r"[\W_]*[^\W_]+[\W_]?|[\W_]+", name[:longest] + name[longest:][-longest:]
+    ):
+        if lines[-1] and _width_of(lines[-1] + word) > _LINE_WIDTH:
+            lines.append("")
+        for letter in word:
+            if _width_of(lines[-1] + letter) > _LINE_WIDTH:
+                lines.append("")
+            lines[-1] += letter
+    if len(lines) <= _MOST_LINES:
+        return lines
+    return [lines[0], lines[1][:-1] + "…", *lines[2 - _MOST_LINES :]]
+
+
+def _width_of(text: str) -> float:
+    """A generous guess, since the browser chooses the font."""
+    return sum(
+        1.6 if letter in "MWmw@%" or east_asian_width(letter) in "WF" else 1 + letter.isupper() / 4
+        for letter in text
+    )
+
+
 def _draw(
     title: str,
     graph: Mapping[str, list[str]],
@@ -75,9 +108,11 @@ def _draw(
     pools = {name: memory.get(name, Counter()) for name in graph}
     kept = set(sorted(graph, key=lambda name: -pools[name].total())[:MOST_OPERATORS])
     layout = lay_out({name: graph[name] for name in graph if name in kept})
+    lines = {name: _lines_of(name) for name in layout.places}
+    height = _HEIGHT_WITHOUT_THE_NAME + LINE_HEIGHT * max(map(len, lines.values()), default=1)
     runs_across = 1 < layout.ranks <= _MOST_RANKS_ACROSS
-    along, length = (WIDTH + 44, WIDTH) if runs_across else (HEIGHT + 30, HEIGHT)
-    across = HEIGHT + 14 if runs_across else WIDTH + 12
+    along, length = (WIDTH + 44, WIDTH) if runs_across else (height + 30, height)
+    across = height + 14 if runs_across else WIDTH + 12
 
     def point(rank: int, position: float, offset: float = 0) -> tuple[float, float]:
         both = round(rank * along + length / 2 + offset + 2, 1), round(position * across, 1)
@@ -95,10 +130,18 @@ def _draw(
     boxes = []
     for name, place in layout.places.items():
         (x, y), peak = point(*place), pools[name].total()
-        corner = x - WIDTH / 2, y - HEIGHT / 2
+        corner = x - WIDTH / 2, y - height / 2
         boxes.append(
-            Box(name, *corner, peak, peak / largest, pools[name].most_common(), name in leaks)
+            Box(
+                name,
+                lines[name],
+                *corner,
+                peak,
+                peak / largest,
+                pools[name].most_common(),
+                name in leaks,
+            )
         )
     size = point(layout.ranks - 1, layout.width, length / 2 + 2)
     paths = [(path(places), backwards) for places, backwards in layout.edges]
-    return Drawing(title, *size, boxes, paths, len(graph) - len(kept))
+    return Drawing(title, *size, height, boxes, paths, len(graph) - len(kept))

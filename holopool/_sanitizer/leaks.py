@@ -81,7 +81,8 @@ def _leaks_in(
         growth, what = signs[0], example or only_counted
         keepers = operators_keeping_arrays_of(graph, label)
         for holder in keepers or [label]:
-            yield leak(holder, growth.latest, growth.rises, growth.most, what, keepers != [])
+            frame = growth.latest if holder == label else ticks[holder_name(holder)]
+            yield leak(holder, frame, growth.rises, growth.most, what, keepers != [])
 
 
 leak_finder = LeakFinder()

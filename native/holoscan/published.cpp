@@ -21,9 +21,8 @@ struct ComponentType {
 };
 
 // How many words of each class are looked at. Each class is longer than that.
-constexpr std::pair<const char*, size_t> kBufferClasses[] = {{"nvidia::gxf::Tensor", 22},
-                                                             {"nvidia::gxf::VideoBuffer", 12},
-                                                             {"nvidia::gxf::AudioBuffer", 8}};
+constexpr std::pair<const char*, size_t> kBufferClasses[] = {
+    {"nvidia::gxf::Tensor", 22}, {"nvidia::gxf::VideoBuffer", 12}, {"nvidia::gxf::AudioBuffer", 8}};
 constexpr size_t kMostComponents = 1024;  // GXF's limit for an entity
 
 class WatchedTransmitter {

@@ -150,7 +150,8 @@ PyObject* call_counting_allocator(PyObject* self, PyObject* arguments, PyObject*
     return counting.allocate(PyTuple_GET_ITEM(arguments, 0)).release().ptr();
   } catch (nb::python_error& error) {
     if (error.matches(PyExc_MemoryError))
-      incidents::request_failed(std::max<int64_t>(0, plain_count(PyTuple_GET_ITEM(arguments, 0))), Kind::device);
+      incidents::request_failed(std::max<int64_t>(0, plain_count(PyTuple_GET_ITEM(arguments, 0))),
+                                Kind::device);
     error.restore();
     return nullptr;
   }

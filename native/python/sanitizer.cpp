@@ -111,7 +111,8 @@ void bind_sanitizer(nb::module_& module) {
       FIELD(Origin, shape) FIELD(Origin, size) FIELD(Origin, memory);
   nb::class_<Finding>(module, "RawFinding") FIELD(Finding, bug) FIELD(Finding, culprit)
       FIELD(Finding, frame) FIELD(Finding, offset) FIELD(Finding, length) FIELD(Finding, buffer)
-          FIELD(Finding, is_certain) FIELD(Finding, count) FIELD(Finding, reader) FIELD(Finding, why) FIELD(Finding, is_proven);
+          FIELD(Finding, is_certain) FIELD(Finding, count) FIELD(Finding, reader)
+              FIELD(Finding, why) FIELD(Finding, is_proven);
 #undef FIELD
 
   module.def("is_sanitizing", [] { return tick_inspector != nullptr; });
@@ -131,7 +132,10 @@ void bind_sanitizer(nb::module_& module) {
             return Sanitizer::instance();
           },
           nb::rv_policy::reference)
-      .def("set_outputs", [](Sanitizer& self, uint32_t label, nb::handle outputs) { self.set_outputs(label, read_outputs(outputs)); })
+      .def("set_outputs",
+           [](Sanitizer& self, uint32_t label, nb::handle outputs) {
+             self.set_outputs(label, read_outputs(outputs));
+           })
       .def(
           "emitted",
           [](Sanitizer& self, const std::optional<std::string>& port, uintptr_t address,
@@ -139,12 +143,17 @@ void bind_sanitizer(nb::module_& module) {
             self.emitted({{address, size}, row, has_gaps}, shape, port);
           },
           nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
-      .def("received", [](Sanitizer& self, uintptr_t address, size_t size,
-                          const std::string& shape, nb::handle hold) {
- self.received({address, size}, shape, {lifetime_of_hold(hold), hold.is_none()}); }, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "received",
+          [](Sanitizer& self, uintptr_t address, size_t size, const std::string& shape,
+             nb::handle hold) {
+            self.received({address, size}, shape, {lifetime_of_hold(hold), hold.is_none()});
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("finish", &Sanitizer::finish)
       .def("findings", &Sanitizer::findings);
-  module.def("most_kept_by", [](uint32_t label) { return Sanitizer::instance().most_kept_by(label); });
+  module.def("most_kept_by",
+             [](uint32_t label) { return Sanitizer::instance().most_kept_by(label); });
 }
 
 }  // namespace holopool::python

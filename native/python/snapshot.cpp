@@ -14,8 +14,9 @@ nb::dict describe(const Snapshot& snapshot) {
     for (size_t id = 0; id < subheap.holders.by_label.size(); ++id) {
       const HolderCounts& holder = subheap.holders.by_label[id];
       if (holder.in_use.peak || holder.allocations)
-        holders[nb::int_(id)] = nb::make_tuple(holder.in_use.now, holder.in_use.peak, holder.blocks,
-                                               holder.allocations);
+        holders[nb::int_(id)] =
+            nb::make_tuple(holder.in_use.now, std::max(holder.in_use.now, holder.in_use.peak),
+                           holder.blocks, holder.allocations);
       if (const Rises& rises = holder.rises; holder.in_use.peak || holder.waits)
         waits_and_rises[nb::int_(id)] = nb::make_tuple(holder.waits, rises.count, rises.by,
                                                        rises.latest.front(), rises.latest.back());
@@ -23,7 +24,8 @@ nb::dict describe(const Snapshot& snapshot) {
         kept[nb::int_(id)] =
             nb::make_tuple(it.least, it.rises, it.latest_tick, it.latest_bytes, it.latest_blocks);
       if (const TickUse& it = holder.in_ticks; holder.in_use.peak)
-        in_ticks[nb::int_(id)] = nb::make_tuple(it.most_made_at_the_start, it.most_made_in_a_frame, it.most_received, it.later_allocations);
+        in_ticks[nb::int_(id)] = nb::make_tuple(it.most_made_at_the_start, it.most_made_in_a_frame,
+                                                it.most_received, it.later_allocations);
       if (holder.allocated) allocated[nb::int_(id)] = holder.allocated;
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.hides_streams) hide_streams.append(id);

@@ -30,6 +30,29 @@ def test_it_opens_with_the_graph_and_then_the_sizes(tmp_path):
     assert (rows[1][1], rows[1][-1]) == ("32 MB", "6 MB (2 of 3 MB)")
 
 
+def test_long_names_can_be_read_and_told_apart(tmp_path):
+    names = ["segmentation_preprocessor", "segmentation_postprocessor", "W" * 30, "a" * 200 + "z"]
+    source = f"""
+from support.apps import chain, forwarder, plain, run
+from holoscan.conditions import CountCondition
+import numpy as np
+def compose(app):
+    send = lambda _, out, context: out.emit({{"": np.ones(4096)}}, "out")
+    stages = [forwarder(app, name) for name in {names}]
+    chain(app, plain(app, "camera", "out", send, CountCondition(app, 2)), *stages)
+run(compose)
+"""
+    holopool("run", "--trace", tmp_path / "t", "-c", source)
+    boxes = page_of(tmp_path / "t", tmp_path / "page.html").select("svg.graph .name")
+    _, before, after, wide, long = ([it.text for it in box.select("tspan")] for box in boxes)
+    assert (before, after) == (
+        ["segmentation_", "preprocessor"],
+        ["segmentation_", "postprocessor"],
+    )
+    assert wide == ["W" * 10] * 3
+    assert (len(long), long[1][-1], long[-1][-1]) == (4, "…", "z")
+
+
 def test_a_trace_of_the_first_release_has_its_holders_for_a_graph(tmp_path):
     page = page_of(TESTS / "data/version1.trace", tmp_path / "page.html")
     assert [box.title.text.split("\n")[0] for box in page.select("svg.graph g")] == ["<script>$x$"]

@@ -78,6 +78,50 @@ def test_bugs_that_are_harder_to_see(scheduler):
     }
 
 
+def check_the_followed(found, scheduler):
+    cameras = "from_start", "from_a_tick", "short_ring", "far", "queued"
+    cameras += ("with_threads",) * (scheduler != "greedy")
+    assert {it["operator"]: (it["kind"], it["severity"]) for it in found} == {
+        "wrong_overlay": ("shared_write", "error"),
+        **{f"wrong_{name}": ("write_after_send", "error") for name in cameras},
+    }
+    messages = {it["operator"]: it["message"] for it in found}
+    assert "that 'tracker' still held, at offset 0" in messages["wrong_overlay"]
+    assert re.match(
+        r"'wrong_queued', in frame 2, changed a buffer of 4,096 bytes that it had sent, and that "
+        r"'batcher' had yet to receive, .* by 'wrong_queued' as it started, at followed.py:\d+",
+        messages["wrong_queued"],
+    )
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.parametrize("form", ["tensors", "objects"])
+def test_a_write_is_an_error_only_if_another_operator_can_read_the_frame(form, scheduler):
+    found = findings(PLANTED / "followed.py", "numpy", form, scheduler, code=1)
+    check_the_followed(found, scheduler)
+
+
+@pytest.mark.parametrize("form", ["tensors", "objects"])
+def test_device_frames_are_followed_too(cuda_runtime, form):
+    app = PLANTED / "followed.py", "cupy", form, "greedy"
+    check_the_followed(findings(*app, code=1, runtime=cuda_runtime), "greedy")
+
+
+@pytest.mark.simulated
+def test_a_cpp_operators_tensors_can_be_forwarded():
+    source = """
+from support.apps import chain, converting, forwarder, run, sink
+from holoscan.resources import UnboundedAllocator
+def compose(app):
+    stages = forwarder(app, "passes"), forwarder(app, "again"), sink(app, print)
+    chain(app, *converting(app, UnboundedAllocator(app), 20, 4096), *stages)
+run(compose)
+"""
+    silenced = "--silence", "ping_tensor_tx:uninitialized"
+    run = holopool("run", "--sanitize", *silenced, "-c", source, runtime="simulated")
+    assert (run.stdout.count("\n"), "Error" in run.stderr) == (20, False)
+
+
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_correct_habits_give_no_finding(scheduler):
     assert findings(PLANTED / "correct.py", scheduler) == []
@@ -155,6 +199,19 @@ def test_an_error_cannot_be_silenced_and_the_apps_own_code_wins():
     source = HALF_WRITTEN.replace("frame[:2048] = 1", "")
     assert findings("--silence", "op", "-c", source, code=1)[0]["kind"] == "uninitialized"
     assert findings("-c", source + "sys.exit(5)", code=5)
+
+
+def test_one_kind_of_error_can_be_silenced_for_one_operator():
+    source = HALF_WRITTEN.replace("frame[:2048] = 1", "")
+    assert [it["kind"] for it in findings("--silence", "op:uninitialized", "-c", source)] == [
+        "leak"
+    ]
+    others = "--silence", "op:overrun", "--silence", "sink:uninitialized", "--silence", "op:uninit"
+    run = holopool("run", "--sanitize", *others, "-c", source, code=1)
+    assert (
+        "--silence names ['op:uninit']; the operators are ['op', 'sink'], and the kinds"
+        in run.stderr
+    )
 
 
 def test_a_tensor_in_an_entity_is_seen():

@@ -141,3 +141,35 @@ def test_a_gpu_resident_graph_is_left_alone_and_said():
     run = holopool("run", "--budget", "1GB", DEVICE, "resident=1", **how)
     assert run.returncode == (program(DEVICE, "resident=1", **how).returncode or 1)
     assert "a GPU-resident graph ran" in run.stderr
+
+
+def errors(*app, code):
+    found = results("run", "--sanitize", *app, code=code)["findings"]
+    return [(it["kind"], it["operator"]) for it in found if it["severity"] == "error"]
+
+
+def test_a_write_is_an_error_only_if_another_operator_can_read_the_frame():
+    assert errors(FAN_OUT, "draws=left", code=1) == [("shared_write", "left")]
+    assert errors(CHAIN, "draws=filter", "ring=1", code=0) == []
+    assert errors(FAN_OUT, "ring=2", code=1) == [("write_after_send", "camera")]
+    assert results("run", "--sanitize", FAN_OUT, "ring=20")["findings"] == []
+
+
+def test_checks_fail_an_executable_and_name_the_operator():
+    assert results("run", "--fail-on", "leak,failure,wait,late-allocation", CHAIN)["complete"]
+    app = CHAIN, "keeps=filter", "num_blocks=64", "block_size=1048576"
+    leaks = results("run", "--fail-on", "leak", *app, code=1)["checks"]["leak"]
+    assert [(it["operator"], it["frame"]) for it in leaks] == [("filter", 40)]
+    late = results("run", "--fail-on", "late-allocation", DEVICE, code=1, runtime="simulated")
+    assert ("recorder", 11) in [
+        (it["operator"], it["frame"]) for it in late["checks"]["late-allocation"]
+    ]
+
+
+@pytest.mark.parametrize("app", [CHAIN, FAN_OUT], ids=lambda it: it.name)
+def test_compare_finds_larger_frames_and_passes_the_same_run(app, tmp_path):
+    for name, size in (("baseline", 2**18), ("again", 2**18), ("larger", 2**21)):
+        holopool("run", "--output", tmp_path / name, app, f"frame_size={size}")
+    holopool("compare", tmp_path / "baseline", tmp_path / "again")
+    found = results("compare", tmp_path / "baseline", tmp_path / "larger", code=1)
+    assert found["changes"][0]["operator"] == "camera"

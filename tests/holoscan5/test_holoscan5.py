@@ -137,3 +137,9 @@ def test_the_demo_and_the_doctor():
     assert summary["frames"] == 60
     assert 0 < summary["mean_segmented_share"] < 0.5
     assert json.loads(holopool("doctor", "--json").stdout)["ok"]
+
+
+def test_two_runs_with_deep_queues_compare_as_the_same_and_pass_the_leak_check(tmp_path):
+    for name in ("baseline", "again"):
+        holopool("run", "--fail-on", "leak", "--output", tmp_path / name, BACKLOG)
+    assert results("compare", tmp_path / "baseline", tmp_path / "again")["passes"]

@@ -15,10 +15,12 @@ def graph_of(plan: dict[str, Any]) -> Graph:
     in_python = {it["owner"]["id"] for it in plan["operator_hosts"] if it["kind"] == _PYTHON_HOST}
     periods = {each["owner"]["id"]: each["period_ns"] for each in plan["clock_triggers"]}
     following: dict[int, set[int]] = {owner: set() for owner in paths}
+    rooms = dict.fromkeys(paths, 0)
     for edge in plan["payload_edges"]:
         source, target = owners.get(edge["source"], 0), owners.get(edge["target"], 0)
         if source in paths and target in paths:
             following[source].add(indexes[target])
+            rooms[source] = max(rooms[source], edge["queue_depth"])
     receivers = set().union(*following.values())
 
     def node(owner: int) -> OperatorNode:
@@ -31,9 +33,10 @@ def graph_of(plan: dict[str, Any]) -> Graph:
             traits,
             is_source=bool(following[owner]) and indexes[owner] not in receivers,
             period=periods.get(owner, 0),
+            queue_room=rooms[owner],
         )
 
-    return Graph("", [node(owner) for owner in indexes])
+    return Graph("", [node(owner) for owner in indexes], is_threaded=has_several_threads(plan))
 
 
 def has_several_threads(plan: dict[str, Any]) -> bool:

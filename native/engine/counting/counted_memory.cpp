@@ -49,8 +49,8 @@ void CountedMemory::await_late_releases(Kind kind, size_t size) {
 }
 
 uint32_t CountedMemory::allocated(const CountedAllocation& allocation) noexcept {
-  const auto& [address, size, requested, kind, device, is_from_a_cache, partition, requester, is_from_a_cuda_pool] =
-      allocation;
+  const auto& [address, size, requested, kind, device, is_from_a_cache, partition, requester,
+               is_from_a_cuda_pool] = allocation;
   const incidents::AddsLine adds_line;
   const std::lock_guard guard(lock_);
   // An earlier allocation is still here if its free went unseen, or is being reported just now.

@@ -65,7 +65,8 @@ int64_t Lifecycle::cutoff_for(const Subheap& subheap, int64_t time) const {
 // Returns whether there is more to do.
 bool Lifecycle::sweep_for_a_moment(const std::vector<Subheap*>& subheaps, int64_t time,
                                    HeapLock& lock) {
-  if (IdleTimer::keeps_memory_in_runs && IdleTimer::runs_under_way && !keeps_nothing()) return false;
+  if (IdleTimer::keeps_memory_in_runs && IdleTimer::runs_under_way && !keeps_nothing())
+    return false;
   const int64_t deadline = read_clock() + kLongestUpkeep;
   bool has_more;
   do {

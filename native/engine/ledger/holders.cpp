@@ -33,16 +33,21 @@ void Holders::note_made(HolderCounts& counts, const Charge& charge) {
     counts.in_ticks.made(charge, ticking->tick_began(), ticking->computing() * ticking->ticks());
 }
 
-void Holders::count(Charge& charge) {
+void Holders::count(Charge& charge, bool raises_peaks) {
+  const auto count_under = [&](uint32_t label) {
+    if (raises_peaks) return add(label, charge.size);
+    of(label).in_use.now += charge.size;
+    ++of(label).blocks;
+  };
   charge.holder = charge.requester;
-  if (charge.holds.empty()) return add(charge.requester, charge.size);
+  if (charge.holds.empty()) return count_under(charge.requester);
   for (auto hold = charge.holds.begin(); hold != charge.holds.end(); ++hold) {
     hold->counted = std::none_of(charge.holds.begin(), hold, [&](const Hold& later) {
       return later.label == hold->label || passed_on(*hold, later);
     });
     if (!hold->counted) continue;
     charge.holder = hold->label;
-    add(hold->label, charge.size);
+    count_under(hold->label);
   }
 }
 

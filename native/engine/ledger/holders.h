@@ -71,15 +71,16 @@ class Holders {
   }
 
   // Takes the charge out of the counts, applies a change to its holds or its requester, and counts
-  // it again. This updates `charge.holder`.
+  // it again. This updates `charge.holder`. When a hold ends, the charge falls back to an earlier
+  // holder, as a rule only until Holoscan gets round to its free. That raises no peak.
   template <typename Change>
-  void recount(Charge& charge, Change change) {
+  void recount(Charge& charge, bool raises_peaks, Change change) {
     // Before the charge is taken out, since it may be one that the ticking operator keeps.
     if (running_operator && running_operator < by_label.size())
       note_kept(by_label[running_operator]);
     uncount(charge);
     change();
-    count(charge);
+    count(charge, raises_peaks);
   }
 
   void operator+=(const Holders& other);
@@ -102,7 +103,7 @@ class Holders {
   [[gnu::noinline]] static void note_rise(Rises& rises);
   [[gnu::noinline]] static void note_kept(HolderCounts& counts);
   [[gnu::noinline]] static void note_made(HolderCounts& counts, const Charge& charge);
-  void count(Charge& charge);
+  void count(Charge& charge, bool raises_peaks);
   [[gnu::noinline]] void uncount(const Charge& charge);
 };
 

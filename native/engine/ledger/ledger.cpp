@@ -59,9 +59,9 @@ void Ledger::reallocated(Account& account, Charge& charge, int64_t time) {
 }
 
 template <typename Change>
-void Ledger::change_holder(Account& account, Charge& charge, Change change) {
+void Ledger::change_holder(Account& account, Charge& charge, bool raises_peaks, Change change) {
   const uint32_t giver = charge.holder;
-  account.holders.recount(charge, change);
+  account.holders.recount(charge, raises_peaks, change);
   if (charge.holder == giver || !is_tracing()) return;
   const int64_t time = now();
   add_to_trace(trace::Event::give, account.kind, charge.requested, time, giver, charge.serial);
@@ -70,18 +70,18 @@ void Ledger::change_holder(Account& account, Charge& charge, Change change) {
 }
 
 void Ledger::add_hold(Account& account, Charge& charge, const Hold& hold) {
-  change_holder(account, charge, [&] { charge.holds.push_front(hold); });
+  change_holder(account, charge, true, [&] { charge.holds.push_front(hold); });
   if (hold.by) account.holders.of(hold.label).in_ticks.received(charge, hold.by->tick_began());
 }
 
 void Ledger::end_hold(Account& account, Charge& charge, uint64_t number) {
   const auto is_it = [&](const Hold& each) { return each.number == number; };
   if (std::any_of(charge.holds.begin(), charge.holds.end(), is_it))
-    change_holder(account, charge, [&] { charge.holds.remove_if(is_it); });
+    change_holder(account, charge, false, [&] { charge.holds.remove_if(is_it); });
 }
 
 void Ledger::relabel(Account& account, Charge& charge, uint32_t requester) {
-  change_holder(account, charge, [&] { charge.requester = requester; });
+  change_holder(account, charge, true, [&] { charge.requester = requester; });
 }
 
 void Ledger::reserved(Account& account, size_t size) {

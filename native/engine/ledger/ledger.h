@@ -78,7 +78,7 @@ class Ledger {
 
  private:
   template <typename Change>
-  void change_holder(Account& account, Charge& charge, Change change);
+  void change_holder(Account& account, Charge& charge, bool raises_peaks, Change change);
   [[gnu::noinline]] void trace_allocation(Kind kind, const Charge& charge, size_t detail);
   [[gnu::noinline]] void add_to_trace(trace::Event event, Kind kind, size_t size, int64_t time,
                                       uint32_t holder, uint32_t serial = 0, int64_t detail = 0);

@@ -129,7 +129,7 @@ std::vector<Risk> Deliveries::risks_of_a_write_by(uint32_t writer, Flows& flows)
                                    surely_overlap(writers->part, other.part);
     if (!is_its_source && !has_received_them) continue;
 
-    const bool has_sent_them = has_sent(writer, other.journey);
+    const bool has_sent_them = is_its_source || has_sent(writer, other.journey);
     const Bug bug = has_sent_them ? Bug::write_after_send : Bug::shared_write;
     // A receiver on another branch may read at any time, even if it happened to tick first here.
     if (has_received_them && flows.are_unordered(other.receiver, writer)) {

@@ -22,7 +22,14 @@ struct Origin {
 };
 
 struct Finding {
-  enum class Bug { overrun, use_after_free, uninitialized, partly_unwritten, shared_write, write_after_send };
+  enum class Bug {
+    overrun,
+    use_after_free,
+    uninitialized,
+    partly_unwritten,
+    shared_write,
+    write_after_send
+  };
   // Why another operator could still read a buffer that was written.
   enum class Reader { on_another_branch, queued, holds, in_a_tick };
   Bug bug;

@@ -1,12 +1,13 @@
-// Finds writes outside a buffer, after its release or while another operator can read it, and buffers that are
-// sent unwritten. docs/sanitizer.md says what it sees.
+// Finds writes outside a buffer, after its release or while another operator can read it, and
+// buffers that are sent unwritten. docs/sanitizer.md says what it sees.
 //
 // It cannot instrument kernels or compiled operators, so it looks at the memory instead. Guards,
 // new buffers and released buffers hold a known pattern. Ticks run one at a time, and the memory is
 // checked after each, so a changed byte has only one suspect.
 //
 // A process has one sanitizer, and any thread may call it, with or without the GIL. sanitizer.cpp
-// follows a buffer, ticks.cpp follows a tick, and sharing.cpp finds the writes that harm another operator.
+// follows a buffer, ticks.cpp follows a tick, and sharing.cpp finds the writes that harm another
+// operator.
 #pragma once
 
 #include <list>
@@ -61,7 +62,9 @@ class Sanitizer final : public Inspector {
   struct BufferPart {
     Layout layout;
     uint32_t salt;  // tells its region from a later one at the same address
-    std::vector<Link> links{};
+  };
+  struct SentPart : BufferPart {
+    std::vector<Link> links;
   };
   struct CopiedPart {
     BufferPart part;
@@ -71,7 +74,7 @@ class Sanitizer final : public Inspector {
     Operator& op;
     Turns::Turn turn;
     uint64_t settled = 0;  // the devices that were waited for as the tick began
-    std::vector<BufferPart> emitted{}, published{};  // by a Python operator, and by a C++ one
+    std::vector<SentPart> emitted{}, published{};  // by a Python operator, and by a C++ one
     std::vector<CopiedPart> copies{};
     std::vector<BufferPart> made{};
     std::vector<Suspicion> suspicions{};

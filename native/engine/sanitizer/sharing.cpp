@@ -34,18 +34,18 @@ void Sanitizer::published(uintptr_t transmitter, const std::vector<Span>& candid
     if (!region || !span.size || span.size > region->whole.end() - span.address) continue;
     touch(*region);
     tick_->published.push_back(
-        {{span}, region->salt, flows_.links_of(tick_->op.traits.label, transmitter)});
+        {{{span}, region->salt}, flows_.links_of(tick_->op.traits.label, transmitter)});
     return;
   }
 }
 
 void Sanitizer::deliver() {
   const OperatorTraits& traits = tick_->op.traits;
-  const std::vector<BufferPart>& sent = traits.in_python ? tick_->emitted : tick_->published;
+  const std::vector<SentPart>& sent = traits.in_python ? tick_->emitted : tick_->published;
   flows_.messages_sent[traits.label] += std::max<size_t>(1, sent.size());
   if (traits.sends_early()) return;  // with dynamic flows a message need not go to all receivers
   std::map<Region*, std::vector<Deliveries::Send>> sends;
-  for (const BufferPart& each : sent)
+  for (const SentPart& each : sent)
     if (Region* region = region_of(each)) sends[region].push_back({each.layout, each.links});
   for (const auto& [region, parts] : sends)
     region->deliveries.sent(traits.label, parts, Delivery::State::queued, flows_);
@@ -87,7 +87,8 @@ void Sanitizer::copy_what_is_at_risk() {
   for (Region* region : most_recent()) {
     if (region->release || !is_settled(*region->backing)) continue;
     if (!traits.in_python) report_all(region->deliveries.take_all(traits.label));
-    if (region->deliveries.was_sent_by(traits.label) || region->deliveries.was_sent_to(traits.label))
+    if (region->deliveries.was_sent_by(traits.label) ||
+        region->deliveries.was_sent_to(traits.label))
       regions.push_back(region);
   }
   // In a ring of buffers, the next to be refilled is the one that has been left alone for longest.

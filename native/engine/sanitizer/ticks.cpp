@@ -86,7 +86,7 @@ void Sanitizer::emitted(const Layout& layout, const std::string& shape,
   touch(*region);
   if (port)
     return tick_->emitted.push_back(
-        {layout, region->salt, flows_.links_of(tick_->op.traits.label, *port)});
+        {{layout, region->salt}, flows_.links_of(tick_->op.traits.label, *port)});
   session.attempt([&] {
     if (auto found = unwritten_in(*region, layout)) report(std::move(*found));
   });

@@ -209,7 +209,13 @@ class _Judge:
                 receives_more = after.received > before.received * (1 + self.tolerance)
                 is_inherited = receives_more and not (work_differs and makes_more)
                 yield Change(name, "peak", memory, before.peak, after.peak, is_inherited)
-            if work_differs and not (peak_differs and makes_more == (after.peak > before.peak)):
+            work_ratio = after.working_set / max(1, before.working_set)
+            peak_ratio = after.peak / max(1, before.peak)
+            says_as_much = 1 / _ABOUT_AS_MUCH <= work_ratio / (peak_ratio or 1) <= _ABOUT_AS_MUCH
+            says_the_same = (
+                peak_differs and makes_more == (after.peak > before.peak) and says_as_much
+            )
+            if work_differs and not says_the_same:
                 yield Change(name, "working_set", memory, before.working_set, after.working_set)
 
     def _allocations(

@@ -16,6 +16,7 @@ WIDTH = 164  # of a box
 LINE_HEIGHT, _HEIGHT_WITHOUT_THE_NAME = 16, 50
 # A name takes as many lines as it needs, up to this many. Widths are in those of an average letter.
 _MOST_LINES, _LINE_WIDTH = 4, 17
+_BETWEEN_WORDS = r"(?<=[\W_])|(?<=[a-z])(?=[A-Z])"
 _MOST_RANKS_ACROSS = 5
 
 
@@ -74,12 +75,10 @@ def _memory_by_holder(trace: Trace, timelines: Sequence[Timeline]) -> dict[str, 
 
 
 def _lines_of(name: str) -> list[str]:
-    """Breaks a name after an underscore or the like. Of a very long one, both ends are kept."""
+    """Breaks a name between its words. Of a very long one, both ends are kept."""
     longest = _MOST_LINES * _LINE_WIDTH
     lines = [""]
-    for word in re.findall(
-        r"[\W_]*[^\W_]+[\W_]?|[\W_]+", name[:longest] + name[longest:][-longest:]
-    ):
+    for word in re.split(_BETWEEN_WORDS, name[:longest] + name[longest:][-longest:]):
         if lines[-1] and _width_of(lines[-1] + word) > _LINE_WIDTH:
             lines.append("")
         for letter in word:

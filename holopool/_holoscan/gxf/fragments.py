@@ -32,14 +32,14 @@ from holopool._memory.messages import is_a
 from holopool._supervisor import patches
 from holopool._supervisor.graph import OperatorNode, OperatorTraits
 
-from holoscan.core import Application, Fragment, Operator
+from holoscan.core import Application, Fragment, Operator, Tensor
 
 _WORDS_OF_AN_OPERATOR = 16  # holoscan::Operator has its fragment's address among its first fields
 _fragments: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id
 
 
 class PythonFragmentView(FragmentView):
-    tensor_types = (messages.AnyTensor,)
+    tensor_types = (Tensor.__base__,)
     framework_types = (Fragment, Operator)
     is_built_in_cpp = False
 

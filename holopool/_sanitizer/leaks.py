@@ -75,6 +75,8 @@ def _leaks_in(
             if sign.kept_buffers > _BUFFERS_OF_A_TICK
             or not (2 * held < sign.most <= few_buffers and has_few_left)
         ]
+        in_queues = _most_in_queues(label, snapshot, graph)
+        signs = [sign for sign in signs if not 2 * held < sign.most <= in_queues]
         example = example if is_from_here else None
         if not signs:
             continue
@@ -83,6 +85,18 @@ def _leaks_in(
         for holder in keepers or [label]:
             frame = growth.latest if holder == label else ticks[holder_name(holder)]
             yield leak(holder, frame, growth.rises, growth.most, what, keepers != [])
+
+
+def _most_in_queues(label: int, snapshot: Snapshot, graph: Graph) -> int:
+    """A deep queue may take all of a short run to fill. Unlike a leak, it is empty at the end."""
+    own = [at for at, node in enumerate(graph.nodes) if node.label == label]
+    after = sum(graph.nodes[at].queue_room for at in own)
+    before = max((it.queue_room for it in graph.nodes if set(own) & set(it.next)), default=0)
+    uses = (each["in_ticks"][label] for each in snapshot["subheaps"] if label in each["in_ticks"])
+    return sum(
+        at_the_start + made * (after + 2) + received * (max(before, after) + 2)
+        for at_the_start, made, received, _ in uses
+    )
 
 
 leak_finder = LeakFinder()

@@ -39,6 +39,12 @@ def test_a_leak_fails_only_when_that_is_asked_for():
     )
 
 
+def test_a_deep_queue_that_fills_for_the_whole_run_is_no_leak():
+    app = stages("None", sizes=[MB], frames=30, scheduler="event_based", capacity=32, pause=0.02)
+    found = results("run", "--fail-on", "leak", *app)
+    assert [it["growing"] for it in found["operators"] if it["operator"] == "camera"] == [True]
+
+
 def test_a_leak_of_shared_objects_is_laid_at_their_keeper_even_if_the_app_exits_in_a_tick():
     assert faults("leak", APP, "keeps=99", "objects=1", "exits_in=25") == [("filter", 25, None)]
 

@@ -304,7 +304,15 @@ class Sanitizer:
     ) -> Sanitizer: ...
     def set_outputs(self, label: int, outputs: Sequence[object], /) -> None: ...
     def emitted(
-        self, port: str | None, address: int, size: int, row: int, has_gaps: bool, shape: str, /
+        self,
+        port: str | None,
+        address: int,
+        size: int,
+        row: int,
+        has_gaps: bool,
+        crop_width: int,
+        shape: str,
+        /,
     ) -> None: ...
     def received(self, address: int, size: int, shape: str, hold: Hold | None, /) -> None: ...
     def finish(self) -> None: ...

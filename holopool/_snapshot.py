@@ -41,7 +41,7 @@ class SubheapSnapshot(TypedDict):
     holders: dict[int, tuple[int, int, int, int]]
     waits_and_rises: dict[int, tuple[int, int, int, int, int]]
     kept: dict[int, tuple[list[int], int, int, int, int]]
-    in_ticks: dict[int, tuple[int, int, int, int]]  # by label, the figures of `TickUse`
+    in_ticks: dict[int, tuple[int, int, int, int]]  # by label; the last four of `OperatorUse`
     allocated_by: dict[int, int]  # by label, the bytes that all its allocations asked for
     # By label, the frees that needed a fence because that operator may read on a private stream, or
     # because we could not follow the buffer through it. And the frees that waited for the device.

@@ -20,13 +20,13 @@ from holopool._backpressure.demand import (
     Needs,
     PoolRoom,
     Room,
-    is_early,
 )
 from holopool._backpressure.forecast import Forecast, Situation
 from holopool._config.schemas import aligned
 from holopool._supervisor.graph import Graph, Queues
 
-_LONGEST_POLL_INTERVAL = 50_000_000  # nanoseconds, within which a scheduler has surely polled again
+# Nanoseconds, within which a scheduler has surely polled again. Each source adds to its round.
+_LONGEST_POLL_INTERVAL, _LONGEST_POLL = 50_000_000, 1_000_000
 # How much room there is beside a source's frame: for a tick of no stage, of any one, or of all.
 _NO_ROOM, _ROOM_FOR_ONE, _ROOM_FOR_ALL = range(3)
 
@@ -34,6 +34,7 @@ _NO_ROOM, _ROOM_FOR_ONE, _ROOM_FOR_ALL = range(3)
 @dataclass
 class _PacedSource:
     below: set[int]  # its stages
+    poll_interval: int  # at the longest
     admitted_for: int | None = None  # its count of ticks when its latest frame was admitted
     admitted_at: int = 0
     waiting_since: int | None = None  # set while it is in line for a turn
@@ -43,7 +44,7 @@ class _PacedSource:
     counts_at_last_message: tuple[int, int] | None = None
 
     def is_waiting(self, time: int) -> bool:
-        return self.waiting_since is not None and time - self.asked_at < _LONGEST_POLL_INTERVAL
+        return self.waiting_since is not None and time - self.asked_at < self.poll_interval
 
 
 class Look(Situation):
@@ -75,17 +76,14 @@ class Look(Situation):
         return self._admission.demand.known_needs(self._admission.room)
 
     @functools.cached_property
-    def guesses(self) -> Needs:
-        return self._admission.demand.guesses(self.known_needs, self, self._admission.reach)
-
-    @functools.cached_property
     def needs(self) -> Needs:
-        return {**self.known_needs, **self.guesses}
+        guesses = self._admission.demand.guesses(self.known_needs, self, self._admission.reach)
+        return {**self.known_needs, **guesses}
 
     @functools.cached_property
-    def awaits_first_ticks(self) -> bool:
-        """Whether some needs are still a guess, and should soon be known."""
-        return bool(self.guesses) and is_early(self)
+    def has_an_unknown_source(self) -> bool:
+        """Then there is no room for a frame from every source, and no forecast need say so."""
+        return any(MORE_THAN_ANY_POOL in self.needs[it] for it in set(self.sources) - self.ended)
 
     def ticks_for_more_frames(self, frames: int) -> dict[int, int]:
         """The ticks to come, if every source sends so many frames and every join is completed."""
@@ -106,8 +104,9 @@ class Admission:
         self.room, self.demand = room, Demand(graph.nodes, asked)
         below = graph.downstream_of(*self.demand.declared)
         self.stages = [index for index in order if index in below]
+        poll_interval = _LONGEST_POLL_INTERVAL + _LONGEST_POLL * (len(asked) - 1)
         self.sources = {
-            index: _PacedSource(graph.downstream_of(index))
+            index: _PacedSource(graph.downstream_of(index), poll_interval)
             for index, _ in asked
             if index not in below or (self.demand.knows_no_sizes and graph.nodes[index].is_source)
         }
@@ -185,6 +184,7 @@ class Admission:
 
     def has_room_for_all(self, look: Look) -> bool:
         """Whether every source can have one more frame, and every join what it still lacks."""
+        look.lacks_room_for_all |= look.has_an_unknown_source
         if look.lacks_room_for_all or not self._has_room_for(look.ticks_for_more_frames(1), look):
             look.lacks_room_for_all = True
         return not look.lacks_room_for_all
@@ -248,7 +248,7 @@ class Admission:
 
     def has_room_ahead(self, frames: int, look: Look) -> bool:
         """Whether there is twice the room that so many more frames from every source would need."""
-        if look.lacks_room_ahead:
+        if look.lacks_room_ahead or look.has_an_unknown_source:
             return False
         ticks, needs = look.ticks_for_more_frames(frames), look.needs
         demand = sum(aligned(size) * ticks.get(it, frames) for it in needs for size in needs[it])

@@ -57,7 +57,6 @@ class BudgetGate(Gate):
 
     def _frames_for_every_source(self, admission: Admission, look: Look) -> int:
         """One decision serves all the sources, or its cost would grow with their number squared."""
-        may_have_credit = self._latest_refusal is None and not look.awaits_first_ticks
-        if may_have_credit and admission.has_room_ahead(_CREDIT, look):
+        if self._latest_refusal is None and admission.has_room_ahead(_CREDIT, look):
             return _CREDIT
         return int(admission.has_room_for_all(look))

@@ -15,7 +15,7 @@ from holopool._backpressure.forecast import Situation
 from holopool._supervisor.graph import OperatorNode
 
 # A stage that has not run yet may need anything. Until a source has sent this many frames, we
-# assume that such a stage needs as many of the largest buffer.
+# assume that it needs as many frames, or where no frame's size is known, more than any pool has.
 FRAMES_FOR_AN_UNSEEN_STAGE = 16
 MORE_THAN_ANY_POOL = 2**56
 
@@ -48,10 +48,6 @@ class PoolRoom:
         return self.heap.tick_needs(self.kind)
 
 
-def is_early(situation: Situation) -> bool:
-    return max(map(situation.frames_of, situation.sources)) < FRAMES_FOR_AN_UNSEEN_STAGE
-
-
 class Demand:
     def __init__(self, nodes: Sequence[OperatorNode], asked: Sequence[GateSizes]) -> None:
         self._nodes = nodes
@@ -75,14 +71,13 @@ class Demand:
         unseen = [it for it in among if not counts[it].ticks and not self.declared.get(it)]
         if not unseen:
             return {}
+        is_early = max(map(situation.frames_of, situation.sources)) < FRAMES_FOR_AN_UNSEEN_STAGE
         frame = self._frame
         if self.knows_no_sizes:
-            # So the first frames go one at a time. They are counted over all the sources, or an
-            # app with hundreds of sources would take seconds to start.
-            if sum(map(situation.frames_of, situation.sources)) < FRAMES_FOR_AN_UNSEEN_STAGE:
+            if is_early:  # so each source's first frame goes alone
                 return dict.fromkeys(unseen, (MORE_THAN_ANY_POOL,))
             frame = max(itertools.chain([0], *known.values()))
-        frames = FRAMES_FOR_AN_UNSEEN_STAGE if is_early(situation) else 1
+        frames = FRAMES_FOR_AN_UNSEEN_STAGE if is_early else 1
         return dict.fromkeys(unseen, [frame] * frames)
 
     def of_ticks(

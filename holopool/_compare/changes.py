@@ -143,7 +143,7 @@ class _Judge:
     def _peaks_differ(self, before: Use, after: Use) -> bool:
         """The noise is that of the smaller run, since it says how high that one may have gone."""
         smaller, larger = sorted((before, after), key=lambda use: use.peak)
-        noise = smaller.noise if smaller.working_set or smaller.received else larger.noise
+        noise = smaller.noise if smaller.peak else larger.noise * (not larger.working_set)
         return self._bytes_differ(before.peak, after.peak, noise)
 
     def growth_of_work(self, old: str, new: str) -> float:

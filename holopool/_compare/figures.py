@@ -18,6 +18,8 @@ _NOISE_OF_AN_ESTIMATE = 4 * MB
 # How much a pool may take for one more buffer: a slab for small ones, or a step of a CUDA pool.
 _STEP_ON_THE_HOST, _STEP_ON_A_DEVICE = MB, 32 * MB
 _NOISE_OF_RESIDENT_MEMORY = 32 * MB
+# CuPy frees its pinned staging buffers once the GPU has copied them, which may be frames later.
+_FRAMES_OF_STAGING = 4
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,9 @@ class Figures:
             return Use(
                 row.peak_in_use, _NOISE_OF_AN_ESTIMATE + row.peak_in_use * self._timing_varies
             )
+        if (row.source, row.memory) == ("CuPy", "pinned"):
+            noise = _FRAMES_OF_STAGING * row.made_in_a_frame + self._noise_in(row)
+            return Use(row.peak_in_use, noise, received=row.received_in_a_frame)
         return Use(row.peak_in_use, self._noise_in(row), row.working_set, row.received_in_a_frame)
 
     def _noise_in(self, row: Row) -> int:

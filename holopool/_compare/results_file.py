@@ -32,6 +32,7 @@ class Setup:
 @dataclass(frozen=True)
 class Row:
     operator: str
+    source: str
     memory: Literal["device", "pinned", "system", "managed"]
     peak_in_use: Count
     working_set: Count
@@ -72,6 +73,7 @@ class Fault:
 @dataclass(frozen=True)
 class StoredRun:
     complete: bool
+    has_a_failed_run: bool
     setup: Setup
     totals: dict[Annotated[str, msgspec.Meta(pattern=r"^(host|device \d+)\Z")], Place]
     operators: list[Row]
@@ -134,6 +136,8 @@ def _why_it_is_incomplete(run: StoredRun) -> Iterator[str]:
         yield f"its results are incomplete{said}. Mend that, and run the app again"
     if run.app_exit_code:
         yield f"its app failed, with exit code {run.app_exit_code}. Mend that, and run it again"
+    if run.has_a_failed_run:
+        yield "a run of its app ended in an error. Mend that, and run it again"
     if not run.setup.watch:
         yield "HOLOPOOL_WATCH was off, so its operators were not counted. Run it again without that"
     if run.graph and not any(node.frames for node in run.graph.values()):

@@ -24,7 +24,7 @@ from holopool._memory.buffer import Buffer
 
 _MOST_DEPTH = 4
 _MOST_VALUES = 65_536  # in a whole message, however it is nested
-_SCALAR_TYPES = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
+SCALAR_TYPES = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
 
 
 def is_a(value: object, kind: Any) -> bool:
@@ -53,7 +53,7 @@ def values_in(message: Any, most_per_container: int) -> Iterator[Any]:
             else:
                 some = list(itertools.islice(parts.values, min(most_per_container, values_left)))
                 values_left -= len(some)
-                next_level += [part for part in some if id(type(part)) not in _SCALAR_TYPES]
+                next_level += [part for part in some if id(type(part)) not in SCALAR_TYPES]
         level = next_level
 
 
@@ -63,13 +63,13 @@ def converted(message: Any, convert: Callable[[Any], Any], outer: tuple[int, ...
         return convert(message)
     values = list(parts.values)
     contains_itself = id(message) in outer
-    if contains_itself or _SCALAR_TYPES.issuperset(map(id, map(type, values))):
+    if contains_itself or SCALAR_TYPES.issuperset(map(id, map(type, values))):
         return message
     outer = (*outer, id(message))
     changes = {
         key: new
         for key, part in zip(parts.keys, values, strict=False)
-        if id(type(part)) not in _SCALAR_TYPES
+        if id(type(part)) not in SCALAR_TYPES
         if (new := converted(part, convert, outer)) is not part
     }
     return _changed(message, changes) if changes else message

@@ -68,6 +68,9 @@ def faults_by_check(results: Results, options: Options) -> dict[str, list[Fault]
 
 def why_checks_cannot_tell(results: Results, options: Options) -> Iterator[str]:
     frames = max((n for each in results.processes for n in each.most_ticks.values()), default=0)
+    if options.fail_on and any(each.has_a_failed_run for each in results.processes):
+        yield "a run ended in an error, so --fail-on checked only a part of it"
+        return
     if "late-allocation" in options.fail_on and frames <= options.warm_up:
         yield (
             f"--fail-on late-allocation checked nothing: no operator went past the warm-up of "
@@ -80,8 +83,8 @@ def why_checks_cannot_tell(results: Results, options: Options) -> Iterator[str]:
     for operator in sorted({name for each in results.processes for name in each.may_leak}):
         if not is_silenced(options.sanitize_silence, operator, "leak", is_a_warning=False):
             yield (
-                f"--fail-on leak cannot tell whether {operator!r} leaks: it held more in every "
-                "frame of a very short run. Run the app for longer"
+                f"--fail-on leak cannot tell whether {operator!r} leaks: what it held only ever "
+                "rose, but too few times to be sure. Run the app for longer"
             )
 
 

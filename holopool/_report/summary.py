@@ -35,6 +35,7 @@ def summary_as_json(results: Results, options: Options, verdict: Verdict) -> dic
     return {
         "format_version": FORMAT_VERSION,
         "complete": verdict.is_complete and all(process.is_final for process in processes),
+        "has_a_failed_run": any(process.has_a_failed_run for process in processes),
         "setup": {
             "device": next((each.device for each in processes if each.device), None),
             "budget": bool(options.budget),

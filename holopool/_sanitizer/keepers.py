@@ -23,6 +23,7 @@ def operators_keeping_arrays_of(graph: Graph, label: int) -> list[int] | None:
         node.label
         for node in graph.nodes
         if node.python_object is not None
-        if 2 * len(arrays.intersection(reached_from(node.python_object, graph.framework_types)))
+        if 2
+        * len(arrays.intersection(reached_from(node.python_object, graph.framework_types).objects))
         >= len(arrays)
     ]

@@ -19,6 +19,7 @@ class ArrayLayout(NamedTuple):
     size: int
     row: int
     has_gaps: bool
+    crop_width: int
     shape: str
 
 
@@ -50,6 +51,7 @@ def _layout_of(array: Any, address: int) -> ArrayLayout | None:
     has_gaps = size > array.size * array.itemsize
     rows = [stride for stride in sorted(strides)[1:] if stride > _LARGEST_PIXEL]
     row = max(strides) if has_gaps else min(rows, default=max(strides) if len(strides) > 1 else 0)
-    return ArrayLayout(
-        address + sum(min(0, each) for each in reaches), size, row, has_gaps, str(shape)
-    )
+    rows_in_all, width = divmod(size, row) if has_gaps else (0, 0)
+    is_a_crop = (rows_in_all + 1) * width == array.size * array.itemsize
+    start = address + sum(min(0, each) for each in reaches)
+    return ArrayLayout(start, size, row, has_gaps, width * is_a_crop, str(shape))

@@ -16,6 +16,7 @@ from holopool._supervisor.run import Run, Subscriber
 from holopool._supervisor.supervisor import supervisor
 
 _BUFFERS_OF_A_TICK = 4
+_DEEP_QUEUE = 4  # messages
 
 
 class LeakFinder(Subscriber):
@@ -38,7 +39,9 @@ class LeakFinder(Subscriber):
             if not is_wanted or pool.info.has_ended or not pool.is_alive():
                 continue
             snapshot = pool.heap.snapshot(False)
-            self._may_leak.update(map(holder_name, labels_that_may_leak(snapshot, ticks)))
+            for label, most in labels_that_may_leak(snapshot, ticks):
+                if not _may_be_a_backlog(label, most, snapshot, run.graph):
+                    self._may_leak.add(holder_name(label))
             for found in _leaks_in(pool, snapshot, run.graph, ticks):
                 self._leaks[found.operator, found.line] = found
                 if is_sanitized:
@@ -75,8 +78,7 @@ def _leaks_in(
             if sign.kept_buffers > _BUFFERS_OF_A_TICK
             or not (2 * held < sign.most <= few_buffers and has_few_left)
         ]
-        in_queues = _most_in_queues(label, snapshot, graph)
-        signs = [sign for sign in signs if not 2 * held < sign.most <= in_queues]
+        signs = [it for it in signs if not _may_be_a_backlog(label, it.most, snapshot, graph)]
         example = example if is_from_here else None
         if not signs:
             continue
@@ -87,16 +89,19 @@ def _leaks_in(
             yield leak(holder, frame, growth.rises, growth.most, what, keepers != [])
 
 
-def _most_in_queues(label: int, snapshot: Snapshot, graph: Graph) -> int:
+def _may_be_a_backlog(label: int, most: int, snapshot: Snapshot, graph: Graph) -> bool:
     """A deep queue may take all of a short run to fill. Unlike a leak, it is empty at the end."""
     own = [at for at, node in enumerate(graph.nodes) if node.label == label]
     after = sum(graph.nodes[at].queue_room for at in own)
     before = max((it.queue_room for it in graph.nodes if set(own) & set(it.next)), default=0)
-    uses = (each["in_ticks"][label] for each in snapshot["subheaps"] if label in each["in_ticks"])
-    return sum(
-        at_the_start + made * (after + 2) + received * (max(before, after) + 2)
-        for at_the_start, made, received, _ in uses
-    )
+    room = held = at_first = 0
+    for subheap in (each for each in snapshot["subheaps"] if label in each["in_ticks"]):
+        _, made, received, _ = subheap["in_ticks"][label]
+        room += made * (after + 2) * (after >= _DEEP_QUEUE)
+        room += received * (max(before, after) + 2) * (max(before, after) >= _DEEP_QUEUE)
+        held += subheap["holders"][label][0]
+        at_first += min(subheap["kept"][label][0]) if label in subheap["kept"] else 0
+    return 2 * (held - at_first) < most - at_first <= room
 
 
 leak_finder = LeakFinder()

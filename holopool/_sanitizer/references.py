@@ -2,19 +2,26 @@
 
 import gc
 import logging
+from collections import deque
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from itertools import islice
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from holopool._memory.messages import is_a
+from holopool._memory.messages import SCALAR_TYPES, is_a
 
-_MOST_OBJECTS = 1_000_000
 # Holoscan's `create_op` keeps a function's last arguments here, and replaces them before it calls
 # the function again.
 _LAST_ARGUMENTS = "dynamic_kwargs"
+
+
+class Reach(NamedTuple):
+    objects: dict[int, Any]  # by id
+    references: int  # how many were followed
+    is_whole: bool  # false if the search gave up
 
 
 def is_decorated(operator: Any) -> bool:
@@ -22,33 +29,51 @@ def is_decorated(operator: Any) -> bool:
 
 
 def reached_from(
-    operator: Any, closed_types: tuple[type, ...], avoided: Container[int] = ()
-) -> dict[int, Any]:
-    """By id, all that its attributes, its classes and their code refer to.
+    operator: Any,
+    closed_types: tuple[type, ...],
+    avoided: Container[int] = (),
+    *,
+    most_references: int = 1_000_000,
+) -> Reach:
+    """All that its attributes, its classes and their code refer to, the nearest first.
 
     It does not look inside objects of `closed_types`, nor go through those whose ids are `avoided`.
     """
-    inherited = [base for each in closed_types for base in each.__mro__]
-    classes = [kind for kind in type(operator).__mro__ if kind not in inherited]
-    left = [
+    inherited = {id(base) for each in closed_types for base in each.__mro__}
+    classes = [kind for kind in type(operator).__mro__ if id(kind) not in inherited]
+    left = deque(
         value
         for each in (operator, *classes)
         for name, value in list(vars(each).items())
         if name != _LAST_ARGUMENTS
-    ]
+    )
     closed = (ModuleType, type, logging.Logger, *closed_types)
     seen: dict[int, Any] = {}  # holding each object keeps its id from being reused
-    while left and len(seen) < _MOST_OBJECTS:
-        value = left.pop()
+    references = len(left)
+    while left:
+        value = left.popleft()
         if id(value) not in seen and id(value) not in avoided:
             seen[id(value)] = value
-            if not is_a(value, closed):
-                left += _referents_of(value)
-    return seen
+            if references < most_references and not is_a(value, closed):
+                found = list(islice(_referents_of(value, most_references // 10), most_references))
+                references += len(found)
+                left += (each for each in found if id(type(each)) not in SCALAR_TYPES)
+    return Reach(seen, references, is_whole=references < most_references)
 
 
-def _referents_of(value: Any) -> Iterator[object]:
-    if is_a(value, FunctionType):
+def _referents_of(value: Any, most: int) -> Iterator[object]:
+    """Of a very long list, deque or dict, only the values at its two ends."""
+    kind: Any = next((it for it in (list, deque, dict) if is_a(value, it)), None)
+    if kind and kind.__len__(value) > most:
+        values = dict.values(value) if kind is dict else None
+        ends = (
+            (iter(values), reversed(values))
+            if values
+            else (kind.__iter__(value), kind.__reversed__(value))
+        )
+        with suppress(RuntimeError):  # another thread has changed it
+            yield from [each for end in ends for each in islice(end, most // 2)]
+    elif is_a(value, FunctionType):
         if not value.__globals__.get("__name__", "").startswith(("holopool.", "holoscan.")):
             yield from (value.__globals__.get(name) for name in value.__code__.co_names)
         for cell in value.__closure__ or ():

@@ -14,12 +14,13 @@ from holopool._snapshot import Snapshot, SubheapSnapshot
 
 Ticks = Mapping[str, int]  # by operator, in its longest run
 
-_RISES_TO_DOUBT, _RISES_TO_GROW, _RISES_TO_LEAK = 2, 8, 12
+_RISES_TO_DOUBT, _RISES_TO_GROW, _RISES_TO_LEAK = 4, 8, 12
 # Shares of a run. A queue that fills at the start, and peaks once more near the end, is no leak.
 _SIXTH_LATEST_AFTER, _LATEST_AFTER = 0.4, 0.9
 # A batch that is gathered and let go again rises through at most five eighths of a run.
 _PARTS, _RISING_PARTS = 8, 6
 _MOST_WINDOWS = 64
+_NOT_SEEN = 2**64 - 1  # the least of a window in which the operator got no memory
 
 
 class Growth(NamedTuple):
@@ -61,6 +62,15 @@ class Kept(NamedTuple):
         lows = [min(self.least[start:end]) for start, end in pairwise(edges)]
         is_never_revisited = [low < min(lows[part + 1 :]) for part, low in enumerate(lows[:-1])]
         return is_never_revisited[-1] and sum(is_never_revisited) + 1 >= _RISING_PARTS
+
+    def has_only_risen(self, length: int) -> bool:
+        """And still did in the last quarter of the run."""
+        lows = [*(low for low in self.least if low != _NOT_SEEN), self.latest_bytes]
+        rose_late = lows[max(0, 3 * len(lows) // 4 - 1)] < lows[-1]
+        is_current = self.latest_tick >= _LATEST_AFTER * length
+        return (
+            lows == sorted(lows) and len(set(lows)) > _RISES_TO_DOUBT and rose_late and is_current
+        )
 
 
 class Series:
@@ -109,10 +119,10 @@ def leaks_in(snapshot: Snapshot, ticks: Ticks) -> dict[int, list[Growth]]:
     return leaks
 
 
-def labels_that_may_leak(snapshot: Snapshot, ticks: Ticks) -> Iterator[int]:
-    """Those that kept more after every tick, in a run that was too short to call that a leak."""
+def labels_that_may_leak(snapshot: Snapshot, ticks: Ticks) -> Iterator[tuple[int, int]]:
+    """Those that only ever kept more, but too seldom to call that a leak. Each with its bytes."""
     for subheap in snapshot["subheaps"]:
         for label, figures in subheap["kept"].items():
-            rises, length = Kept(*figures).rises, ticks.get(holder_name(label), 0)
-            if _RISES_TO_DOUBT <= rises < _RISES_TO_LEAK and rises == length - 1:
-                yield label
+            kept, length = Kept(*figures), ticks.get(holder_name(label), 0)
+            if kept.rises < _RISES_TO_LEAK and kept.has_only_risen(length):
+                yield label, kept.latest_bytes

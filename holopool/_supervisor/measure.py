@@ -74,7 +74,7 @@ def _operator_uses(
             name = info.name_of(label)
             _, peak, _, allocations = subheap["holders"].get(label, (0, 0, 0, 0))
             frames = 0 if info.is_estimate else total_ticks.get(name)
-            at_the_start, made, received, later = subheap["in_ticks"].get(label, (0, 0, 0, 0))
+            working_set, made, received, later = subheap["in_ticks"].get(label, (0, 0, 0, 0))
             yield OperatorUse(
                 operator=name,
                 source=info.name,
@@ -87,7 +87,7 @@ def _operator_uses(
                 growing=any(signs_of_growth(subheap, label, ticks)),
                 allocated=0 if info.is_estimate else subheap["allocated_by"].get(label, 0),
                 estimated=info.is_estimate,
-                working_set=at_the_start + made,
+                working_set=working_set,
                 made_in_a_frame=made,
                 received_in_a_frame=received,
                 later_allocations=later,

@@ -36,7 +36,7 @@ class Run:
         if {type(it).__name__ for it in threading.enumerate()} - {"_MainThread", "_DummyThread"}:
             return True
         operators = (it.python_object for it in self.graph.nodes if it.python_object is not None)
-        kinds = {type(value) for each in operators for value in list(vars(each).values())}
+        kinds = (type(value) for each in operators for value in list(vars(each).values()))
         return any(issubclass(kind, (threading.Thread, Executor)) for kind in kinds)
 
 

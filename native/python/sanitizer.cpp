@@ -139,10 +139,10 @@ void bind_sanitizer(nb::module_& module) {
       .def(
           "emitted",
           [](Sanitizer& self, const std::optional<std::string>& port, uintptr_t address,
-             size_t size, size_t row, bool has_gaps, const std::string& shape) {
-            self.emitted({{address, size}, row, has_gaps}, shape, port);
+             size_t size, size_t row, bool has_gaps, size_t crop_width, const std::string& shape) {
+            self.emitted({{address, size}, row, has_gaps, crop_width}, shape, port);
           },
-          nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+          nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def(
           "received",
           [](Sanitizer& self, uintptr_t address, size_t size, const std::string& shape,

@@ -24,8 +24,9 @@ nb::dict describe(const Snapshot& snapshot) {
         kept[nb::int_(id)] =
             nb::make_tuple(it.least, it.rises, it.latest_tick, it.latest_bytes, it.latest_blocks);
       if (const TickUse& it = holder.in_ticks; holder.in_use.peak)
-        in_ticks[nb::int_(id)] = nb::make_tuple(it.most_made_at_the_start, it.most_made_in_a_frame,
-                                                it.most_received, it.later_allocations);
+        in_ticks[nb::int_(id)] =
+            nb::make_tuple(it.most_made_at_the_start + it.most_made_in_a_frame,
+                           it.most_made_in_blocks, it.most_received, it.later_allocations);
       if (holder.allocated) allocated[nb::int_(id)] = holder.allocated;
       if (holder.unknown) unknown[nb::int_(id)] = holder.unknown;
       if (holder.hides_streams) hide_streams.append(id);

@@ -167,13 +167,14 @@ def test_a_trace_shows_memory_leave_one_pool_before_it_reaches_another(tmp_path)
     assert reserved[:3] == [(1, 8 * MB), (1, 0), (2, 8 * MB)]
 
 
-def test_more_sources_do_not_need_more_forecasts():
-    """Each forecast walks the whole graph, so one for each source would cost the square."""
-
-    def run(sources):
-        app = SCRIPTS / "sizes/many_sources.py", sources
-        return map(int, holopool("run", "--budget", "1GB", *app).stdout.split())
-
-    (_, for_few), (frames, for_many) = run(20), run(100)
+def test_many_sources_share_their_forecasts():
+    """Each forecast walks the whole graph. Only a source's first frame needs some of its own."""
+    app = SCRIPTS / "sizes/many_sources.py", 100
+    frames, forecasts = map(int, holopool("run", "--budget", "1GB", *app).stdout.split())
     assert frames == 1500
-    assert 0 < for_many <= 1.5 * for_few
+    assert 100 < forecasts < 1200
+
+
+def test_large_sources_after_many_small_ones_start_one_at_a_time():
+    app = SCRIPTS / "sizes/many_sources.py", 26, 20
+    assert holopool("run", "--budget", "24MB", *app).stdout.startswith("390 ")

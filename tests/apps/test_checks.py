@@ -45,6 +45,26 @@ def test_a_deep_queue_that_fills_for_the_whole_run_is_no_leak():
     assert [it["growing"] for it in found["operators"] if it["operator"] == "camera"] == [True]
 
 
+def test_a_leak_is_found_past_scratch_arrays_an_odd_attribute_and_a_tidy_stop():
+    source = """
+import numpy as np
+from support.apps import Operator, CountCondition, run, sink
+class Unhashable(type):
+    __eq__ = __hash__ = None
+class Camera(Operator):
+    def setup(self, spec):
+        spec.output("out")
+    def start(self):
+        self.kept, self.odd = [np.ones(2**26, "uint8").size], Unhashable("Odd", (), {})()
+    def compute(self, op_input, op_output, context):
+        self.kept.append(np.ones(np.ones(2**24, "uint8").size // 64, "uint8"))
+    def stop(self):
+        self.kept.clear()
+run(lambda app: app.add_flow(Camera(app, CountCondition(app, 40), name="camera"), sink(app)))
+"""
+    assert faults("leak", "-c", source) == [("camera", 40, None)]
+
+
 def test_a_leak_of_shared_objects_is_laid_at_their_keeper_even_if_the_app_exits_in_a_tick():
     assert faults("leak", APP, "keeps=99", "objects=1", "exits_in=25") == [("filter", 25, None)]
 
@@ -97,6 +117,8 @@ def test_the_advice_for_a_late_allocation_works(tmp_path):
     [
         ("late-allocation", (APP, "frames=10"), "no operator went past the warm-up of 10 frames"),
         ("leak", (APP, "frames=6", "keeps=99"), "cannot tell whether 'filter' leaks"),
+        ("leak", (APP, "frames=100", "keeps=99", "every=10"), "cannot tell whether 'filter' leaks"),
+        ("wait", (APP, "raises_in=25"), "a run ended in an error"),
         ("wait", ("-c", "pass"), "the results are incomplete, so --fail-on failed"),
     ],
 )

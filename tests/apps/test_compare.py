@@ -139,6 +139,7 @@ def test_a_stored_file_of_format_1_is_read_however_it_was_saved(changes, encodin
     [
         (lambda it: it.update(complete=False), "its results are incomplete"),
         (lambda it: it.update(app_exit_code=3), "its app failed, with exit code 3"),
+        (lambda it: it.update(has_a_failed_run=True), "ended in an error"),
         (lambda it: it.update(format_version=2), "upgrade holopool"),
         (lambda it: it.pop("format_version"), "not a results file"),
         (lambda it: it["operators"][0].update(peak_in_use="1"), "is damaged"),

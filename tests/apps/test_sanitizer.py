@@ -79,7 +79,7 @@ def test_bugs_that_are_harder_to_see(scheduler):
 
 
 def check_the_followed(found, scheduler):
-    cameras = "from_start", "from_a_tick", "short_ring", "far", "queued"
+    cameras = "from_start", "from_a_tick", "short_ring", "far", "queued", "crop"
     cameras += ("with_threads",) * (scheduler != "greedy")
     assert {it["operator"]: (it["kind"], it["severity"]) for it in found} == {
         "wrong_overlay": ("shared_write", "error"),

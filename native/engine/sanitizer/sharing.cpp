@@ -11,12 +11,20 @@ namespace {
 // receive. The smaller limit is for buffers that a Python operator only may have kept.
 constexpr size_t kMostCopied = 64 << 20, kMostCopiedIfKept = 8 << 20;
 
-// Where a view has changed. Of one with gaps, only the first and last bytes are surely its own.
-std::optional<size_t> first_change(const uint8_t* before, const uint8_t* now, size_t size,
-                                   bool may_be_in_a_gap) {
-  if (may_be_in_a_gap && before[0] == now[0] && before[size - 1] == now[size - 1]) return {};
+std::optional<size_t> first_change(const uint8_t* before, const uint8_t* now, size_t size) {
   if (!std::memcmp(now, before, size)) return {};
   return std::mismatch(now, now + size, before).first - now;
+}
+
+// Leaves out a view's gaps, where its sender may be filling another view. Unless the view is a
+// crop, only its first and last bytes are known to be its own.
+std::optional<size_t> first_change_in(const Layout& view, const uint8_t* before,
+                                      const uint8_t* now) {
+  const size_t size = view.span.size;
+  for (size_t row = 0; view.crop_width && row + view.crop_width <= size; row += view.row)
+    if (const auto at = first_change(before + row, now + row, view.crop_width)) return row + *at;
+  const bool ends_are_intact = before[0] == now[0] && before[size - 1] == now[size - 1];
+  return view.has_gaps && ends_are_intact ? std::nullopt : first_change(before, now, size);
 }
 
 }  // namespace
@@ -123,8 +131,9 @@ void Sanitizer::compare(Region& region, Span span, std::vector<uint8_t>& before)
     const Span part = delivery.part.span;
     if (part.address < span.address || part.end() > span.end()) continue;  // it has another copy
     const size_t skipped = part.address - span.address;
-    const bool may_be_in_a_gap = delivery.part.has_gaps && delivery.journey.source == writer;
-    const auto at = first_change(&before[skipped], now + skipped, part.size, may_be_in_a_gap);
+    const auto at = delivery.journey.source == writer
+                        ? first_change_in(delivery.part, &before[skipped], now + skipped)
+                        : first_change(&before[skipped], now + skipped, part.size);
     if (!at) continue;
     Finding found = finding(risk.bug, region, part.address + *at);
     found.reader = delivery.receiver;

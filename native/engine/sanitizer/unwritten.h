@@ -15,6 +15,7 @@ struct Layout {
   Span span;
   size_t row = 0;  // the stride of its rows, if it has several
   bool has_gaps = false;
+  size_t crop_width = 0;  // if its only gaps lie between its rows, the bytes of each row
 };
 
 namespace detail {

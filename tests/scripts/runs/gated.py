@@ -26,7 +26,10 @@ def capture(op_input, op_output, context):
 def smooth(op_input, op_output, context):
     global number
     number += 1
-    kept.append(op_input.receive("in"))
+    message = op_input.receive("in")
+    kept.extend([message] * (number % int(given.get("every", 1)) == 0))
+    del message
+    assert number != int(given.get("raises_in", 0))
     for _ in range(int(given.get("passes", 1))):
         xp.ones(scratch_size, "uint8")
     if number == int(given.get("table_in", 0)):
@@ -53,5 +56,6 @@ def compose(app):
         app.add_flow(camera, sink(app, name="viewer"))
 
 
-run(compose, given.get("scheduler", "greedy"))
+with suppress(AssertionError):
+    run(compose, given.get("scheduler", "greedy"))
 sys.exit(int(given.get("code", 0)))

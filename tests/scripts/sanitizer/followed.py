@@ -102,7 +102,21 @@ def with_a_free_list(app):
     app.add_flow(source, sink(app, free.put, "returns"))
 
 
+def with_a_crop(app, name, written):
+    image, numbers, kept = [], itertools.count(1), list(range(50_000))
+
+    def send(op_input, op_output, context):
+        image.extend(xp.zeros((64, 64), "uint8") for _ in range(not image))
+        image[0][written] = next(numbers)
+        op_output.emit(packed(image[0][8:56, 8:32]), "out")
+
+    source = plain(app, name, "out", send, CountCondition(app, FRAMES))
+    app.add_flow(source, sink(app, lambda it: kept.append(unpacked(it)), f"{name}_keeper"))
+
+
 def compose(app):
+    with_a_crop(app, "wrong_crop", (slice(20, 24), slice(20, 24)))
+    with_a_crop(app, "right_beside_a_crop", (slice(20, 24), slice(40, 44)))
     diamond(app, "right_overlay", detector(app, "detect", keeps=0))
     diamond(app, "right_after_a_function", decorated(app, name="function"))
     diamond(app, "wrong_overlay", detector(app, "tracker", keeps=1))

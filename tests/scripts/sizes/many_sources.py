@@ -1,4 +1,7 @@
-"""Runs as many sources as its argument says, each with a sink. Prints the forecasts made."""
+"""Runs many sources, each with a sink. Prints the frames that arrived, and the forecasts made.
+
+Arguments: how many sources, and perhaps how many of them are small. The others then send 8 MB.
+"""
 
 import sys
 from unittest.mock import patch
@@ -18,7 +21,7 @@ class Source(Operator):
         spec.output("out")
 
     def compute(self, op_input, op_output, context):
-        op_output.emit({"samples": np.ones(4096, "uint8")}, "out")
+        op_output.emit({"samples": np.ones(self.size, "uint8")}, "out")
 
 
 class Sink(Operator):
@@ -33,6 +36,7 @@ class App(Application):
     def compose(self):
         for number in range(int(sys.argv[1])):
             source = Source(self, CountCondition(self, 15), name=f"source_{number}")
+            source.size = 4096 if number < int(sys.argv[-1]) else 2**23
             self.add_flow(source, Sink(self, name=f"sink_{number}"))
 
 

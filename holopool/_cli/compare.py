@@ -25,7 +25,13 @@ def main(options: argparse.Namespace) -> int:
     if options.json and options.markdown:
         raise ConfigError("give --json or --markdown, not both")
     tolerance = _read_tolerance(options.tolerance)
-    comparison = compare(read_results(options.baseline), read_results(options.current), tolerance)
+    try:
+        runs = read_results(options.baseline), read_results(options.current)
+        comparison = compare(*runs, tolerance)
+    except ConfigError as error:
+        if options.markdown:  # or the pull request would show nothing
+            print(formats.refusal_as_markdown(str(error)))
+        raise
     if options.json:
         print_json(formats.as_json(comparison))
     elif options.markdown:

@@ -71,8 +71,16 @@ def compare(baseline: StoredRun, current: StoredRun, tolerance: float) -> Compar
     changes = [it for old, new in (pairs | others).items() for it in judge.of_a_holder(old, new)]
     ratios = {new: ratio for old, new in pairs.items() if (ratio := judge.growth_of_work(old, new))}
     changes = _with_inherited_growth_marked(changes, ratios, current)
+    changes = list(dict.fromkeys(_laid_at_the_keeper(it, current) for it in changes))
     changes += [it for name in added for it in judge.faults(None, name)]
     changes += judge.of_the_totals()
+    if any(it.is_growth and (it.is_inherited or it.operator is None) for it in changes):
+        changes += [
+            Change(name, "peak", memory, 0, use.peak)
+            for name in added
+            for memory, use in after.uses[name].items()
+            if use.working_set
+        ]
     return Comparison(
         tolerance,
         sorted(changes, key=_rank),
@@ -101,6 +109,15 @@ def _with_inherited_growth_marked(
         return it.measure in ("peak", "working_set") and it.baseline < it.current <= most
 
     return [replace(it, is_inherited=True) if is_inherited(it) else it for it in changes]
+
+
+def _laid_at_the_keeper(change: Change, run: StoredRun) -> Change:
+    """A bare array counts under its receivers for as long as anyone has it."""
+    node = run.graph.get(change.operator or "")
+    is_of_a_peak = change.measure == "peak" and change.is_growth
+    return (
+        replace(change, operator=node.kept_by) if node and node.kept_by and is_of_a_peak else change
+    )
 
 
 def _peak_of(uses: Mapping[str, Use]) -> int:

@@ -6,7 +6,7 @@ those get, the peak may differ by as many frames as the queues have room for. Th
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from holopool._compare.results_file import Row, StoredRun
 from holopool._config.sizes import KB, MB
@@ -65,11 +65,13 @@ class Figures:
         return self.frames.get(holder) or max(self.frames.values(), default=0)
 
     def use_in_total(self) -> dict[str, Use]:
-        """By kind of memory, the sum over all holders."""
+        """By kind of memory. A frame counts under each of its holders, but here only once."""
         total: dict[str, Use] = defaultdict(Use)
         for uses in self.uses.values():
             for memory, use in uses.items():
                 total[memory] += use
+        for memory, peak in self._run.peak_by_memory.items():
+            total[memory] = replace(total[memory], peak=peak)
         return total
 
     def taken(self) -> dict[str, Use]:

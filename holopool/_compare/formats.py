@@ -39,6 +39,10 @@ def as_markdown(comparison: Comparison) -> str:
     return "\n\n".join(parts)
 
 
+def refusal_as_markdown(reason: str) -> str:
+    return f"**holopool:** The runs were not compared: {_as_code(reason)}"
+
+
 def _as_code(text: str) -> str:
     """In a code span nothing is markup, a link or a mention."""
     text = str(plain(text))

@@ -17,6 +17,7 @@ from holopool._report.summary import FORMAT_VERSION
 
 _LARGEST_FILE = 64 * MB
 _HOW_TO_WRITE_ONE = "write one with `holopool run --output FILE app.py`"
+Memory = Literal["device", "pinned", "system", "managed"]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
@@ -33,7 +34,7 @@ class Setup:
 class Row:
     operator: str
     source: str
-    memory: Literal["device", "pinned", "system", "managed"]
+    memory: Memory
     peak_in_use: Count
     working_set: Count
     made_in_a_frame: Count
@@ -49,6 +50,7 @@ class Node:
     queue_room: Count
     timing_varies: bool
     frames: Count
+    kept_by: str | None
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class StoredRun:
     setup: Setup
     totals: dict[Annotated[str, msgspec.Meta(pattern=r"^(host|device \d+)\Z")], Place]
     operators: list[Row]
+    peak_by_memory: dict[Memory, Count]
     graph: dict[str, Node]
     pools: list[PoolEntry]
     checks: dict[str, list[Fault]]

@@ -11,6 +11,7 @@ calls only the methods of the built-in base classes.
 
 import copy
 import dataclasses
+import gc
 import inspect
 import itertools
 import sys
@@ -23,6 +24,7 @@ import numpy as np
 from holopool._memory.buffer import Buffer
 
 _MOST_DEPTH = 4
+_MOST_ATTRIBUTES = 64
 _MOST_VALUES = 65_536  # in a whole message, however it is nested
 SCALAR_TYPES = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
 
@@ -40,6 +42,14 @@ def array_address(value: Any) -> int:
         return 0 if value.freed else int(value.ptr)
     cupy_array: Any = getattr(sys.modules.get("cupy"), "ndarray", ())
     return int(cupy_array.data.__get__(value).ptr) if is_a(value, cupy_array) else 0
+
+
+def hides_an_array(value: object) -> bool:
+    """Whether an object that is no container has an array as an attribute."""
+    parts = gc.get_referents(value)[:_MOST_ATTRIBUTES]
+    dicts = (each for each in parts if type(each) is dict)
+    parts += [it for each in dicts for it in itertools.islice(each.values(), _MOST_ATTRIBUTES)]
+    return not array_address(value) and any(map(array_address, parts))
 
 
 def values_in(message: Any, most_per_container: int) -> Iterator[Any]:

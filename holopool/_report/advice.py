@@ -21,7 +21,9 @@ def listed(names: Iterable[str]) -> str:
 
 def advice_for_a_run(results: Results, arguments: str) -> Iterator[str]:
     """`arguments` is what `python` would be given."""
-    yield from about_growth(use.operator for use in results.operators if use.growing)
+    kept_by = {name: it for process in results.processes for name, it in process.kept_by.items()}
+    growing = (use.operator for use in results.operators if use.growing)
+    yield from about_growth(kept_by.get(name, name) for name in growing)
     yield from _about_cupys_cache(results, arguments)
     yield from _about_large_blocks(results.pools, arguments)
     yield from about_direct_frees(results)

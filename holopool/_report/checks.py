@@ -12,15 +12,12 @@ from holopool._supervisor.results import Incident, Results
 from holopool._supervisor.silence import is_silenced, kind_named
 
 CHECKS = ("leak", "failure", "wait", "late-allocation")
-_ADVICE = {
-    "failure": "Raise the pool's size or the budget: `holopool tune` says what the app needs.",
-    "wait": "Raise the pool's size or the budget: `holopool tune` says what the app needs.",
-    "late-allocation": (
-        "Make the buffer in `start`, or take it from a pool whose initial size covers it, as "
-        "`holopool tune` advises. An UnboundedAllocator goes to CUDA for every request. If the "
-        "app needs longer to settle, raise --warm-up."
-    ),
-}
+_TO_MAKE_ROOM = "Raise the pool's size or the budget: `holopool tune` says what the app needs."
+_TO_BE_IN_TIME = (
+    "Make the buffer in `start` and reuse it, or take it from a pool with an initial size, as "
+    "`holopool tune` advises. If the app needs longer to settle, as when its queues fill slowly, "
+    "raise --warm-up."
+)
 
 
 @dataclass(frozen=True)
@@ -105,4 +102,5 @@ def _describe(incident: Incident, options: Options) -> str:
     is_late = incident.check == "late-allocation"
     warm_up = f", after a warm-up of {options.warm_up:,} frames" if is_late else ""
     repeats = f" That happened {incident.count:,} times." if incident.count > 1 else ""
-    return f"{who} {deed}{when}{line}{warm_up}.{repeats} {_ADVICE[incident.check]}"
+    advice = _TO_BE_IN_TIME if is_late else _TO_MAKE_ROOM
+    return f"{who} {deed}{when}{line}{warm_up}.{repeats} {advice}"

@@ -44,8 +44,9 @@ def summary_as_json(results: Results, options: Options, verdict: Verdict) -> dic
             "watch": all(process.is_watch_on for process in processes),
         },
         **usage_as_json(totals, results.operators),
+        "peak_by_memory": results.peak_by_memory,
         "graph": {
-            name: asdict(entry) | {"frames": frames[name]}
+            name: asdict(entry) | {"frames": frames[name], "kept_by": process.kept_by.get(name)}
             for process in processes
             for name, entry in process.graph.items()
         },

@@ -6,6 +6,7 @@ failure.
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -88,6 +89,9 @@ def _notes(results: Results, options: Options) -> Iterator[str]:
             "HOLOPOOL_WATCH is off, so operators were not watched: CuPy's and NumPy's arrays were "
             f"not served or counted{unchecked}"
         )
+    misplaced = re.search(r"(?<!\S)--(fail-on|sanitize)(?![^\s=])", options.arguments)
+    if misplaced and options.launcher:
+        yield f"{misplaced[0]} came after the app's name, so it went to the app. Ours go before it"
     if options.fail_on and not options.libraries:
         yield "with --no-libraries, --fail-on did not check CuPy's and NumPy's arrays"
     operators = sorted({name for process in results.processes for name in process.ticks})
@@ -100,7 +104,7 @@ def _notes(results: Results, options: Options) -> Iterator[str]:
         yield "--silence does nothing without --sanitize or --fail-on"
     elif operators and unknown:
         kinds = f", and the kinds are {', '.join(KINDS)}" * any(":" in it for it in unknown)
-        yield f"--silence names {unknown}; the operators are {operators}{kinds}"
+        yield f"nothing matched: --silence names {unknown}; the operators are {operators}{kinds}"
 
 
 def _coverage_gaps(results: Results, options: Options, ending: Ending | None) -> Iterator[str]:

@@ -75,6 +75,8 @@ def describe_finding(found: _core.RawFinding) -> Finding:
         part="all" if found.length == size else f"{found.length:,} bytes",
     )
     doubt = "" if found.is_certain else " Another operator that ran at about that time may have."
+    if not found.is_proven:
+        doubt += " That is no bug if the app keeps the two apart by means of its own."
     return _finding(
         wording.kind,
         wording.severity if found.is_proven else "warning",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from holopool import _core
 from holopool._holders import holder_name
 from holopool._sanitizer.findings import leak
-from holopool._sanitizer.keepers import operators_keeping_arrays_of
+from holopool._sanitizer.keepers import Keepers
 from holopool._snapshot import Snapshot
 from holopool._supervisor.graph import Graph
 from holopool._supervisor.growth import Ticks, labels_that_may_leak, leaks_in
@@ -30,9 +30,14 @@ class LeakFinder(Subscriber):
         self._leaks: dict[tuple[str, str | None], Finding] = {}
         self.in_sanitized_pools: dict[tuple[str, str | None], Finding] = {}
         self._may_leak: set[str] = set()
+        self._kept_by: dict[str, str] = {}
 
     def run_ended(self, run: Run) -> None:
-        ticks = run.ticks()
+        ticks, search = run.ticks(), Keepers(run.graph)
+        for node in run.graph.nodes if supervisor.options.is_whole_app else ():
+            keepers = search.of_arrays_under(node.label)
+            if keepers and node.label not in keepers:
+                self._kept_by[node.name] = holder_name(keepers[0])
         for pool in supervisor.pools if run.graph.is_watched else ():
             is_sanitized = pool.info.heap_config.sanitize
             is_wanted = is_sanitized or supervisor.options.is_whole_app
@@ -41,8 +46,8 @@ class LeakFinder(Subscriber):
             snapshot = pool.heap.snapshot(False)
             for label, most in labels_that_may_leak(snapshot, ticks):
                 if not _may_be_a_backlog(label, most, snapshot, run.graph):
-                    self._may_leak.add(holder_name(label))
-            for found in _leaks_in(pool, snapshot, run.graph, ticks):
+                    self._may_leak.add(self._kept_by.get(holder_name(label), holder_name(label)))
+            for found in _leaks_in(pool, snapshot, run.graph, ticks, search):
                 self._leaks[found.operator, found.line] = found
                 if is_sanitized:
                     self.in_sanitized_pools[found.operator, found.line] = found
@@ -54,10 +59,11 @@ class LeakFinder(Subscriber):
     def add_results(self, result: ProcessResult) -> None:
         result.leaks += list(self._leaks.values())
         result.may_leak = sorted(self._may_leak)
+        result.kept_by = dict(self._kept_by)
 
 
 def _leaks_in(
-    pool: RegisteredPool, snapshot: Snapshot, graph: Graph, ticks: Ticks
+    pool: RegisteredPool, snapshot: Snapshot, graph: Graph, ticks: Ticks, search: Keepers
 ) -> Iterator[Finding]:
     only_counted = pool.info.library if pool.info.is_counted else None
     for label, signs in leaks_in(snapshot, ticks).items():
@@ -83,7 +89,7 @@ def _leaks_in(
         if not signs:
             continue
         growth, what = signs[0], example or only_counted
-        keepers = operators_keeping_arrays_of(graph, label)
+        keepers = search.of_arrays_under(label)
         for holder in keepers or [label]:
             frame = growth.latest if holder == label else ticks[holder_name(holder)]
             yield leak(holder, frame, growth.rises, growth.most, what, keepers != [])

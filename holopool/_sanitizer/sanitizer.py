@@ -9,11 +9,13 @@ import functools
 import logging
 import threading
 from dataclasses import replace
+from typing import Any
 
 from holopool import _core
+from holopool._holders import holder_name
 from holopool._sanitizer.findings import describe_finding
 from holopool._sanitizer.leaks import leak_finder
-from holopool._sanitizer.readers import Readers
+from holopool._sanitizer.readers import Question, Readers
 from holopool._supervisor.pools import RegisteredPool
 from holopool._supervisor.results import Finding, ProcessResult
 from holopool._supervisor.run import Run, Subscriber
@@ -28,6 +30,7 @@ class Sanitizer(Subscriber):
         self._is_in_use = False
         self._lock = threading.RLock()
         self._readers: dict[Run, Readers] = {}
+        self._unfollowed: dict[str, set[int]] = {}  # by the reason, the labels of their senders
         self._logged: set[tuple[object, ...]] = set()
         self._silenced: set[str] = set()
         self._parents_counts: dict[tuple[object, ...], int] = {}  # of its findings, at a fork
@@ -52,18 +55,28 @@ class Sanitizer(Subscriber):
         if self._readers.pop(run, None):
             self._check_everything()
 
-    def _can_read(
-        self, writer: int, reader: int, why: _core.Reader, address: int, size: int, has_one: bool
-    ) -> _core.Certainty:
-        span = range(address, address + size)
+    def _can_read(self, fields: tuple[Any, ...]) -> _core.Certainty:
+        question = Question(*fields)
         for readers in list(self._readers.values()):
-            if writer in readers.operators and reader in readers.operators:
-                return readers.can_read(writer, reader, why, span, has_its_own_tensor=has_one)
+            if question.writer in readers.operators and question.reader in readers.operators:
+                return readers.can_read(question)
         return _core.Certainty.no
 
+    def note_unfollowed(self, why: str) -> None:
+        """For a frame that the running operator sends, and that we cannot check."""
+        self._unfollowed.setdefault(why, set()).add(_core.running_operator())
+
     def add_results(self, result: ProcessResult) -> None:
-        if self._is_in_use:
-            result.findings = self._findings()
+        if not self._is_in_use:
+            return
+        result.findings = self._findings()
+        if silenced := len(self._findings(with_silenced=True)) - len(result.findings):
+            result.notes.append(f"{silenced:,} of the sanitizer's findings were silenced")
+        for why, labels in list(self._unfollowed.items()) if supervisor.options.sanitize else ():
+            names = sorted(map(holder_name, labels.copy()))
+            others = f" and {len(names) - 3:,} more" * (len(names) > 3)
+            senders = ", ".join(map(repr, names[:3])) + others
+            result.notes.append(f"the sanitizer could not follow some frames of {senders}: {why}")
 
     def process_ends(self) -> None:
         self._check_everything()
@@ -79,13 +92,14 @@ class Sanitizer(Subscriber):
             self.engine.finish()
             self._log_new_findings()
 
-    def _findings(self) -> list[Finding]:
+    def _findings(self, *, with_silenced: bool = False) -> list[Finding]:
         leaks = list(leak_finder.in_sanitized_pools.values())
         found = [*map(describe_finding, self.engine.findings()), *leaks]
         return [
             replace(it, count=count)
             for it in found
-            if not is_silenced(
+            if with_silenced
+            or not is_silenced(
                 self._silenced, it.operator, it.kind, is_a_warning=it.severity != "error"
             )
             if (count := it.count - self._parents_counts.get(it.key, 0)) > 0

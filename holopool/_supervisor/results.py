@@ -262,6 +262,8 @@ class ProcessResult:
     findings: list[Finding] | None = None  # None if nothing was sanitized
     leaks: list[Finding] = field(default_factory=list)  # with or without the sanitizer
     may_leak: list[str] = field(default_factory=list)  # operators, in a run too short to tell
+    # By operator, another that keeps the bare arrays which count under it, as their receiver.
+    kept_by: dict[str, str] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
     device: str | None = None  # the name of its first GPU, once it has had a run
     trace: str | None = None
@@ -325,6 +327,16 @@ class Results:
             first = merged.get(found.key)
             merged[found.key] = replace(first, count=first.count + found.count) if first else found
         return sorted(merged.values(), key=lambda found: found.severity)
+
+    @property
+    def peak_by_memory(self) -> dict[str, int]:
+        """By kind of memory, the sum of the peaks in use of all pools and libraries."""
+        peaks: Counter[str] = Counter()
+        for pool in self.pools:
+            peaks.update({kind: it.peak_in_use for kind, it in pool.stats_by_memory.items()})
+        for use in (it for process in self.processes for it in process.unpooled):
+            peaks[use.memory] += use.peak_in_use
+        return dict(+peaks)
 
     @property
     def budgets(self) -> dict[int, BudgetResult]:

@@ -63,9 +63,14 @@ Certainty ask_the_judge(const Suspicion& suspicion) {
   const WithGil gil;
   const nb::error_scope earlier_error;
   try {
-    const auto& [finding, part, has_its_own_tensor] = suspicion;
-    return nb::cast<Certainty>(call_python(judge, finding.culprit, finding.reader, finding.why,
-                                           part.address, part.size, has_its_own_tensor));
+    const auto& [finding, part, changed, has_its_own_tensor] = suspicion;
+    const auto as_range = [](Span span) {
+      return nb::handle(&PyRange_Type)(span.address, span.end());
+    };
+    const nb::tuple question =
+        nb::make_tuple(finding.culprit, finding.reader, finding.why, as_range(part),
+                       as_range(changed), has_its_own_tensor);
+    return nb::cast<Certainty>(call_python(judge, question));
   } catch (nb::python_error& error) {
     error.discard_as_unraisable("holopool's sanitizer");
     return Certainty::perhaps;
@@ -115,6 +120,7 @@ void bind_sanitizer(nb::module_& module) {
               FIELD(Finding, why) FIELD(Finding, is_proven);
 #undef FIELD
 
+  module.def("running_operator", [] { return running_operator; });
   module.def("is_sanitizing", [] { return tick_inspector != nullptr; });
   nb::class_<Sanitizer>(module, "Sanitizer", nb::never_destruct())
       .def_static(
@@ -140,7 +146,7 @@ void bind_sanitizer(nb::module_& module) {
           "emitted",
           [](Sanitizer& self, const std::optional<std::string>& port, uintptr_t address,
              size_t size, size_t row, bool has_gaps, size_t crop_width, const std::string& shape) {
-            self.emitted({{address, size}, row, has_gaps, crop_width}, shape, port);
+            return self.emitted({{address, size}, row, has_gaps, crop_width}, shape, port);
           },
           nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def(

@@ -140,6 +140,10 @@ def test_bad_options_are_refused_before_the_app_starts(options, words):
     assert words in holopool("run", *options, APP, code=2).stderr.replace('"', "'")
 
 
+def test_a_check_that_went_to_the_app_is_said():
+    assert "--fail-on came after the app" in holopool("run", "-c", "", "--fail-on", "leak").stderr
+
+
 def test_the_output_file_has_what_json_prints_and_replaces_an_earlier_one(tmp_path):
     file = tmp_path / "results.json"
     holopool("run", "--output", file, APP, "code=3", code=3)

@@ -82,6 +82,11 @@ def test_each_kind_of_growth_comes_first(changes, setting, measure):
     assert changes(measured(), measured(setting))[0] == ("filter", measure, True)
 
 
+def test_bare_arrays_that_their_sender_keeps_are_laid_at_the_sender(changes):
+    found = changes(measured("objects=1"), measured("objects=1", "camera_keeps=6"))
+    assert {operator for operator, *_ in found} == {"camera", None}
+
+
 def test_the_tolerance_decides(changes, compare):
     larger = measured(f"frame={300 * 1024}")
     assert changes(measured(), larger)[0] == ("camera", "peak", True)
@@ -111,6 +116,7 @@ def test_renamed_added_and_removed_operators_are_shown_as_such(compare):
     assert (code, "Renamed: 'filter' is now 'denoise'." in text) == (0, True)
     assert "Added: 'meter', with a peak of 4 KB." in text
     assert "Removed: 'meter'" in compare(other, measured())[1]
+    assert compare(measured(), measured("adds=meter", "scratch=4096"))[0] == 0
     code, text = compare(measured(), measured("name=denoise", f"scratch={2**21}"))
     assert (code, "most in 'denoise'" in text) == (1, True)
 

@@ -80,7 +80,7 @@ def test_bugs_that_are_harder_to_see(scheduler):
 
 def check_the_followed(found, scheduler):
     cameras = "from_start", "from_a_tick", "short_ring", "far", "queued", "crop"
-    cameras += ("with_threads",) * (scheduler != "greedy")
+    cameras += ("with_threads", "ring_with_threads") * (scheduler != "greedy")
     assert {it["operator"]: (it["kind"], it["severity"]) for it in found} == {
         "wrong_overlay": ("shared_write", "error"),
         **{f"wrong_{name}": ("write_after_send", "error") for name in cameras},
@@ -212,6 +212,22 @@ def test_one_kind_of_error_can_be_silenced_for_one_operator():
         "--silence names ['op:uninit']; the operators are ['op', 'sink'], and the kinds"
         in run.stderr
     )
+
+
+def test_frames_that_cannot_be_followed_are_said():
+    source = """
+early, numbers = np.ones(4096), iter(range(20))
+class Frame:
+    def __init__(self):
+        self.pixels = np.ones(4096)
+make = lambda _: early if next(numbers) % 2 else Frame()
+run(compose)
+"""
+    said = results("run", "--sanitize", "-c", ONE_OPERATOR + source)["messages"]
+    assert [it.partition("could not follow some frames of 'op': ")[2][:20] for it in said] == [
+        "they are inside obje",
+        "they were made outsi",
+    ]
 
 
 def test_a_tensor_in_an_entity_is_seen():

@@ -17,7 +17,7 @@ from holopool import _core
 from holopool._holoscan.versions import is_older_than
 from holopool._libraries.streams import note_export
 from holopool._memory.buffer import NO_SYNC
-from holopool._memory.messages import array_address, is_a, values_in
+from holopool._memory.messages import array_address, hides_an_array, is_a, values_in
 from holopool._memory.received_arrays import note_received_array
 from holopool._memory.tensors import WithoutSync
 from holopool._sanitizer.layouts import ArrayLayout, layout_of
@@ -33,6 +33,12 @@ _HOLD, _INTERFACE = "_holopool_hold", "__cuda_array_interface__"
 _VERSIONED_EXPORTS_DANGLE = is_older_than("3.11")
 # How many values of each container in a message are looked at.
 _MOST_COUNTED, _MOST_SANITIZED = 64, 4096
+_SMALLEST_FOLLOWED = 1024  # bytes
+_MADE_ELSEWHERE = (
+    "they were made outside a tick, as in a constructor, or by an allocator that holopool does not "
+    "serve. Make them in `start` or `compute`"
+)
+_IN_AN_OBJECT = "they are inside objects of the app's own class. Send a dict or a dataclass"
 # An entity cannot list its tensors, so they are noted as they are added.
 _added: WeakKeyDictionary[Any, list[ArrayLayout]] = WeakKeyDictionary()
 
@@ -129,7 +135,10 @@ def _emit(
     layouts = [*added, *_layouts_in(data)]  # first, since an emit may take a tensor's contents
     result = call(output, data, *arguments, **options)
     for layout in layouts:
-        sanitizer.engine.emitted(port or "", *layout)
+        if not sanitizer.engine.emitted(port or "", *layout) and layout.size >= _SMALLEST_FOLLOWED:
+            sanitizer.note_unfollowed(_MADE_ELSEWHERE)
+    if not layouts and any(map(hides_an_array, values_in(data, _MOST_COUNTED))):
+        sanitizer.note_unfollowed(_IN_AN_OBJECT)
     return result
 
 

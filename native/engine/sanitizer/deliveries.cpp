@@ -41,6 +41,7 @@ void Deliveries::sent(uint32_t sender, const std::vector<Send>& sends, DeliveryS
       };
       if (link.is_lossy) erase_where(all_, is_replaced);
       all_.push_back({part, journey, sender, link.receiver, state, safe_after + link.overlap});
+      all_.back().may_overlap = link.overlap;
     }
   }
   if (all_.size() > kMostDeliveries) all_.erase(all_.begin(), all_.end() - kMostDeliveries);
@@ -61,7 +62,8 @@ void Deliveries::take(Delivery& delivery, std::vector<Finding>& proven) {
   if (auto found = std::exchange(delivery.if_it_arrives, {})) proven.push_back(std::move(*found));
 }
 
-std::vector<Finding> Deliveries::received(uint32_t receiver, Span span, const Receipt& receipt) {
+std::vector<Finding> Deliveries::received(uint32_t receiver, Span span, const Receipt& receipt,
+                                          SafeAfter& safe_after) {
   const auto is_waiting = [&](const Delivery& each) {
     return each.receiver == receiver && each.state != DeliveryState::taken &&
            each.part.span.overlaps(span);
@@ -75,6 +77,8 @@ std::vector<Finding> Deliveries::received(uint32_t receiver, Span span, const Re
   if (found == all_.end()) return proven;
   take(*found, proven);
   found->receipt = receipt;
+  uint64_t& latest = safe_after[found->journey.source];
+  latest = std::max(latest, found->safe_after);
   // One delivery of a shared object stands for all the earlier ones of the same bytes.
   erase_where(all_, [&, taken = *found](const Delivery& each) {
     return receipt.is_a_shared_object && each.receipt.is_a_shared_object &&
@@ -89,6 +93,29 @@ std::vector<Finding> Deliveries::take_all(uint32_t receiver) {
   for (Delivery& each : all_)
     if (each.receiver == receiver) take(each, proven);
   return proven;
+}
+
+std::vector<Risk> Deliveries::perhaps_kept_by(uint32_t receiver) {
+  std::vector<Risk> kept;
+  for (Delivery& each : all_)
+    if (each.receiver == receiver && each.may_overlap && may_be_held(each))
+      kept.push_back({&each, {}, Finding::Reader::holds, has_its_own_tensor(each)});
+  return kept;
+}
+
+void Deliveries::note_kept(uint32_t receiver, uint64_t journey, bool was_kept,
+                           const SafeAfter& safe_after) {
+  for (Delivery& each : all_) {
+    if (each.receiver != receiver || each.journey.number != journey) continue;
+    const auto latest = safe_after.find(each.journey.source);
+    if (was_kept && latest != safe_after.end())
+      each.safe_after = std::max(each.safe_after, latest->second);
+    each.may_overlap = was_kept;  // or else there is no need to ask again
+  }
+}
+
+bool Deliveries::has_its_own_tensor(const Delivery& delivery) const {
+  return !delivery.receipt.is_a_shared_object && !has_sent(delivery.receiver, delivery.journey);
 }
 
 const Delivery* Deliveries::latest_taken_by(uint32_t receiver, Span overlapping) const {
@@ -140,9 +167,7 @@ std::vector<Risk> Deliveries::risks_of_a_write_by(uint32_t writer, Flows& flows)
     if (other.state == DeliveryState::queued) {
       risks.push_back({&other, bug, Reader::queued, false});
     } else if (may_be_held(other)) {
-      const bool is_its_own =
-          !other.receipt.is_a_shared_object && !has_sent(other.receiver, other.journey);
-      risks.push_back({&other, bug, Reader::holds, is_its_own});
+      risks.push_back({&other, bug, Reader::holds, has_its_own_tensor(other)});
     }
     if (is_its_source && other.state == DeliveryState::taken && may_be_in_a_tick(other, flows))
       risks.push_back({&other, bug, Reader::in_a_tick, false});

@@ -40,6 +40,7 @@ struct Delivery {
   // the receiver had finished.
   uint64_t safe_after;
   Receipt receipt{};
+  bool may_overlap = false;  // its receiver can tick at the same time as its sender
   // A write while it was queued. That is a bug only if the message arrives.
   std::optional<Finding> if_it_arrives{};
 };
@@ -52,6 +53,9 @@ struct Risk {
   bool has_its_own_tensor;  // for `holds`: one that no message of its own keeps alive
 };
 
+// By source, the latest `safe_after` of the messages that one tick received.
+using SafeAfter = std::map<uint32_t, uint64_t>;
+
 class Deliveries {
  public:
   struct Send {
@@ -63,8 +67,14 @@ class Deliveries {
   void sent(uint32_t sender, const std::vector<Send>& sends, Delivery::State state, Flows& flows);
   // These two return the findings that the arrival proves. The first is for a Python operator. We
   // do not see what a C++ one receives, so its next tick is taken to finish with all that waited.
-  std::vector<Finding> received(uint32_t receiver, Span span, const Receipt& receipt);
+  std::vector<Finding> received(uint32_t receiver, Span span, const Receipt& receipt,
+                                SafeAfter& safe_after);
   std::vector<Finding> take_all(uint32_t receiver);
+
+  // A receiver that keeps a frame into a later tick is at work on it for as long as on that tick's
+  // message. The first lists those that it may have kept. The second is for the end of the tick.
+  std::vector<Risk> perhaps_kept_by(uint32_t receiver);
+  void note_kept(uint32_t receiver, uint64_t journey, bool was_kept, const SafeAfter& safe_after);
 
   std::vector<Risk> risks_of_a_write_by(uint32_t writer, Flows& flows);
   bool was_sent_by(uint32_t label) const;
@@ -74,6 +84,7 @@ class Deliveries {
  private:
   const Delivery* latest_taken_by(uint32_t receiver, Span overlapping) const;
   bool has_sent(uint32_t sender, const Journey& journey) const;
+  bool has_its_own_tensor(const Delivery& delivery) const;
   void forget_what_is_over(const std::vector<Send>& sends, Flows& flows);
   static void take(Delivery& delivery, std::vector<Finding>& proven);
 

@@ -21,7 +21,7 @@ namespace holopool::sanitizer {
 // A write that is a bug only if another operator still refers to the buffer, or may be in a tick.
 struct Suspicion {
   Finding finding;
-  Span part;
+  Span part, changed;
   bool has_its_own_tensor;  // as in `Risk`
 };
 enum class Certainty { no, perhaps, yes };
@@ -43,8 +43,8 @@ class Sanitizer final : public Inspector {
   void describe(Span buffer, std::string shape);
   void set_outputs(uint32_t label, std::vector<Output> outputs);
   // These two are for the Python operator that is ticking on this thread. With no port, a copy of
-  // the buffer is sent.
-  void emitted(const Layout& layout, const std::string& shape,
+  // the buffer is sent. The first returns whether the memory is the sanitizer's.
+  bool emitted(const Layout& layout, const std::string& shape,
                const std::optional<std::string>& port);
   void received(Span span, const std::string& shape, const Receipt& receipt);
   // For a C++ operator's tick. The first of the candidates that lies in a buffer was sent.
@@ -70,6 +70,13 @@ class Sanitizer final : public Inspector {
     BufferPart part;
     std::vector<uint8_t> before;
   };
+  // A buffer of a ring, which the operator may have kept from an earlier tick.
+  struct KeptPart {
+    BufferPart part;
+    uint64_t journey;
+    Suspicion question;
+    bool was_kept = false;
+  };
   struct CheckedTick {
     Operator& op;
     Turns::Turn turn;
@@ -78,6 +85,8 @@ class Sanitizer final : public Inspector {
     std::vector<CopiedPart> copies{};
     std::vector<BufferPart> made{};
     std::vector<Suspicion> suspicions{};
+    std::vector<KeptPart> kept{};
+    SafeAfter safe_after{};
   };
   static thread_local CheckedTick* tick_;
 
@@ -108,6 +117,7 @@ class Sanitizer final : public Inspector {
   void guess_deliveries();
   void copy_for_comparison(Region& region, Span span);
   void copy_what_is_at_risk();
+  void list_what_may_be_kept(Region& region);
   void compare_with_copies();
   void compare(Region& region, Span span, std::vector<uint8_t>& before);
   std::vector<Finding> confirm_suspicions();

@@ -51,6 +51,9 @@ void Sanitizer::deliver() {
   const OperatorTraits& traits = tick_->op.traits;
   const std::vector<SentPart>& sent = traits.in_python ? tick_->emitted : tick_->published;
   flows_.messages_sent[traits.label] += std::max<size_t>(1, sent.size());
+  for (const KeptPart& each : tick_->kept)
+    if (Region* region = region_of(each.part))
+      region->deliveries.note_kept(traits.label, each.journey, each.was_kept, tick_->safe_after);
   if (traits.sends_early()) return;  // with dynamic flows a message need not go to all receivers
   std::map<Region*, std::vector<Deliveries::Send>> sends;
   for (const SentPart& each : sent)
@@ -94,6 +97,7 @@ void Sanitizer::copy_what_is_at_risk() {
   std::vector<Region*> regions;
   for (Region* region : most_recent()) {
     if (region->release || !is_settled(*region->backing)) continue;
+    if (traits.in_python && region->deliveries.was_sent_again()) list_what_may_be_kept(*region);
     if (!traits.in_python) report_all(region->deliveries.take_all(traits.label));
     if (region->deliveries.was_sent_by(traits.label) ||
         region->deliveries.was_sent_to(traits.label))
@@ -117,6 +121,18 @@ void Sanitizer::copy_what_is_at_risk() {
   }
 }
 
+void Sanitizer::list_what_may_be_kept(Region& region) {
+  const uint32_t label = tick_->op.traits.label;
+  for (const Risk& risk : region.deliveries.perhaps_kept_by(label)) {
+    const Delivery& delivery = *risk.delivery;
+    Suspicion question{{}, delivery.part.span, delivery.part.span, risk.has_its_own_tensor};
+    question.finding.culprit = delivery.journey.source;
+    question.finding.reader = label;
+    question.finding.why = risk.why;
+    tick_->kept.push_back({{delivery.part, region.salt}, delivery.journey.number, question});
+  }
+}
+
 void Sanitizer::compare_with_copies() {
   for (auto& [part, before] : tick_->copies)
     if (Region* region = region_of(part)) compare(*region, part.layout.span, before);
@@ -135,6 +151,9 @@ void Sanitizer::compare(Region& region, Span span, std::vector<uint8_t>& before)
                         ? first_change_in(delivery.part, &before[skipped], now + skipped)
                         : first_change(&before[skipped], now + skipped, part.size);
     if (!at) continue;
+    size_t end = part.size;
+    while (end > *at + 1 && before[skipped + end - 1] == now[skipped + end - 1]) --end;
+    const Span changed{part.address + *at, end - *at};
     Finding found = finding(risk.bug, region, part.address + *at);
     found.reader = delivery.receiver;
     found.why = risk.why;
@@ -142,7 +161,7 @@ void Sanitizer::compare(Region& region, Span span, std::vector<uint8_t>& before)
     if (risk.why == Finding::Reader::on_another_branch)
       report(std::move(found));
     else if (risk.why != Finding::Reader::queued)
-      tick_->suspicions.push_back({std::move(found), part, risk.has_its_own_tensor});
+      tick_->suspicions.push_back({std::move(found), part, changed, risk.has_its_own_tensor});
     else if (!delivery.if_it_arrives)
       delivery.if_it_arrives = std::move(found);
   }

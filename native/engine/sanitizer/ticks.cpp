@@ -22,12 +22,15 @@ void Sanitizer::begin_tick(Operator& op) noexcept {
   turns_->take(tick->turn);
   // What was dropped before this tick must be in quarantine before it runs.
   if (pipelines_releasing_late) interpreter.finish_late_releases(kLongestLateRelease);
-  Session session(*this, Session::after_the_devices);
-  session.attempt([&] { quarantine_released(); });
-  tick_ = tick;
-  tick->settled = settled_;
-  frames_[op.traits.label] = op.ticks();
-  session.attempt([&] { copy_what_is_at_risk(); });
+  {
+    Session session(*this, Session::after_the_devices);
+    session.attempt([&] { quarantine_released(); });
+    tick_ = tick;
+    tick->settled = settled_;
+    frames_[op.traits.label] = op.ticks();
+    session.attempt([&] { copy_what_is_at_risk(); });
+  }
+  for (KeptPart& each : tick->kept) each.was_kept = ask_about(each.question) == Certainty::yes;
 }
 
 void Sanitizer::end_tick(Operator& op) noexcept {
@@ -76,20 +79,23 @@ int64_t Sanitizer::while_asleep(const std::function<void()>& sleep) noexcept {
   return read_clock() - woke;
 }
 
-void Sanitizer::emitted(const Layout& layout, const std::string& shape,
+bool Sanitizer::emitted(const Layout& layout, const std::string& shape,
                         const std::optional<std::string>& port) {
   Session session(*this, port ? Session::at_once : Session::after_the_devices);
   Region* region = region_around(layout.span.address);
-  if (!tick_ || !region || layout.span.end() > region->whole.end()) return;
+  if (!tick_ || !region || layout.span.end() > region->whole.end()) return region;
   if (region->origin.shape.empty() && layout.span.size == region->buffer.size)
     region->origin.shape = shape;
   touch(*region);
-  if (port)
-    return tick_->emitted.push_back(
-        {{layout, region->salt}, flows_.links_of(tick_->op.traits.label, *port)});
+  if (port) {
+    const uint32_t label = tick_->op.traits.label;
+    tick_->emitted.push_back({{layout, region->salt}, flows_.links_of(label, *port)});
+    return true;
+  }
   session.attempt([&] {
     if (auto found = unwritten_in(*region, layout)) report(std::move(*found));
   });
+  return true;
 }
 
 void Sanitizer::received(Span span, const std::string& shape, const Receipt& receipt) {
@@ -101,7 +107,7 @@ void Sanitizer::received(Span span, const std::string& shape, const Receipt& rec
   const uint32_t label = tick_->op.traits.label;
   region->receivers.insert(label);
   touch(*region);
-  report_all(region->deliveries.received(label, span, receipt));
+  report_all(region->deliveries.received(label, span, receipt, tick_->safe_after));
   settled_ = tick_->settled;  // the buffer was sent before this tick began
   if (!is_settled(*region->backing)) return;
   session.attempt([&] {

@@ -16,10 +16,12 @@ given = dict(each.split("=", 1) for each in sys.argv[1:])
 xp = __import__(given.get("library", "numpy"))
 frame_size, scratch_size = (int(given.get(key, 2**18)) for key in ("frame", "scratch"))
 kept, tables, number = deque(maxlen=int(given.get("keeps", 0))), [], 0
+sent = deque(maxlen=int(given.get("camera_keeps", 0)))
 
 
 def capture(op_input, op_output, context):
     frame = xp.ones(frame_size, "uint8")
+    sent.append(frame)
     op_output.emit(frame if "objects" in given else {"": frame}, "out")
 
 

@@ -75,11 +75,11 @@ def diamond(app, name, detect):
     app.add_flow(detect, overlay, {("out", "in2")})
 
 
-def detector(app, name, keeps):
+def detector(app, name, keeps, part=slice(None)):
     kept = deque(maxlen=keeps)
 
     def compute(op_input, op_output, context):
-        kept.append(unpacked(op_input.receive("in")))
+        kept.append(unpacked(op_input.receive("in"))[part])
         op_output.emit(0, "out")
 
     return plain(app, name, "in out", compute)
@@ -119,11 +119,13 @@ def compose(app):
     with_a_crop(app, "right_beside_a_crop", (slice(20, 24), slice(40, 44)))
     diamond(app, "right_overlay", detector(app, "detect", keeps=0))
     diamond(app, "right_after_a_function", decorated(app, name="function"))
+    diamond(app, "right_elsewhere", detector(app, "half", keeps=1, part=slice(2048, None)))
     diamond(app, "wrong_overlay", detector(app, "tracker", keeps=1))
     for name, ring, made, kept in (
         ("wrong_from_start", 1, "in start", 1),
         ("wrong_from_a_tick", 1, "in a tick", 1),
         ("wrong_short_ring", 3, "as one array", 3),
+        ("wrong_ring_with_threads", 4, "in start", 3),
         ("right_ring", 5, "in start", 3),
         ("right_ring_in_one_array", 5, "as one array", 3),
     ):

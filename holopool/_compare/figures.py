@@ -52,6 +52,9 @@ class Figures:
         self.uses: dict[str, dict[str, Use]] = defaultdict(dict)  # by holder and kind of memory
         self.allocations: dict[str, int] = defaultdict(int)  # by holder, after its first frame
         for row in run.operators:
+            # With several threads, an estimate may go under no name in one run. The total has it.
+            if row.estimated and self._timing_varies:
+                continue
             uses = self.uses[row.operator]
             uses[row.memory] = uses.get(row.memory, Use()) + self._use_in(row)
             self.allocations[row.operator] += 0 if row.estimated else row.later_allocations
@@ -67,9 +70,9 @@ class Figures:
     def use_in_total(self) -> dict[str, Use]:
         """By kind of memory. A frame counts under each of its holders, but here only once."""
         total: dict[str, Use] = defaultdict(Use)
-        for uses in self.uses.values():
-            for memory, use in uses.items():
-                total[memory] += use
+        for row in self._run.operators:
+            overlap = row.working_set * self._timing_varies  # with other operators' ticks
+            total[row.memory] += self._use_in(row) + Use(noise=overlap)
         for memory, peak in self._run.peak_by_memory.items():
             total[memory] = replace(total[memory], peak=peak)
         return total
@@ -95,10 +98,8 @@ class Figures:
         return Use(host.total, noise + _NOISE_OF_RESIDENT_MEMORY)
 
     def _use_in(self, row: Row) -> Use:
-        if row.estimated:  # with several threads, it may go under no name in one run
-            return Use(
-                row.peak_in_use, _NOISE_OF_AN_ESTIMATE + row.peak_in_use * self._timing_varies
-            )
+        if row.estimated:
+            return Use(row.peak_in_use, _NOISE_OF_AN_ESTIMATE)
         if (row.source, row.memory) == ("CuPy", "pinned"):
             noise = _FRAMES_OF_STAGING * row.made_in_a_frame + self._noise_in(row)
             return Use(row.peak_in_use, noise, received=row.received_in_a_frame)

@@ -15,7 +15,7 @@ from holopool._compare.results_file import read_results
 from twins import runs
 from twins.generate import draw
 from twins.plan import KB, Stage
-from twins.traits import HOARDS, is_valid, without
+from twins.traits import HOARDS, LATE_READS, is_valid, without
 
 _BUGS = (*HOARDS, "Overruns", "Ping", "Grows")  # frames that never stop growing are a leak too
 _HABITS = ("RefillsAShortRing", "RefillsAFinishedFrame")
@@ -122,6 +122,11 @@ def problems_of_a_planted_fault(seed, cuda_runtime):
         said = [it["operator"] for it in outcome.results.get("checks", {}).get(fault.kind, ())]
         # Other operators of a generated app may well wait, or take memory late.
         rightly_blamed = any if fault.kind in ("wait", "late-allocation") else all
+        # And one that reads late keeps a copy of every frame until it stops, which is a leak.
+        hoarders = tuple(f"{it.name}_" for it in plan.stages if it.has("ReadsLate", *LATE_READS))
+        said = [
+            it for it in said if is_it(it) or fault.kind != "leak" or not it.startswith(hoarders)
+        ]
         is_right = bool(said) and rightly_blamed(map(is_it, said))
     has_failed = fault.caught_by == "compare" or outcome.code == 1
     if is_right and has_failed and outcome.results["app_exit_code"] == 0:

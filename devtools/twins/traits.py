@@ -285,14 +285,21 @@ def _can_refill_one_frame(place):
     return is_in_step and _can_refill(place, "KeepsAHistory")
 
 
+def _has_little_else(place):
+    """Beside large scratch arrays, a regression would be within `compare`'s tolerance."""
+    scratch = ("ScratchInTwoSizes", "ScratchOfAnySize", "ShrinksArrays", "CallsCudaInEachFrame")
+    return _computes_in_ticks(place) and not place.has(*scratch, "AsksCupysPool")
+
+
 def _can_keep_a_longer_history(place):
     """Where a deep queue may fill by chance, a few more frames are within the noise."""
-    if not _reads(place) or place.has("KeepsAHistory", *WORKERS):
+    if not _reads(place) or not _has_little_else(place) or place.has("KeepsAHistory"):
         return False
     sender = place.senders[0]
     has_short_queues = not any(it.has("DeepQueue") for it in (*sender.receivers, *place.receivers))
     is_on_its_side = sender.has("OnDevice") == place.has("OnDevice")
-    return _sends_visibly(sender) and is_on_its_side and has_short_queues
+    is_large = all(sender.stage.size >= it.stage.size for it in (place, *place.senders))
+    return _sends_visibly(sender) and is_on_its_side and has_short_queues and is_large
 
 
 # No seed draws these. gates.py adds them to a drawn app.
@@ -305,7 +312,7 @@ PLANTED_RULES = {
     "RefillsAFinishedFrame": _can_refill_one_frame,
     **_all(("KeepsAnArrayEachFrame", "AsksForTooMuch", "AllocatesLate"), _computes_in_ticks),
     **_all(("WaitsForAnotherThread", "AllocatesMoreOften"), _computes_in_ticks),
-    **_all(("HasATable", "HasALargerTable"), _computes_in_ticks),
+    **_all(("HasATable", "HasALargerTable"), _has_little_else),
     "MakesLargerFrames": lambda place: (
         _sends_visibly(place)
         and place.stage.size <= MB

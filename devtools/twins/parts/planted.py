@@ -12,6 +12,10 @@ def address_of(array):
     return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
 
 
+def is_in_the_first_copy(operator):
+    return operator.name.split("_")[2] == "0"
+
+
 def poke(xp, address, value):
     if xp is np:
         ctypes.memset(address, value, 1)
@@ -104,7 +108,7 @@ class WaitsForAnotherThread:
     """Under a budget of 1 GB, its second array must wait until a timer has dropped its first."""
 
     def process(self, frames):
-        if self.number == 3 and self.name.endswith("_0"):
+        if self.number == 3 and is_in_the_first_copy(self):
             first = [np.empty(600 * 2**20, "uint8")]
             threading.Timer(0.2, first.clear).start()
             np.empty(600 * 2**20, "uint8")
@@ -113,7 +117,7 @@ class WaitsForAnotherThread:
 
 class AllocatesLate:
     def process(self, frames):
-        if self.number == 14 and self.name.endswith("_0"):
+        if self.number == 14 and is_in_the_first_copy(self):
             self.table = self.xp.empty(200 * 2**20, "uint8")
         return super().process(frames)
 

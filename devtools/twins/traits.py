@@ -299,7 +299,12 @@ def _can_keep_a_longer_history(place):
     has_short_queues = not any(it.has("DeepQueue") for it in (*sender.receivers, *place.receivers))
     is_on_its_side = sender.has("OnDevice") == place.has("OnDevice")
     is_large = all(sender.stage.size >= it.stage.size for it in (place, *place.senders))
-    return _sends_visibly(sender) and is_on_its_side and has_short_queues and is_large
+    # A bare array counts under all its receivers, so nothing tells which of them keeps it.
+    is_its_own = (
+        sender.has("SendsTensors") or not sender.has(*MESSAGES) or sender.receivers == [place]
+    )
+    fits = is_on_its_side and has_short_queues and is_large and is_its_own
+    return _sends_visibly(sender) and fits
 
 
 # No seed draws these. gates.py adds them to a drawn app.

@@ -125,9 +125,9 @@ RECEIVED_TENSORS = Patch(
 )
 SENT_TENSORS = Patch(
     "Holoscan 3 and 4",
-    "PyOutputContext.emit PyEntity.add *Transmitter::publish_abi",
+    "PyOutputContext.emit PyEntity.add *Transmitter::publish_abi *Receiver::receive_abi",
     "under the sanitizer",
-    "Shows the sanitizer what each operator sends",
+    "Shows the sanitizer what each operator sends, and what one in C++ receives",
     is_optional=True,
 )
 OPERATORS_OWN_ALLOCATORS = Patch(

@@ -114,7 +114,7 @@ void bind_torch_hook(nb::module_& module);
 void bind_own_allocators(nb::module_& module);
 void bind_trace(nb::module_& module);
 void bind_sanitizer(nb::module_& module);
-void bind_published(nb::module_& module);
+void bind_cpp_messages(nb::module_& module);
 void bind_incidents(nb::module_& module);
 // It expires when the operator has let go of the tensor that has this `Hold`, or at once for None.
 std::weak_ptr<void> lifetime_of_hold(nb::handle hold);

@@ -28,7 +28,7 @@ NB_MODULE(_core, module) {
   bind_channel(module);
   bind_activation(module);
   bind_added_condition(module);
-  bind_published(module);
+  bind_cpp_messages(module);
   bind_incidents(module);
   bind_gxf(module);
   bind_watch(module);

@@ -161,7 +161,7 @@ def test_checks_fail_an_executable_and_name_the_operator():
     leaks = results("run", "--fail-on", "leak", *app, code=1)["checks"]["leak"]
     assert [(it["operator"], it["frame"]) for it in leaks] == [("filter", 40)]
     late = results("run", "--fail-on", "late-allocation", DEVICE, code=1, runtime="simulated")
-    assert ("recorder", 11) in [
+    assert ("denoiser", 11) in [
         (it["operator"], it["frame"]) for it in late["checks"]["late-allocation"]
     ]
 

@@ -18,7 +18,7 @@ from holopool import _core
 from holopool._cudart import count_devices, loaded_path
 from holopool._errors import ConfigError, CudaError, OutOfMemoryError
 from holopool._holoscan.gxf.components import Context
-from holopool._holoscan.gxf.entities import Entities
+from holopool._holoscan.gxf.entities import Entities, is_a_queue
 from holopool._holoscan.gxf.fragment_pools import FragmentPools
 from holopool._holoscan.gxf.fragment_view import FragmentView
 from holopool._holoscan.gxf.graph import read_outline, with_tick_details
@@ -45,7 +45,7 @@ class _Activation:
     pools: list[FragmentPools] = field(default_factory=list)
     run: Run | None = None
     added_conditions: list[_core.AddedCondition] = field(default_factory=list)
-    transmitters: list[_core.WatchedTransmitter] = field(default_factory=list)
+    watched_ports: list[_core.WatchedPort] = field(default_factory=list)
 
 
 _activations: dict[int, _Activation] = {}  # by the address of their context
@@ -166,19 +166,20 @@ def _begin_run(activation: _Activation) -> None:
         for index, node in enumerate(graph.nodes):
             for stream in made_streams.streams_made_by(node.python_object):
                 run.pipeline.tie(index, stream)
-        _show_cpp_messages_to_the_sanitizer(graph, activation)
+        if _core.is_sanitizing():
+            _show_cpp_messages_to_the_sanitizer(graph, activation)
     if added or any(node.conditions for node in graph.nodes):
         tolerate_pauses(fragment.entities)
 
 
 def _show_cpp_messages_to_the_sanitizer(graph: Graph, activation: _Activation) -> None:
-    context = activation.fragment.entities.context.address
-    for node in graph.nodes:
-        for output in node.outputs if node.wrapper and not node.traits.in_python else ():
-            watched = _core.WatchedTransmitter(
-                _path_of("libgxf_core.so"), context, output.transmitter
-            )
-            activation.transmitters.append(watched)
+    context, library = activation.fragment.entities.context, _path_of("libgxf_core.so")
+    for node, operator in zip(graph.nodes, activation.fragment.operators(), strict=True):
+        ports = [*operator.inputs, *operator.outputs]
+        for port in filter(is_a_queue, ports) if node.wrapper and not node.traits.in_python else ():
+            address, is_an_output = context.address_of(port.id), port in operator.outputs
+            watched = _core.WatchedPort(library, context.address, address, is_an_output)
+            activation.watched_ports.append(watched)
 
 
 def _read_graph(fragment: FragmentView) -> Graph:
@@ -216,8 +217,8 @@ def _end(address: int, succeeded: bool) -> None:
         return
     for condition in activation.added_conditions:
         condition.remove()
-    for transmitter in activation.transmitters:
-        transmitter.remove()
+    for port in activation.watched_ports:
+        port.remove()
     try:
         for pools in activation.pools:
             pools.note_starved_conditions()

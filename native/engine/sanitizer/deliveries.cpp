@@ -57,13 +57,8 @@ void Deliveries::forget_what_is_over(const std::vector<Send>& sends, Flows& flow
   });
 }
 
-void Deliveries::take(Delivery& delivery, std::vector<Finding>& proven) {
-  delivery.state = DeliveryState::taken;
-  if (auto found = std::exchange(delivery.if_it_arrives, {})) proven.push_back(std::move(*found));
-}
-
-std::vector<Finding> Deliveries::received(uint32_t receiver, Span span, const Receipt& receipt,
-                                          SafeAfter& safe_after) {
+std::optional<Finding> Deliveries::received(uint32_t receiver, Span span, const Receipt& receipt,
+                                            SafeAfter& safe_after) {
   const auto is_waiting = [&](const Delivery& each) {
     return each.receiver == receiver && each.state != DeliveryState::taken &&
            each.part.span.overlaps(span);
@@ -73,9 +68,9 @@ std::vector<Finding> Deliveries::received(uint32_t receiver, Span span, const Re
     return is_waiting(each) && each.part.span == span;
   });
   if (found == all_.end()) found = std::find_if(all_.begin(), all_.end(), is_waiting);
-  std::vector<Finding> proven;
-  if (found == all_.end()) return proven;
-  take(*found, proven);
+  if (found == all_.end()) return {};
+  found->state = DeliveryState::taken;
+  std::optional<Finding> proven = std::exchange(found->if_it_arrives, {});
   found->receipt = receipt;
   uint64_t& latest = safe_after[found->journey.source];
   latest = std::max(latest, found->safe_after);
@@ -88,11 +83,10 @@ std::vector<Finding> Deliveries::received(uint32_t receiver, Span span, const Re
   return proven;
 }
 
-std::vector<Finding> Deliveries::take_all(uint32_t receiver) {
-  std::vector<Finding> proven;
+void Deliveries::take_guesses(uint32_t receiver) {
   for (Delivery& each : all_)
-    if (each.receiver == receiver) take(each, proven);
-  return proven;
+    if (each.receiver == receiver && each.state == DeliveryState::guessed)
+      each.state = DeliveryState::taken;
 }
 
 std::vector<Risk> Deliveries::perhaps_kept_by(uint32_t receiver) {

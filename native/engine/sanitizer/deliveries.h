@@ -20,7 +20,7 @@ struct Journey {
   uint32_t source;
 };
 
-// How a Python operator got a buffer.
+// How a Python operator got a buffer. It is empty for one in C++.
 struct Receipt {
   // It lasts as long as the receiver has its tensor, or an array made from that.
   std::weak_ptr<void> of_its_tensor;
@@ -65,11 +65,10 @@ class Deliveries {
 
   // All that one tick sent of this buffer. Call it once the sender's messages have been counted.
   void sent(uint32_t sender, const std::vector<Send>& sends, Delivery::State state, Flows& flows);
-  // These two return the findings that the arrival proves. The first is for a Python operator. We
-  // do not see what a C++ one receives, so its next tick is taken to finish with all that waited.
-  std::vector<Finding> received(uint32_t receiver, Span span, const Receipt& receipt,
-                                SafeAfter& safe_after);
-  std::vector<Finding> take_all(uint32_t receiver);
+  // Returns the finding that the arrival proves, if any.
+  std::optional<Finding> received(uint32_t receiver, Span span, const Receipt& receipt,
+                                  SafeAfter& safe_after);
+  void take_guesses(uint32_t receiver);  // as a C++ operator's tick begins
 
   // A receiver that keeps a frame into a later tick is at work on it for as long as on that tick's
   // message. The first lists those that it may have kept. The second is for the end of the tick.
@@ -86,7 +85,6 @@ class Deliveries {
   bool has_sent(uint32_t sender, const Journey& journey) const;
   bool has_its_own_tensor(const Delivery& delivery) const;
   void forget_what_is_over(const std::vector<Send>& sends, Flows& flows);
-  static void take(Delivery& delivery, std::vector<Finding>& proven);
 
   std::vector<Delivery> all_;  // oldest first
   uint64_t journeys_ = 0;

@@ -107,10 +107,6 @@ Finding Sanitizer::finding(Bug bug, const Region& region, uintptr_t address) con
 
 void Sanitizer::report(Finding finding) { has_news_ |= findings_.add(std::move(finding)); }
 
-void Sanitizer::report_all(std::vector<Finding> findings) {
-  for (Finding& each : findings) report(std::move(each));
-}
-
 void Sanitizer::expect_request() { line_of_request = interpreter.current_line(); }
 
 Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, size_t size) {

@@ -47,8 +47,9 @@ class Sanitizer final : public Inspector {
   bool emitted(const Layout& layout, const std::string& shape,
                const std::optional<std::string>& port);
   void received(Span span, const std::string& shape, const Receipt& receipt);
-  // For a C++ operator's tick. The first of the candidates that lies in a buffer was sent.
-  void published(uintptr_t transmitter, const std::vector<Span>& candidates);
+  // For a C++ operator's tick. The first of the candidates that lies in a buffer was sent, or
+  // with no transmitter was received.
+  void passed_in_cpp(const std::vector<Span>& candidates, uintptr_t transmitter);
   // Checks everything, and empties the quarantine.
   void finish() noexcept;
 
@@ -102,7 +103,6 @@ class Sanitizer final : public Inspector {
   static int64_t frame_now();
   Finding finding(Finding::Bug bug, const Region& region, uintptr_t address) const;
   void report(Finding finding);
-  void report_all(std::vector<Finding> findings);
 
   void check_guards(Region& region);
   void check_released(Region& region, bool in_full);
@@ -117,6 +117,7 @@ class Sanitizer final : public Inspector {
   void guess_deliveries();
   void copy_for_comparison(Region& region, Span span);
   void copy_what_is_at_risk();
+  void note_arrival(Region& region, Span span, const Receipt& receipt);
   void list_what_may_be_kept(Region& region);
   void compare_with_copies();
   void compare(Region& region, Span span, std::vector<uint8_t>& before);

@@ -34,17 +34,29 @@ void Sanitizer::set_outputs(uint32_t label, std::vector<Output> outputs) {
   flows_.set_outputs(label, std::move(outputs));
 }
 
-void Sanitizer::published(uintptr_t transmitter, const std::vector<Span>& candidates) {
+void Sanitizer::passed_in_cpp(const std::vector<Span>& candidates, uintptr_t transmitter) {
   if (!tick_) return;
-  const Session session(*this);
+  Session session(*this);
   for (const Span& span : candidates) {
     Region* const region = region_around(span.address);
     if (!region || !span.size || span.size > region->whole.end() - span.address) continue;
     touch(*region);
-    tick_->published.push_back(
-        {{{span}, region->salt}, flows_.links_of(tick_->op.traits.label, transmitter)});
-    return;
+    if (!transmitter) return session.attempt([&] { note_arrival(*region, span, {}); });
+    const uint32_t label = tick_->op.traits.label;
+    return tick_->published.push_back(
+        {{{span}, region->salt}, flows_.links_of(label, transmitter)});
   }
+}
+
+void Sanitizer::note_arrival(Region& region, Span span, const Receipt& receipt) {
+  const uint32_t label = tick_->op.traits.label;
+  if (auto proven = region.deliveries.received(label, span, receipt, tick_->safe_after))
+    report(std::move(*proven));
+  settled_ = tick_->settled;  // the buffer was sent before this tick began
+  if (!is_settled(*region.backing)) return;
+  for (const Risk& risk : region.deliveries.risks_of_a_write_by(label, flows_))
+    if (risk.delivery->part.span.overlaps(span))
+      copy_for_comparison(region, risk.delivery->part.span);
 }
 
 void Sanitizer::deliver() {
@@ -90,7 +102,7 @@ void Sanitizer::copy_for_comparison(Region& region, Span span) {
 }
 
 // At the start of a tick, copies what the operator has sent or kept, and for a C++ operator what it
-// is about to receive.
+// may be about to receive unseen.
 void Sanitizer::copy_what_is_at_risk() {
   const OperatorTraits& traits = tick_->op.traits;
   if (!tick_->op.computing()) return;
@@ -98,7 +110,7 @@ void Sanitizer::copy_what_is_at_risk() {
   for (Region* region : most_recent()) {
     if (region->release || !is_settled(*region->backing)) continue;
     if (traits.in_python && region->deliveries.was_sent_again()) list_what_may_be_kept(*region);
-    if (!traits.in_python) report_all(region->deliveries.take_all(traits.label));
+    if (!traits.in_python) region->deliveries.take_guesses(traits.label);
     if (region->deliveries.was_sent_by(traits.label) ||
         region->deliveries.was_sent_to(traits.label))
       regions.push_back(region);

@@ -48,7 +48,7 @@ void Sanitizer::end_tick(Operator& op) noexcept {
   }
   std::vector<Finding> confirmed = confirm_suspicions();
   const Session session(*this);
-  report_all(std::move(confirmed));
+  for (Finding& each : confirmed) report(std::move(each));
   turns_->give_up(tick->turn);
   tick_ = nullptr;
 }
@@ -107,14 +107,9 @@ void Sanitizer::received(Span span, const std::string& shape, const Receipt& rec
   const uint32_t label = tick_->op.traits.label;
   region->receivers.insert(label);
   touch(*region);
-  report_all(region->deliveries.received(label, span, receipt, tick_->safe_after));
-  settled_ = tick_->settled;  // the buffer was sent before this tick began
-  if (!is_settled(*region->backing)) return;
   session.attempt([&] {
-    report_if_unwritten(*region);
-    for (const Risk& risk : region->deliveries.risks_of_a_write_by(label, flows_))
-      if (risk.delivery->part.span.overlaps(span))
-        copy_for_comparison(*region, risk.delivery->part.span);
+    note_arrival(*region, span, receipt);
+    if (is_settled(*region->backing)) report_if_unwritten(*region);
   });
 }
 

@@ -63,4 +63,4 @@ class FragmentView:
         return any(map(_core.is_imported_outside_holoscan, _WAYS_TO_ADD_A_LOGGER))
 
     def watch_messages(self) -> None:
-        """Called before each watched run. Only a Python operator holds what it received in our sight."""
+        """Called before each watched run. We cannot see what a C++ operator keeps."""

@@ -70,7 +70,8 @@ std::optional<Finding> Deliveries::received(uint32_t receiver, Span span, const 
   if (found == all_.end()) found = std::find_if(all_.begin(), all_.end(), is_waiting);
   if (found == all_.end()) return {};
   found->state = DeliveryState::taken;
-  std::optional<Finding> proven = std::exchange(found->if_it_arrives, {});
+  std::optional<Finding> proven = found->if_it_arrives;
+  found->if_it_arrives.reset();
   found->receipt = receipt;
   uint64_t& latest = safe_after[found->journey.source];
   latest = std::max(latest, found->safe_after);

@@ -52,8 +52,8 @@ class Findings {
  public:
   // Returns whether there is news: a new finding, or a new culprit for an earlier one.
   bool add(Finding finding) {
-    if (finding.write) {
-      if (std::count(writes_.begin(), writes_.end(), finding.write)) return false;
+    const bool was_counted = std::count(writes_.begin(), writes_.end(), finding.write);
+    if (finding.write && !was_counted) {
       writes_.push_back(finding.write);
       if (writes_.size() > kMost) writes_.pop_front();
     }
@@ -67,12 +67,12 @@ class Findings {
       if (!corrects && finding.is_certain && known.culprit != finding.culprit) continue;
       const bool proves = !known.is_proven && finding.is_proven;
       const bool is_news = proves || (corrects && known.culprit != finding.culprit);
-      const uint64_t count = known.count + 1;
+      const uint64_t count = known.count + !was_counted;
       if (corrects || proves) known = std::move(finding);
       known.count = count;
       return is_news;
     }
-    if (all.size() == kMost) return false;
+    if (was_counted || all.size() == kMost) return false;
     all.push_back(std::move(finding));
     return true;
   }

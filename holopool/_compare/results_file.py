@@ -162,10 +162,9 @@ def _differences_in_setup(baseline: StoredRun, current: StoredRun) -> Iterator[s
     if places[0] != places[1]:
         yield f"the baseline ran on {places[0]}, and the current run on {places[1]}"
         return
-    backends = {pool.name: pool.backend for pool in baseline.pools if not pool.library}
+    backends = {(pool.name, pool.library): pool.backend for pool in baseline.pools}
     for pool in current.pools:
-        if not pool.library and backends.get(pool.name, pool.backend) != pool.backend:
-            earlier = backends[pool.name]
+        if (earlier := backends.get((pool.name, pool.library), pool.backend)) != pool.backend:
             yield f"the back end of pool {pool.name!r} was {earlier}, and is now {pool.backend}"
     for option, before, after in (
         ("--budget", baseline.setup.budget, current.setup.budget),

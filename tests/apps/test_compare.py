@@ -153,6 +153,7 @@ def test_a_stored_file_of_format_1_is_read_however_it_was_saved(changes, encodin
             lambda it: it["setup"].update(device="NVIDIA H100"),
             "host back end, and the current run on a GPU",
         ),
+        (lambda it: it["pools"][0].update(backend="cuda"), "was host, and is now cuda"),
         (lambda it: it["setup"].update(sanitize=True), "only the current run had --sanitize"),
         (lambda it: it["setup"].update(watch=False), "HOLOPOOL_WATCH was off"),
         (

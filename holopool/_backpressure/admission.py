@@ -184,9 +184,9 @@ class Admission:
 
     def has_room_for_all(self, look: Look) -> bool:
         """Whether every source can have one more frame, and every join what it still lacks."""
-        look.lacks_room_for_all |= look.has_an_unknown_source
-        if look.lacks_room_for_all or not self._has_room_for(look.ticks_for_more_frames(1), look):
-            look.lacks_room_for_all = True
+        if look.lacks_room_for_all or look.has_an_unknown_source:
+            return False
+        look.lacks_room_for_all = not self._has_room_for(look.ticks_for_more_frames(1), look)
         return not look.lacks_room_for_all
 
     def _has_room_for_one_frame(self, index: int, look: Look) -> bool:

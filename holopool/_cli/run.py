@@ -10,11 +10,12 @@ from holopool._cli.output import print_json
 from holopool._config.schemas import READER_POLICIES
 from holopool._errors import ConfigError
 from holopool._outputs import check_output, replacing
-from holopool._report.checks import CHECKS, read_checks
+from holopool._report.checks import read_checks
 from holopool._report.summary import print_summary, summary_as_json
 from holopool._report.verdict import BAD_INPUT
 from holopool._startup.option_checks import size_options, trace_options
 from holopool._supervisor.options import WARM_UP_FRAMES
+from holopool._supervisor.silence import CHECKS
 from holopool._trace.writer import TraceWriter
 
 # A user's tools may have sorted the keys of a committed file, or given it a byte order mark.

@@ -9,9 +9,8 @@ from holopool._holders import holder_name
 from holopool._supervisor.merging import merged_by_key
 from holopool._supervisor.options import Options
 from holopool._supervisor.results import Incident, Results
-from holopool._supervisor.silence import is_silenced, kind_named
+from holopool._supervisor.silence import CHECKS, is_silenced, kind_named
 
-CHECKS = ("leak", "failure", "wait", "late-allocation")
 _TO_MAKE_ROOM = "Raise the pool's size or the budget: `holopool tune` says what the app needs."
 _TO_BE_IN_TIME = (
     "Make the buffer in `start` and reuse it, or take it from a pool with an initial size, as "
@@ -22,7 +21,7 @@ _TO_BE_IN_TIME = (
 
 @dataclass(frozen=True)
 class Fault:
-    """What one check has against one operator. docs/ci.md explains the fields."""
+    """What one check has against one operator. docs/run.md lists the fields."""
 
     operator: str
     frame: int | None

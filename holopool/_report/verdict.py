@@ -81,8 +81,9 @@ def _notes(results: Results, options: Options) -> Iterator[str]:
     for process in results.processes:
         yield from process.notes
     if not _is_watch_on(results):
-        unchecked = ", and the sanitizer looked only for overruns and writes after a release"
-        unchecked *= options.sanitize
+        unchecked = ""
+        if options.sanitize:
+            unchecked += ", and the sanitizer looked only for overruns and writes after a release"
         if needing_ticks := [it for it in options.fail_on if it in ("leak", "late-allocation")]:
             unchecked += f", and --fail-on could not check for {' or '.join(needing_ticks)}"
         yield (

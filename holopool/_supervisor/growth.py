@@ -64,7 +64,7 @@ class Kept(NamedTuple):
         return is_never_revisited[-1] and sum(is_never_revisited) + 1 >= _RISING_PARTS
 
     def has_only_risen(self, length: int) -> bool:
-        """And still did in the last quarter of the run."""
+        """Whether the amount kept never fell, and still rose in the last quarter of the run."""
         lows = [*(low for low in self.least if low != _NOT_SEEN), self.latest_bytes]
         rose_late = lows[max(0, 3 * len(lows) // 4 - 1)] < lows[-1]
         is_current = self.latest_tick >= _LATEST_AFTER * length

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 
-KINDS = (
-    *("overrun", "use_after_free", "uninitialized", "shared_write", "write_after_send"),
-    *("leak", "failure", "wait", "late-allocation"),
-)
+CHECKS = ("leak", "failure", "wait", "late-allocation")  # those of `--fail-on`
+KINDS = ("overrun", "use_after_free", "uninitialized", "shared_write", "write_after_send", *CHECKS)
 
 
 def kind_named(text: str) -> str | None:

@@ -1,12 +1,8 @@
-"""Looks into the messages that Python operators send one another.
+"""Rebuilds the messages that Python operators send one another, with their arrays converted.
 
-A message can be any object. Dicts, lists, tuples, dataclasses and namespaces are containers, and we
-look into those. Any other object may refer to what is not being sent, such as its sender's scratch
-memory, so it stays closed.
-
-Looking must never change what an app does. `isinstance` and `getattr` can run an object's own code,
-and raise, as a dead `weakref.proxy` does. So everything here goes by an object's real type, and
-calls only the methods of the built-in base classes.
+native/python/messages.h says what a container is, and finds the arrays in one. As there, an
+object's real type decides: `isinstance` and `getattr` can run its own code, and raise, as a dead
+`weakref.proxy` does.
 """
 
 import copy
@@ -14,18 +10,13 @@ import dataclasses
 import gc
 import inspect
 import itertools
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
+from holopool._core import array_address
 
-from holopool._memory.buffer import Buffer
-
-_MOST_DEPTH = 4
 _MOST_ATTRIBUTES = 64
-_MOST_VALUES = 65_536  # in a whole message, however it is nested
 SCALAR_TYPES = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
 
 
@@ -34,37 +25,12 @@ def is_a(value: object, kind: Any) -> bool:
     return issubclass(type(value), kind)
 
 
-def array_address(value: Any) -> int:
-    """Where a NumPy array, a CuPy array or a Buffer begins. For anything else, 0."""
-    if is_a(value, np.ndarray):
-        return int(np.asarray(value).ctypes.data)
-    if is_a(value, Buffer):
-        return 0 if value.freed else int(value.ptr)
-    cupy_array: Any = getattr(sys.modules.get("cupy"), "ndarray", ())
-    return int(cupy_array.data.__get__(value).ptr) if is_a(value, cupy_array) else 0
-
-
 def hides_an_array(value: object) -> bool:
     """Whether an object that is no container has an array as an attribute."""
     parts = gc.get_referents(value)[:_MOST_ATTRIBUTES]
     dicts = (each for each in parts if type(each) is dict)
     parts += [it for each in dicts for it in itertools.islice(each.values(), _MOST_ATTRIBUTES)]
     return not array_address(value) and any(map(array_address, parts))
-
-
-def values_in(message: Any, most_per_container: int) -> Iterator[Any]:
-    """The values that are neither containers nor plain scalars, up to four containers deep."""
-    level, values_left = [message], _MOST_VALUES
-    for _ in range(_MOST_DEPTH + 1):
-        next_level = []
-        for value in level:
-            if (parts := _parts_of(value)) is None:
-                yield value
-            else:
-                some = list(itertools.islice(parts.values, min(most_per_container, values_left)))
-                values_left -= len(some)
-                next_level += [part for part in some if id(type(part)) not in SCALAR_TYPES]
-        level = next_level
 
 
 def converted(message: Any, convert: Callable[[Any], Any], outer: tuple[int, ...] = ()) -> Any:

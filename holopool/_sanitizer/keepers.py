@@ -6,7 +6,7 @@ would blame them all. We follow each operator's Python references to see which o
 
 import functools
 
-from holopool._memory.received_arrays import arrays_counted_under
+from holopool._core import arrays_counted_under
 from holopool._sanitizer.references import reached_from
 from holopool._supervisor.graph import Graph
 

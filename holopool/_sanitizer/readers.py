@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from holopool._core import Certainty, Reader
+from holopool._core import Certainty, Reader, array_address
 from holopool._memory.buffer import Buffer
-from holopool._memory.messages import array_address, is_a
+from holopool._memory.messages import is_a
 from holopool._sanitizer.layouts import layout_of
 from holopool._sanitizer.references import Reach, is_decorated, reached_from
 from holopool._supervisor.graph import Graph

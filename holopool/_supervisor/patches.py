@@ -123,6 +123,13 @@ RECEIVED_TENSORS = Patch(
     "3.10, also makes a DLPack export keep its memory",
     is_optional=True,
 )
+TENSOR_RELEASES = Patch(
+    "Holoscan 3 and 4",
+    "PyDLManagedMemoryBuffer*::_M_dispose Tensor::tp_dealloc",
+    _IN_A_RUN,
+    "Frees a frame that came from Python when its last receiver drops it, and not later on a thread",
+    is_optional=True,
+)
 SENT_TENSORS = Patch(
     "Holoscan 3 and 4",
     "PyOutputContext.emit PyEntity.add *Transmitter::publish_abi *Receiver::receive_abi",

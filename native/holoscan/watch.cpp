@@ -1,6 +1,6 @@
 // Tells the engine when each operator ticks. Operators in C++ and in Python all tick through a
-// GXFWrapper, and for one run each wrapper gets its own copy of its virtual table. A tick takes no
-// GIL here.
+// GXFWrapper, and for one run each wrapper gets its own copy of its virtual table. A C++ operator's
+// tick takes no GIL here.
 #include "watch.h"
 
 #include <nanobind/stl/string.h>
@@ -10,6 +10,7 @@
 #include "cuda_imports.h"
 #include "python/pipeline.h"
 #include "streams.h"
+#include "tensor_releases.h"
 #include "traffic.h"
 
 namespace holopool::gxf {
@@ -64,7 +65,9 @@ class Tick {
 
 template <Method method>
 Result as_a_tick(void* wrapper) {
-  Tick tick(*PerObjectVtable<Watched>::of(wrapper).data, method == kTick);
+  const Watched& watched = *PerObjectVtable<Watched>::of(wrapper).data;
+  if (watched.op->traits.in_python) run_late_releases();  // its tick takes the GIL anyway
+  Tick tick(watched, method == kTick);
   return tick.result = call_stock(method, wrapper);
 }
 
@@ -121,14 +124,12 @@ void watch_ticks(python::PipelineHandle& handle, const std::vector<uintptr_t>& w
   std::vector<CppOperator> in_cpp;
   for (size_t index = 0; index < wrappers.size(); ++index) {
     Operator& op = (*handle.pipeline)[index];
-    handle.awaits_late_releases |= op.traits.in_python;
     void* const wrapper = reinterpret_cast<void*>(wrappers[index]);
     if (!wrapper) continue;
     watch(wrapper, {op.share(), traffic, index});
     if (!op.traits.in_python) in_cpp.push_back({wrapper_class.operator_of(wrapper), &op});
   }
   tie_streams_made_for(in_cpp, wrapper_class.methods_of_an_operator);
-  pipelines_releasing_late += handle.awaits_late_releases;
 }
 
 }  // namespace

@@ -112,11 +112,7 @@ void bind_buffer(nb::module_& module) {
                      return self.handle().heap->uses_cuda() ? nb::cast(self.allocation.device)
                                                             : nb::none();
                    })
-      .def_prop_ro("freed",
-                   [](const Buffer& self) {
-                     return self.freed ||
-                            self.allocation.generation != self.handle().heap->generation();
-                   })
+      .def_prop_ro("freed", &Buffer::is_freed)
       .def("free",
            [](Buffer& self) {
              if (self.freed) self.require_usable();

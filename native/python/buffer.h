@@ -43,6 +43,7 @@ struct Buffer {
     if (!std::exchange(freed, true) && allocation.block) handle().heap->drop_owner(allocation);
   }
   const Handle& handle() const { return *nb::inst_ptr<Handle>(handle_object); }
+  bool is_freed() const { return freed || allocation.generation != handle().heap->generation(); }
   void require_usable() const;
   std::unique_ptr<Export> make_export(bool unknown_readers) const;
 

@@ -23,7 +23,6 @@ nb::object count_pinned(CountedHandle self, uintptr_t address, size_t size) {
     const uintptr_t address;
     const uint32_t serial;
   };
-  self->await_late_releases(Kind::pinned, size);
   const uint32_t serial = self->allocated({address, size, size, Kind::pinned, 0, true});
   return capsule_of(new Live{self, address, serial});
 }

@@ -121,7 +121,6 @@ nb::object CountingAllocator::allocate(nb::handle size) {
   const int64_t requested = ticking ? plain_count(size) : 0;
   if (requested <= 0 || pool_has_device_memory == false) return call_python(allocator, size);
   CountedMemory& counted = counted_on_devices();
-  counted.await_late_releases(Kind::device, round_up(requested, kTextureAlignment));
   struct Inside {
     ~Inside() { is_in_a_counting_allocator = outer; }
     const bool outer = std::exchange(is_in_a_counting_allocator, true);

@@ -65,10 +65,6 @@ extern thread_local bool in_library_hook;
 // PyTorch asks with its allocator's lock held, and a thread with the GIL may be waiting for that.
 extern thread_local bool in_torch_hook;
 
-// How many received tensors have gone on Holoscan's thread for late releases.
-extern std::atomic<uint64_t> holds_ended_late;
-extern thread_local bool is_releasing_thread;
-
 // Whether Python runs inside a C++ app, whose main thread is then Python's in name alone.
 inline bool is_embedded = false;
 
@@ -116,10 +112,10 @@ void bind_trace(nb::module_& module);
 void bind_sanitizer(nb::module_& module);
 void bind_cpp_messages(nb::module_& module);
 void bind_incidents(nb::module_& module);
-// It expires when the operator has let go of the tensor that has this `Hold`, or at once for None.
-std::weak_ptr<void> lifetime_of_hold(nb::handle hold);
+void bind_messages(nb::module_& module);
 void bind_holds(nb::module_& module);
-void bind_late_releases(nb::module_& module);
+void bind_receive(nb::module_& module);
+void bind_tensor_releases(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_counting(nb::module_& module);

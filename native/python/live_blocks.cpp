@@ -12,17 +12,6 @@ namespace {
 
 using namespace nb::literals;
 
-// Makes the call under the lock of the heap that has the block. Returns that heap, or null.
-template <typename Call>
-std::shared_ptr<Heap> with_block(uintptr_t address, Call call) {
-  for (const auto& heap : Heap::all())
-    if (LiveBlock block(*heap, address); block) {
-      call(block);
-      return heap;
-    }
-  return nullptr;
-}
-
 template <typename Result, typename... Arguments>
 auto by_address(Result (LiveBlock::*method)(Arguments...)) {
   return [method](uintptr_t address, Arguments... arguments) -> bool {

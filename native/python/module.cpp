@@ -17,8 +17,10 @@ NB_MODULE(_core, module) {
   bind_torch_hook(module);
   bind_trace(module);
   bind_sanitizer(module);
+  bind_messages(module);
   bind_holds(module);
-  bind_late_releases(module);
+  bind_receive(module);
+  bind_tensor_releases(module);
   bind_pipeline(module);
   bind_streams(module);
   bind_counting(module);

@@ -31,7 +31,6 @@ template <typename Allocate>
 void* count_array(size_t size, Allocate allocate) {
   if (size < kSmallestArray || !ticking) return allocate();
   CountedMemory& counted = counted_arrays();
-  counted.await_late_releases(Kind::system, size);
   // malloc would have made small arrays out of the memory that large ones had left.
   if (size < counting.smallest_in_the_heap && counted.heap_is_in_the_way()) trim_the_heap();
   void* const memory = allocate();

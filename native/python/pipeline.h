@@ -23,13 +23,9 @@ struct PipelineHandle {
   // From a sequence of holopool._supervisor.graph.OperatorNode.
   explicit PipelineHandle(nb::sequence nodes);
   ~PipelineHandle();
-  void end() {
-    pipelines_releasing_late -= std::exchange(awaits_late_releases, false);
-    IdleTimer::runs_under_way -= !std::exchange(has_ended, true);
-  }
+  void end() { IdleTimer::runs_under_way -= !std::exchange(has_ended, true); }
 
   std::shared_ptr<Pipeline> pipeline;
-  bool awaits_late_releases = false;  // whether it counts in `pipelines_releasing_late`
   bool has_ended = false;
   // Streams that Python gave to operators, by handle, and the objects that keep them alive.
   std::map<void*, std::shared_ptr<OperatorStream>> streams;

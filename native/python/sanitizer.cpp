@@ -5,7 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "interpreter.h"
+#include "holds.h"
 
 namespace holopool::python {
 namespace {

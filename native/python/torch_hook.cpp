@@ -41,8 +41,8 @@ extern "C" NB_EXPORT void* holopool_torch_alloc(ssize_t size, int device, void* 
 extern "C" NB_EXPORT void holopool_torch_free(void* memory, ssize_t, int, void* /* stream */) {
   const auto address = reinterpret_cast<uintptr_t>(memory);
   try {
-    for (const auto& heap : Heap::all())
-      if (bool(LiveBlock(*heap, address))) return heap->free(address, {}, Lease::foreign, true);
+    if (const auto heap = with_block(address, [](LiveBlock&) {}))
+      heap->free(address, {}, Lease::foreign, true);
   } catch (const std::exception& error) {
     fprintf(stderr, "holopool: %s\n", error.what());
   }

@@ -25,6 +25,7 @@ from holopool._holoscan.gxf.entities import Entities, OperatorEntity
 from holopool._holoscan.gxf.fragment_pools import FragmentPools
 from holopool._holoscan.gxf.fragment_view import FragmentView
 from holopool._holoscan.gxf.identities import complete_identities, name_of, pools_of
+from holopool._holoscan.gxf.tensor_releases import release_tensors_promptly
 from holopool._holoscan.gxf.traits import traits_of_python_class
 from holopool._libraries import made_streams
 from holopool._memory.allocator import Allocator
@@ -95,6 +96,7 @@ class PythonFragmentView(FragmentView):
         return bool(self._fragment.data_loggers)
 
     def watch_messages(self) -> None:
+        release_tensors_promptly()
         messages.watch_receipts()
         if _core.is_sanitizing():
             messages.show_to_the_sanitizer()

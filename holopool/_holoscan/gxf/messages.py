@@ -2,23 +2,20 @@
 
 A received tensor gets a *hold*, which counts its block under the receiver for as long as that has
 the tensor or an array made from it. Under the sanitizer, each array that is received or sent is
-also described to the engine. native/python/holds.cpp has the one wrapper of `receive`.
+also described to the engine. native/python/receive.cpp has the one wrapper of `receive`.
 """
 
 import functools
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from holopool import _core
+from holopool._core import array_address, values_in
 from holopool._holoscan.versions import is_older_than
 from holopool._libraries.streams import note_export
 from holopool._memory.buffer import NO_SYNC
-from holopool._memory.messages import array_address, hides_an_array, is_a, values_in
-from holopool._memory.received_arrays import note_received_array
+from holopool._memory.messages import hides_an_array, is_a
 from holopool._memory.tensors import WithoutSync
 from holopool._sanitizer.layouts import ArrayLayout, layout_of
 from holopool._sanitizer.sanitizer import sanitizer
@@ -31,8 +28,7 @@ AnyTensor = Tensor.__base__  # what ports deliver. `Tensor` is the subclass that
 _HOLD, _INTERFACE = "_holopool_hold", "__cuda_array_interface__"
 # Before 3.11 a versioned DLPack export does not keep its memory, which a pool would hand out again.
 _VERSIONED_EXPORTS_DANGLE = is_older_than("3.11")
-# How many values of each container in a message are looked at.
-_MOST_COUNTED, _MOST_SANITIZED = 64, 4096
+_SANITIZERS_LIMITS = {"in_a_container": 4096, "in_all": 65_536}  # on the values that are looked at
 _SMALLEST_FOLLOWED = 1024  # bytes
 _MADE_ELSEWHERE = (
     "they were made outside a tick, as in a constructor, or by an allocator that holopool does not "
@@ -41,10 +37,6 @@ _MADE_ELSEWHERE = (
 _IN_AN_OBJECT = "they are inside objects of the app's own class. Send a dict or a dataclass"
 # An entity cannot list its tensors, so they are noted as they are added.
 _added: WeakKeyDictionary[Any, list[ArrayLayout]] = WeakKeyDictionary()
-
-# To wait for Holoscan's queue of deleters, the engine sends a tensor of this one byte through it.
-_MARKER = np.zeros(1, "uint8")
-_core.set_tensor_maker(Tensor.from_dlpack, np.asarray, SimpleNamespace, _MARKER.__array_interface__)
 
 
 def note_receipt(tensor: Any, *, from_a_share: bool = False) -> bool:
@@ -73,7 +65,7 @@ def note_copied_to_be_sent(array: Any) -> None:
 @functools.cache
 def watch_receipts() -> None:
     patch = patches.RECEIVED_TENSORS
-    receive = _core.noting_receive(InputContext.receive, AnyTensor, _note_message, _HOLD)
+    receive = _core.noting_receive(InputContext.receive, AnyTensor, _HOLD)
     patch.replace(InputContext, "receive", receive)
     patch.wrap(AnyTensor, "__dlpack__", _export)
     patch.replace(AnyTensor, _INTERFACE, _NotingInterface())
@@ -81,24 +73,18 @@ def watch_receipts() -> None:
 
 @functools.cache
 def show_to_the_sanitizer() -> None:
-    _core.note_every_message(True)
+    _core.show_messages_to(_show_received)
     patches.SENT_TENSORS.wrap(OutputContext, "emit", _emit)
     patches.SENT_TENSORS.wrap(Entity, "add", _add)
 
 
-def _note_message(message: Any) -> None:
-    for value in values_in(message, _MOST_COUNTED):
-        if is_a(value, AnyTensor):
-            note_receipt(value)
-        else:
-            note_received_array(value)
-    if _core.is_sanitizing():
-        # Holoscan makes these tensors for each receiver. Any other message is the sender's object.
-        values = dict.values(message) if type(message) is dict else [message]
-        has_own_tensors = all(type(value) is AnyTensor for value in values)
-        for array, layout in _arrays_in(message):
-            hold = getattr(array, _HOLD, None) if has_own_tensors else None
-            sanitizer.engine.received(layout.address, layout.size, layout.shape, hold)
+def _show_received(message: Any) -> None:
+    # Holoscan makes these tensors for each receiver. Any other message is the sender's object.
+    values = dict.values(message) if type(message) is dict else [message]
+    has_own_tensors = _core.is_sanitizing() and all(type(value) is AnyTensor for value in values)
+    for array, layout in _arrays_in(message):
+        hold = getattr(array, _HOLD, None) if has_own_tensors else None
+        sanitizer.engine.received(layout.address, layout.size, layout.shape, hold)
 
 
 def _export(call: Callable[..., Any], tensor: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -137,7 +123,7 @@ def _emit(
     for layout in layouts:
         if not sanitizer.engine.emitted(port or "", *layout) and layout.size >= _SMALLEST_FOLLOWED:
             sanitizer.note_unfollowed(_MADE_ELSEWHERE)
-    if not layouts and any(map(hides_an_array, values_in(data, _MOST_COUNTED))):
+    if not layouts and any(map(hides_an_array, values_in(data))):
         sanitizer.note_unfollowed(_IN_AN_OBJECT)
     return result
 
@@ -154,7 +140,7 @@ def _layouts_in(message: Any) -> list[ArrayLayout]:
 
 
 def _arrays_in(message: Any) -> Iterator[tuple[Any, ArrayLayout]]:
-    for value in values_in(message, _MOST_SANITIZED) if _core.is_sanitizing() else ():
+    for value in values_in(message, **_SANITIZERS_LIMITS) if _core.is_sanitizing() else ():
         array = value.source if is_a(value, (WithoutSync, _core.Unordered)) else value
         address = array.data if is_a(array, AnyTensor) else array_address(array)
         if address and (layout := layout_of(array, address)):

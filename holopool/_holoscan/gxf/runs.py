@@ -192,8 +192,9 @@ def _read_graph(fragment: FragmentView) -> Graph:
             return outline
         if supervisor.options.is_whole_app:  # this pool may be the first to start the sanitizer
             _serve_operators_own_allocators(fragment.entities.context)
-        fragment.watch_messages()
     try:
+        with _patching:
+            fragment.watch_messages()
         return with_tick_details(outline, fragment)
     except (AttributeError, ConfigError, RuntimeError, TypeError) as error:
         _note_unwatched(f"the graph cannot be read ({error})")

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from holopool import _core
-from holopool._memory.messages import is_a, values_in
-from holopool._memory.received_arrays import note_received_array
+from holopool._memory.messages import is_a
 from holopool._supervisor import patches
 
-_MOST_COUNTED = 64  # values of each container in a message
 # By the id of a Tensor, which has no attributes and takes no weak reference.
 _holds: dict[int, _core.Hold] = {}
 
@@ -17,9 +15,9 @@ _holds: dict[int, _core.Hold] = {}
 @functools.cache
 def watch_receipts(holoscan: Any) -> None:
     def note(message: Any) -> Any:
-        for value in values_in(message, _MOST_COUNTED):
+        for value in _core.values_in(message):
             if not is_a(value, holoscan.Tensor):
-                note_received_array(value)
+                _core.note_received_array(value)
             elif id(value) not in _holds and (hold := _core.add_hold(value.data, False)):
                 _holds[id(value)] = hold
         return message

@@ -29,25 +29,6 @@ CountedMemory::CountedMemory(std::optional<footprint::Part> part) : part_(part) 
   for (size_t kind = 0; kind < kKinds; ++kind) ledger_.open_account(Kind(kind));
 }
 
-// A wait costs two thread switches, so each tick makes at most one.
-void CountedMemory::await_late_releases(Kind kind, size_t size) {
-  if (!ticking || !pipelines_releasing_late) return;
-  {
-    const std::lock_guard guard(lock_);
-    Account& account = account_of(kind);
-    const auto would_peak = [&](const Gauge& in_use) {
-      return in_use.now && in_use.now + size > in_use.peak;
-    };
-    if (!would_peak(account.in_use) && !would_peak(account.holders.of(running_operator).in_use))
-      return;
-    if (std::exchange(last_tick_that_waited_, ticking->tick_began()) == ticking->tick_began())
-      return;
-  }
-  Unblocked unblocked;
-  unblocked.engage();
-  interpreter.finish_late_releases(LateReleases::kBeforeGrowing);
-}
-
 uint32_t CountedMemory::allocated(const CountedAllocation& allocation) noexcept {
   const auto& [address, size, requested, kind, device, is_from_a_cache, partition, requester,
                is_from_a_cuda_pool] = allocation;

@@ -40,10 +40,6 @@ class CountedMemory {
   static CountedMemory& of(Counted whose);
   explicit CountedMemory(std::optional<footprint::Part> part);
 
-  // Call it before allocating in a tick. A frame that only waits for Holoscan to free it must not
-  // raise a peak, so this waits for those frees if it could. See heap/late_releases.h.
-  void await_late_releases(Kind kind, size_t size);
-
   // Returns a number that tells this allocation from later ones at its address.
   uint32_t allocated(const CountedAllocation& allocation) noexcept;
   // With a serial, it does nothing if the address has a later allocation by now.
@@ -102,7 +98,6 @@ class CountedMemory {
   Entries entries_;
   std::array<std::atomic<uint32_t>, 1 << kHashBits> live_by_hash_{};
   std::atomic<bool> is_tracing_{false};
-  uint64_t last_tick_that_waited_ = 0;
   Gauge cached_in_ticks_;
   std::shared_ptr<Heap> heap_;
   size_t reserved_by_the_heap_ = 0;

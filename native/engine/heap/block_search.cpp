@@ -133,17 +133,16 @@ Block& BlockSearch::take_or_wait() {
 // Waits briefly before the subheap takes more memory, and for longer before the request fails.
 Block* BlockSearch::take_after_late_releases() {
   LateReleases& late_releases = parts_.late_releases;
-  const bool polling = policy_ == WaitPolicy::none;
   need_.late_release_wait = LateReleaseWait::none;
   if (shortage_ == Shortage::late_releases) {
     late_releases.note_wait_in_this_tick();
-    late_releases.await(subheap_, LateReleases::kBeforeGrowing, polling, lock_);
+    late_releases.await(subheap_, LateReleases::kBeforeGrowing, lock_);
     parts_.lifecycle.require_open();
     if (Block* block = take()) return block;
   }
   const bool full = shortage_ == Shortage::room || shortage_ == Shortage::source;
   if (!full || parts_.subheaps.pending_work_would_serve(subheap_, need_, shortage_) ||
-      !late_releases.await(subheap_, LateReleases::kBeforeFailing, polling, lock_))
+      !late_releases.await(subheap_, LateReleases::kBeforeFailing, lock_))
     return nullptr;
   parts_.lifecycle.require_open();
   return take();

@@ -33,7 +33,7 @@ bool has_room_soon(Heap& heap, std::optional<Kind> kind, Question has_room) {
   Heap::Locked parts = heap.locked();
   Subheap& subheap = parts->subheaps.for_kind(kind);
   bool yes = has_room(parts->subheaps, subheap);
-  if (!yes && parts->late_releases.await(subheap, LateReleases::kBeforeGrowing, true, parts.lock))
+  if (!yes && parts->late_releases.await(subheap, LateReleases::kBeforeGrowing, parts.lock))
     yes = has_room(parts->subheaps, subheap);
   Wait wait(parts->sleepers, parts.lock);
   while (!yes && ParkedBlocks::are_worth_waiting_for(parts.parts, subheap, wait.seconds(),
@@ -135,7 +135,7 @@ bool Heap::has_shared_room_for(const std::vector<size_t>& sizes) {
   const auto late = std::find_if(shared_->subheaps.begin(), shared_->subheaps.end(),
                                  [](const Subheap* subheap) { return subheap->may_release_late; });
   return late != shared_->subheaps.end() &&
-         parts_.late_releases.await(**late, LateReleases::kBeforeGrowing, true, lock) &&
+         parts_.late_releases.await(**late, LateReleases::kBeforeGrowing, lock) &&
          shared_->has_room_for(sizes);
 }
 

@@ -1,6 +1,7 @@
-// Holoscan frees a tensor that came from Python on a thread of its own, some time after the
-// tensor's last use. A heap that ignored those late releases would grow, or fail, for memory that
-// nobody uses. So it first waits for them. The heap's lock guards this class.
+// A tensor that came from Python needs the GIL to end. So if a C++ operator drops it last, it is
+// freed later, on another thread (see holoscan/tensor_releases.h). A heap that ignored those late
+// releases would grow, or fail, for memory that nobody uses. So while any is under way, it first
+// waits for them. The heap's lock guards this class.
 #pragma once
 
 #include "engine/fit/subheap_set.h"
@@ -22,13 +23,11 @@ class LateReleases {
 
   // Waits, without the lock, for the releases that are queued now. Returns false, with no wait, if
   // none could make room in the subheap.
-  [[gnu::noinline]] bool await(const Subheap& subheap, int64_t timeout, bool polling,
-                               HeapLock& lock);
+  [[gnu::noinline]] bool await(const Subheap& subheap, int64_t timeout, HeapLock& lock);
 
  private:
   const SubheapSet& subheaps_;
-  // Both are times on the tick clock.
-  uint64_t last_tick_that_waited_ = 0, last_wait_of_a_poller_ = 0;
+  uint64_t last_tick_that_waited_ = 0;  // on the tick clock
 };
 
 }  // namespace holopool

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "heap.h"
+#include "registry.h"
 
 namespace holopool {
 
@@ -70,6 +71,24 @@ class LiveBlock {
   Block* block_;
   std::optional<Stream> last_identified_;
 };
+
+// Makes the call under the lock of the heap that has a live block at this address. Returns that
+// heap, or null if there is none.
+template <typename Call>
+std::shared_ptr<Heap> with_block(uintptr_t address, Call call) {
+  const auto has_it = [&](Heap& heap) {
+    LiveBlock block(heap, address);
+    if (block) call(block);
+    return bool(block);
+  };
+  if (auto likely = HeapRegistry::likely_heap_at(address); likely && has_it(*likely)) return likely;
+  for (const auto& heap : Heap::all()) {
+    if (!has_it(*heap)) continue;
+    HeapRegistry::note_heap_at(address, heap);
+    return heap;
+  }
+  return nullptr;
+}
 
 // Marks the stream's work on every block that names it, so that the stream may be destroyed.
 void forget_stream(Heap& heap, void* handle);

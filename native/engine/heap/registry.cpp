@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <set>
 
 #include "engine/erase_where.h"
@@ -15,10 +16,15 @@ struct RegisteredHeaps {
   std::mutex mutex;
   std::vector<std::weak_ptr<Heap>> active, dormant;
   std::atomic<bool> has_woken{false};
+  std::array<std::weak_ptr<Heap>, 1 << 13> by_hash_of_address;
   // During a fork: the heaps, and their locks. Heaps under a shared cap have the same lock.
   std::vector<std::shared_ptr<Heap>> forking;
   std::set<Lock*> locked;
 }& registry = *new RegisteredHeaps;
+
+std::weak_ptr<Heap>& hint_for(uintptr_t address) {
+  return registry.by_hash_of_address[(address * 0x9E3779B97F4A7C15ull) >> (64 - 13)];
+}
 
 }  // namespace
 
@@ -55,6 +61,16 @@ std::vector<std::shared_ptr<Heap>> HeapRegistry::active_heaps() {
 }
 
 void HeapRegistry::note_that_a_heap_woke() { registry.has_woken = true; }
+
+std::shared_ptr<Heap> HeapRegistry::likely_heap_at(uintptr_t address) {
+  const std::lock_guard guard(registry.mutex);
+  return hint_for(address).lock();
+}
+
+void HeapRegistry::note_heap_at(uintptr_t address, const std::shared_ptr<Heap>& heap) {
+  const std::lock_guard guard(registry.mutex);
+  hint_for(address) = heap;
+}
 
 // The child of a fork must not inherit a lock that another thread holds.
 void HeapRegistry::lock_all_before_fork() {

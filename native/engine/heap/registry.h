@@ -4,6 +4,7 @@
 // no memory. Those are dormant: they move to a second list, which look-ups do not visit.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -17,6 +18,10 @@ class HeapRegistry {
   static void add(const std::shared_ptr<Heap>& heap);
   static std::vector<std::shared_ptr<Heap>> active_heaps();
   static void note_that_a_heap_woke();
+  // A pipeline's addresses come round again, so a look-up by address first asks the heap that last
+  // had it. That heap may be null, or wrong.
+  static std::shared_ptr<Heap> likely_heap_at(uintptr_t address);
+  static void note_heap_at(uintptr_t address, const std::shared_ptr<Heap>& heap);
 
  private:
   static void lock_all_before_fork();

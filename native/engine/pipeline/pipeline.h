@@ -24,7 +24,7 @@ struct OperatorTraits {
   bool known = false;            // by the end of a tick, its streams come after all its work
   bool needs_blocking = false;   // it is known only while its streams are blocking ones
   bool forwards = true;          // it may send on what it received
-  bool in_python = false;        // so what it sends is released late, on another thread
+  bool in_python = false;        // so what it sends may be released late
   bool borrows_streams = false;  // it may use its senders' streams without being given them
   FirstWrite first_write = FirstWrite::unknown;
   int64_t period = 0;  // the nanoseconds that its conditions leave between ticks, if they say
@@ -36,8 +36,8 @@ struct OperatorTraits {
 class Pipeline;
 class Operator;
 inline thread_local Operator* ticking = nullptr;  // the operator whose tick this thread is in
-// How many running pipelines have an operator whose tensors are released late.
-inline std::atomic<int> pipelines_releasing_late{0};
+// How many tensors have been dropped and not yet released. See heap/late_releases.h.
+inline std::atomic<int> late_releases_under_way{0};
 
 class Operator {
  public:

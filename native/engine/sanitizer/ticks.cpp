@@ -21,7 +21,7 @@ void Sanitizer::begin_tick(Operator& op) noexcept {
   auto* tick = new CheckedTick{op, {op.traits.label}};
   turns_->take(tick->turn);
   // What was dropped before this tick must be in quarantine before it runs.
-  if (pipelines_releasing_late) interpreter.finish_late_releases(kLongestLateRelease);
+  if (late_releases_under_way) interpreter.finish_late_releases(kLongestLateRelease);
   {
     Session session(*this, Session::after_the_devices);
     session.attempt([&] { quarantine_released(); });

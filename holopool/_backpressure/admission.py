@@ -59,7 +59,8 @@ class Look(Situation):
         self._admission, self.activity = admission, activity
         self.seen_by: set[int] = set()
         # Only a "no" is remembered, since the room may shrink at any time.
-        self.lacks_room_ahead = self.lacks_room_for_all = self.lacks_room_in_flight = False
+        self.lacks_room_for_all = self.lacks_room_in_flight = False
+        self.lacks_room_ahead: set[int] = set()  # for so many frames
 
     @functools.cached_property
     def admitted(self) -> dict[int, int]:
@@ -110,8 +111,6 @@ class Admission:
             for index, _ in asked
             if index not in below or (self.demand.knows_no_sizes and graph.nodes[index].is_source)
         }
-        # By source, the count of ticks that it may reach without asking.
-        self.credit: dict[int, int] = {}
         self._misjudged: set[int] = set()  # stages that looked ready to tick, and did not
         self.reach = {*self.sources, *self.stages}
         self._reach_in_order = sorted(self.reach)
@@ -248,12 +247,13 @@ class Admission:
 
     def has_room_ahead(self, frames: int, look: Look) -> bool:
         """Whether there is twice the room that so many more frames from every source would need."""
-        if look.lacks_room_ahead or look.has_an_unknown_source:
+        if frames in look.lacks_room_ahead or look.has_an_unknown_source:
             return False
         ticks, needs = look.ticks_for_more_frames(frames), look.needs
         demand = sum(aligned(size) * ticks.get(it, frames) for it in needs for size in needs[it])
-        look.lacks_room_ahead = not self.room.has_room_for([min(2 * demand, MORE_THAN_ANY_POOL)])
-        return not look.lacks_room_ahead
+        if not self.room.has_room_for([min(2 * demand, MORE_THAN_ANY_POOL)]):
+            look.lacks_room_ahead.add(frames)
+        return frames not in look.lacks_room_ahead
 
     def _breaks_the_stall(self, index: int, look: Look, time: int) -> bool:
         """Break a stall: admit one source, and lower the room that it will wait for next time."""
@@ -280,18 +280,20 @@ class Admission:
     def give_up_turn(self, index: int) -> None:
         self.sources[index].waiting_since = None
 
-    def admit(self, index: int, look: Look, time: int) -> None:
+    def admit(self, index: int, ticks: int, time: int) -> None:
+        """The frame that follows so many ticks."""
         source = self.sources[index]
-        source.admitted_for, source.admitted_at = look.counts[index].ticks, time
+        source.admitted_for, source.admitted_at = ticks, time
         source.waiting_since = self._look = None
 
     def give_credit(self, frames: int, look: Look, time: int) -> None:
         """Lets every source have so many frames, and admits the first of them."""
         for index, source in self.sources.items():
             if index not in look.ended:
-                self.credit[index] = look.counts[index].ticks + frames
+                ticks = look.counts[index].ticks
+                self._queues.turnstiles.give_credit(index, ticks + frames)
                 source.most_idle_room_seen = _ROOM_FOR_ALL
-                self.admit(index, look, time)
+                self.admit(index, ticks, time)
 
     def _another_came_first(self, source: _PacedSource, runnable: set[int], time: int) -> bool:
         """A source that is only waiting for its own stages to tick does not hold up the others."""

@@ -1,39 +1,45 @@
 """The gate that `--budget` gives each source. It sets nothing aside, and never fails a run."""
 
 from holopool._backpressure.admission import Admission, Look
-from holopool._backpressure.gate import SECOND, Gate
+from holopool._backpressure.first_frames import FirstFrames
+from holopool._backpressure.gate import SECOND, SHORTEST_PAUSE, Gate
 from holopool._supervisor.budget import Budget
+from holopool._supervisor.graph import Queues
 
 # With ample room, a source gets this many frames at once. To check each frame would cost a light
-# pipeline more than its own work.
-_CREDIT = 32
+# pipeline more than its own work. A check costs more in a larger graph, and so must last longer.
+_CREDIT, _CREDIT_FOR_EACH_OPERATOR = 32, 4
+_ENDLESS_CREDIT = 2**63
 # After this long with nothing moving, the frame goes ahead anyway, and either fits or fails.
 _PATIENCE = SECOND // 4
 
 
 class BudgetGate(Gate):
-    def __init__(self, budget: Budget, source: str) -> None:
+    """It is polled only when the run's turnstiles have no answer."""
+
+    def __init__(self, budget: Budget, queues: Queues, source: str) -> None:
         super().__init__(budget, None)
-        self._pauses, self._source = budget.pauses, source
-        self._ticks = 0
+        self._pauses, self._queues, self._source = budget.pauses, queues, source
+        self.first_frames: FirstFrames | None = None
+        self._ticks = 0  # at its last poll
+
+    def retry_time(self, now: int) -> int | None:
+        if (ticks := self._queues.traffic.ticks(self._index)) != self._ticks:
+            self._ticks, self._latest_refusal = ticks, None
+            self.on_tick()
+        if not self._admission or not self.first_frames:
+            self._queues.turnstiles.give_credit(self._index, _ENDLESS_CREDIT)
+            return None
+        self._pauses.setdefault(self._source, 0)
+        with self._admission.lock:
+            is_allowed = self.first_frames.allows(self._index, now)
+            if is_allowed is None:
+                return super().retry_time(now)
+        return None if is_allowed else now + SHORTEST_PAUSE
 
     def _is_open(self, now: int) -> bool:
-        if not (admission := self._admission):
-            return True
-        self._pauses.setdefault(self._source, 0)
-        if self._ticks < admission.credit.get(self._index, 0):
-            return True
-        with admission.lock:
-            return self._seek_admission(admission, now)
-
-    def _stayed_closed(self, waited: int, is_new: bool) -> None:
-        self._pauses[self._source] += is_new
-
-    def on_tick(self) -> None:
-        super().on_tick()
-        self._ticks += 1
-
-    def _seek_admission(self, admission: Admission, now: int) -> bool:
+        admission = self._admission
+        assert admission
         look = self._look(admission)
         if self._has_nothing_to_ask(admission, look):
             return True
@@ -49,14 +55,19 @@ class BudgetGate(Gate):
         if frames := self._frames_for_every_source(admission, look):
             admission.give_credit(frames, look, now)
             return True
-        admission.credit.clear()
+        self._queues.turnstiles.take_back_all_credit()
         if not admission.may_admit(self._index, look, now, self._stalled.time, patience):
             return False
-        admission.admit(self._index, look, now)
+        admission.admit(self._index, look.counts[self._index].ticks, now)
         return True
+
+    def _stayed_closed(self, waited: int, is_new: bool) -> None:
+        self._pauses[self._source] += is_new
 
     def _frames_for_every_source(self, admission: Admission, look: Look) -> int:
         """One decision serves all the sources, or its cost would grow with their number squared."""
-        if self._latest_refusal is None and admission.has_room_ahead(_CREDIT, look):
-            return _CREDIT
+        if self._latest_refusal is None:
+            for frames in sorted({_CREDIT, _CREDIT_FOR_EACH_OPERATOR * len(look.counts)})[::-1]:
+                if frames >= _CREDIT and admission.has_room_ahead(frames, look):
+                    return frames
         return int(admission.has_room_for_all(look))

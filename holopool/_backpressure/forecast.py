@@ -36,7 +36,7 @@ class Situation:
     """The state of some sources and their stages at one moment. `stages` are in flow order."""
 
     def __init__(self, queues: Queues, sources: Collection[int], stages: Sequence[int]) -> None:
-        self.counts = [TickCounts(*each) for each in queues.traffic.counts()]
+        self.counts = list(map(TickCounts._make, queues.traffic.counts(range(len(queues.inputs)))))
         self._queues, self._stages = queues, stages
         fed_by = {*sources, *stages}
         # An input that no paced operator feeds is left out, as if its messages were always there.

@@ -12,7 +12,7 @@ from holopool._backpressure.demand import Room
 from holopool._supervisor.graph import Graph
 
 SECOND = 1_000_000_000
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 100_000, 10_000_000
+SHORTEST_PAUSE, _LONGEST_PAUSE = 100_000, 10_000_000
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Gate:
         waited = 0 if earlier is None else min(now - earlier, 5 * _LONGEST_PAUSE)
         self._stalled.time += waited
         self._stayed_closed(waited, is_new=earlier is None)
-        return now + min(max((now - self._first_refusal) // 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        return now + min(max((now - self._first_refusal) // 8, SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def on_tick(self) -> None:
         self._stalled.time = 0

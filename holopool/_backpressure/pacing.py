@@ -6,6 +6,7 @@ from holopool._backpressure.admission import Admission
 from holopool._backpressure.budget_gate import BudgetGate
 from holopool._backpressure.demand import Room
 from holopool._backpressure.feedback import without_feedback
+from holopool._backpressure.first_frames import FirstFrames
 from holopool._backpressure.gate import Gate
 from holopool._backpressure.tick_gate import TickGate, Turns
 from holopool._supervisor.run import Run, Subscriber
@@ -23,8 +24,8 @@ class BackPressure(Subscriber):
         by_room: dict[Room, list[tuple[int, Gate]]] = defaultdict(list)
         for index, node in enumerate(graph.nodes):
             gates = [each for each in node.conditions if isinstance(each, Gate)]
-            if supervisor.budget and node.is_source and graph.add_condition:
-                gates.append(BudgetGate(supervisor.budget, node.name))
+            if supervisor.budget and node.is_source and graph.queues and graph.add_condition:
+                gates.append(BudgetGate(supervisor.budget, graph.queues, node.name))
                 graph.add_condition(index, gates[-1])
             for gate in gates:
                 by_room[gate.room].append((index, gate))
@@ -34,6 +35,10 @@ class BackPressure(Subscriber):
             asking = [(index, gate.sizes) for index, gate in placed if gate.sizes != []]
             flow = without_feedback(graph) if room is supervisor.budget else graph
             admission = Admission.if_possible(flow, room, asking)
+            if admission and graph.queues and room is supervisor.budget:
+                first_frames = FirstFrames(admission, graph.queues)
+                for gate in (each for _, each in placed if isinstance(each, BudgetGate)):
+                    gate.first_frames = first_frames
             for index, gate in placed:
                 gate.join_run(graph, index, admission if gate.sizes != [] else None)
 

@@ -108,7 +108,7 @@ class ReservingGate(Gate):
                 self._heap.cancel_reservation(reservation)
             admission.give_up_turn(index)
             raise
-        admission.admit(index, look, now)
+        admission.admit(index, look.counts[index].ticks, now)
         return True
 
     def _fill(self, reservations: Sequence[int]) -> None:

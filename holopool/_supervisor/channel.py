@@ -38,8 +38,16 @@ def signals_blocked() -> Iterator[None]:
 
 def start_hidden_thread(work: Callable[[], None]) -> None:
     """The app does not see this thread in `threading`, and its signals never land on it."""
+
+    def work_as_an_idle_thread() -> None:
+        _core.add_idle_threads(1)
+        try:
+            work()
+        finally:
+            _core.add_idle_threads(-1)
+
     with signals_blocked():
-        _thread.start_new_thread(work, ())
+        _thread.start_new_thread(work_as_an_idle_thread, ())
 
 
 def is_reachable(address: str) -> bool:

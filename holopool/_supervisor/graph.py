@@ -80,6 +80,7 @@ class Queues:
     most_ticks: Sequence[float]  # from its CountCondition, or infinite
     longest_period: int  # of any PeriodicCondition, in nanoseconds
     traffic: _core.Traffic  # live counts of ticks and messages
+    turnstiles: _core.Turnstiles  # which answer for the added conditions while they can
 
 
 class Condition(Protocol):
@@ -88,7 +89,8 @@ class Condition(Protocol):
     def retry_time(self, now: int) -> int | None:
         """None if the operator may tick. Otherwise, when to ask again."""
 
-    def on_tick(self) -> None: ...
+    def on_tick(self) -> None:
+        """Not called where the graph has `queues`, which count the ticks."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class Graph:
     nodes: Sequence[OperatorNode]
     is_watched: bool = True  # whether we will see its ticks
     is_threaded: bool = False  # whether its scheduler has threads of its own
+    has_data_loggers: bool = False  # which may keep messages, on threads of their own
     queues: Queues | None = None  # only if the run is watched, and something may pace it
     add_condition: Callable[[int, Condition], None] | None = None  # to an operator, for this run
     # Where queues cannot be counted: the operators that a gate has let through. The adapter takes

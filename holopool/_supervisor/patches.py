@@ -127,7 +127,7 @@ TENSOR_RELEASES = Patch(
     "Holoscan 3 and 4",
     "PyDLManagedMemoryBuffer*::_M_dispose Tensor::tp_dealloc",
     _IN_A_RUN,
-    "Frees a frame that came from Python when its last receiver drops it, and not later on a thread",
+    "Frees a frame from Python when its last receiver drops it, and not later on a thread",
     is_optional=True,
 )
 SENT_TENSORS = Patch(

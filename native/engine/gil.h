@@ -31,6 +31,8 @@ struct InterpreterHooks {
   std::unique_ptr<SignalWatch> (*watch_signals)() = [] { return std::unique_ptr<SignalWatch>(); };
   // Waits, for at most so many nanoseconds, for the frees that the framework has queued.
   void (*finish_late_releases)(int64_t timeout) = [](int64_t) {};
+  // Whether the app has a Python thread that could free memory, beside this one.
+  bool (*has_other_threads)() = [] { return true; };
   // The app's file and line, if this thread is running Python.
   std::string (*current_line)() = [] { return std::string(); };
 };

@@ -79,7 +79,11 @@ Result activate_graph(void* context) {
 }
 Result run_graph(void* context) { return end_run_if_failed(context, stock_graph.run(context)); }
 Result wait_for_graph(void* context) {
-  return end_run_if_failed(context, stock_graph.wait(context));
+  const int is_a_python_thread = Py_IsInitialized() && PyGILState_GetThisThreadState();
+  python::idle_python_threads += is_a_python_thread;
+  const Result result = stock_graph.wait(context);
+  python::idle_python_threads -= is_a_python_thread;
+  return end_run_if_failed(context, result);
 }
 Result deactivate_graph(void* context) { return end_run(context, stock_graph.deactivate(context)); }
 

@@ -2,6 +2,7 @@
 // back-pressure. All of a tick's counts change together, when it ends.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -44,6 +45,7 @@ class Traffic {
       taken[port] = front_size_(ports_[index].receivers[port]);
     const std::lock_guard guard(mutex_);
     counts_[index].ticking = true;
+    ++activity_;
   }
 
   void end_tick(size_t index, bool sent_early) {
@@ -55,6 +57,7 @@ class Traffic {
 
     const std::lock_guard guard(mutex_);
     ++all.ticks;
+    ++activity_;
     all.ticking = false;
     all.sends_early |= sent_early;
     for (size_t port = 0; port < tick.taken.size(); ++port) all.taken[port] += tick.taken[port];
@@ -64,9 +67,18 @@ class Traffic {
     }
   }
 
-  std::vector<TickCounts> counts() {
+  size_t operators() const { return ports_.size(); }
+  std::vector<TickCounts> counts(const std::vector<size_t>& operators) {
+    std::vector<TickCounts> some;
+    some.reserve(operators.size());
     const std::lock_guard guard(mutex_);
-    return counts_;
+    for (size_t index : operators) some.push_back(counts_.at(index));
+    return some;
+  }
+  // One operator's ticks, and the activity of all.
+  std::pair<uint64_t, uint64_t> ticks_and_activity(size_t index) {
+    const std::lock_guard guard(mutex_);
+    return {counts_.at(index).ticks, activity_};
   }
   // It changes whenever any of those operators begins or ends a tick.
   uint64_t activity(const std::vector<size_t>& operators) {
@@ -93,6 +105,12 @@ class Traffic {
   std::vector<TickCounts> in_this_tick_;  // each belongs to its operator's thread
   std::mutex mutex_;
   std::vector<TickCounts> counts_;
+  uint64_t activity_ = 0;
+};
+
+// Holoscan drops its reference on threads that have no GIL, so Python holds only another reference.
+struct TrafficHandle {
+  std::shared_ptr<Traffic> traffic;
 };
 
 }  // namespace holopool::gxf

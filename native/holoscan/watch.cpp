@@ -112,11 +112,6 @@ bool can_watch(uintptr_t codelet) {
   return codelet && slots_of(reinterpret_cast<void*>(codelet)) == wrapper_class.slots;
 }
 
-// Holoscan drops its reference on threads that have no GIL, so Python holds only another reference.
-struct TrafficHandle {
-  std::shared_ptr<Traffic> traffic;
-};
-
 // Call it before any operator starts. A wrapper of 0 stands for an operator that has none.
 void watch_ticks(python::PipelineHandle& handle, const std::vector<uintptr_t>& wrappers,
                  const TrafficHandle* counter) {
@@ -157,9 +152,9 @@ void holopool::python::bind_watch(nb::module_& module) {
              new (self) TrafficHandle{std::make_shared<Traffic>(std::move(ports))};
            })
       .def("counts",
-           [](const TrafficHandle& self) {
+           [](const TrafficHandle& self, const std::vector<size_t>& operators) {
              nb::list all;
-             for (const Traffic::TickCounts& each : self.traffic->counts())
+             for (const Traffic::TickCounts& each : self.traffic->counts(operators))
                all.append(nb::make_tuple(each.ticks, each.ticking, each.sends_early, each.taken,
                                          each.sent, each.most_sent));
              return all;
@@ -168,6 +163,10 @@ void holopool::python::bind_watch(nb::module_& module) {
            [](const TrafficHandle& self, const std::vector<size_t>& operators) {
              return self.traffic->activity(operators);
            })
+      .def("activity",
+           [](const TrafficHandle& self) { return self.traffic->ticks_and_activity(0).second; })
+      .def("ticks", [](const TrafficHandle& self,
+                       size_t index) { return self.traffic->ticks_and_activity(index).first; })
       .def("capacity", [](const TrafficHandle& self, size_t index,
                           size_t port) { return self.traffic->capacity(index, port); })
       .def("queued", [](const TrafficHandle& self, size_t index, size_t port) {

@@ -118,8 +118,21 @@ void log_current_exception(nb::handle explainer, const char* method) noexcept {
   }
 }
 
+static bool has_other_threads() {
+  if (in_torch_hook || !may_call_python()) return true;
+  const WithGil gil;
+  int threads = 0;
+  for (PyThreadState* each = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); each;
+       each = PyThreadState_Next(each))
+    ++threads;
+  return threads > 1 + idle_python_threads;
+}
+
 void bind_interpreter(nb::module_& module) {
   interpreter = {let_go, take_back, drop_later, watch_signals};
+  interpreter.has_other_threads = has_other_threads;
+  pthread_atfork(nullptr, nullptr, [] { idle_python_threads = 0; });
+  module.def("add_idle_threads", [](int count) { idle_python_threads += count; });
   // Before the heaps' own handlers, which are then the first to lock.
   const auto unlock = [] { dropped.mutex.unlock(); };
   pthread_atfork([] { dropped.mutex.lock(); }, unlock, unlock);

@@ -65,6 +65,10 @@ extern thread_local bool in_library_hook;
 // PyTorch asks with its allocator's lock held, and a thread with the GIL may be waiting for that.
 extern thread_local bool in_torch_hook;
 
+// The threads that have a Python thread state, and free none of the app's memory: our own, and
+// those that wait for a graph.
+inline std::atomic<int> idle_python_threads{0};
+
 // Whether Python runs inside a C++ app, whose main thread is then Python's in name alone.
 inline bool is_embedded = false;
 

@@ -82,7 +82,8 @@ class MessageSearch {
       if (!PyUnicode_CheckExact(name)) continue;
       PyObject* const slot = _PyType_Lookup(Py_TYPE(instance), name);
       if (slot && Py_IS_TYPE(slot, &PyMemberDescr_Type)) {
-        const nb::object value = nb::steal(PyMemberDescr_Type.tp_descr_get(slot, instance, nullptr));
+        const nb::object value =
+            nb::steal(PyMemberDescr_Type.tp_descr_get(slot, instance, nullptr));
         value ? take(value.ptr()) : PyErr_Clear();  // a slot may never have been set
       } else if (const nb::object kept = nb::borrow(name); dict || (dict = dict_of(instance))) {
         if (PyObject* const value = PyDict_GetItem(dict.ptr(), name)) take(value);
@@ -112,7 +113,8 @@ class MessageSearch {
 // Null until the app has imported CuPy.
 nb::handle cupy_array_type() {
   static nb::handle type;  // never released
-  PyObject* const cupy = type ? nullptr : PyDict_GetItem(PyImport_GetModuleDict(), known.cupy.ptr());
+  PyObject* const cupy =
+      type ? nullptr : PyDict_GetItem(PyImport_GetModuleDict(), known.cupy.ptr());
   if (cupy && PyModule_Check(cupy)) {
     PyObject* const found = PyDict_GetItem(PyModule_GetDict(cupy), known.ndarray.ptr());
     if (found && PyType_Check(found)) type = nb::handle(found).inc_ref();
@@ -139,7 +141,8 @@ uintptr_t array_address(nb::handle value) {
   if (!cupy_array || !is_a(value.ptr(), cupy_array)) return 0;
   // Through CuPy's own class, since a subclass may have a `data` of its own.
   const nb::object data = nb::getattr(cupy_array, known.data);
-  const nb::object pointer = nb::steal(Py_TYPE(data.ptr())->tp_descr_get(data.ptr(), value.ptr(), nullptr));
+  const nb::object pointer =
+      nb::steal(Py_TYPE(data.ptr())->tp_descr_get(data.ptr(), value.ptr(), nullptr));
   if (!pointer) throw nb::python_error();
   return pointer.is_none() ? 0 : nb::cast<uintptr_t>(nb::getattr(pointer, known.ptr));
 }
@@ -147,7 +150,11 @@ uintptr_t array_address(nb::handle value) {
 void bind_messages(nb::module_& module) {
   const auto name = PyUnicode_InternFromString;
   known = {nb::object(nb::module_::import_("types").attr("SimpleNamespace")).release(),
-           name("__dataclass_fields__"), name("cupy"), name("ndarray"), name("data"), name("ptr")};
+           name("__dataclass_fields__"),
+           name("cupy"),
+           name("ndarray"),
+           name("data"),
+           name("ptr")};
   module.def(
       "values_in",
       [](nb::handle message, size_t in_a_container, size_t in_all) {

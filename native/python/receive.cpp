@@ -14,7 +14,8 @@ struct {
 } receipts;
 
 bool is_a_tensor(nb::handle value) {
-  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(receipts.tensor_type.ptr()));
+  return PyObject_TypeCheck(value.ptr(),
+                            reinterpret_cast<PyTypeObject*>(receipts.tensor_type.ptr()));
 }
 
 void note_received_tensor(nb::handle tensor) {
@@ -26,8 +27,7 @@ void note_received_tensor(nb::handle tensor) {
 bool is_a_dict_of_tensors(nb::handle message) {
   if (!PyDict_CheckExact(message.ptr())) return false;
   for (const auto [name, value] : nb::borrow<nb::dict>(message))
-    if (!is_a_tensor(value))
-      return false;
+    if (!is_a_tensor(value)) return false;
   return true;
 }
 

@@ -64,4 +64,4 @@ def with_tick_details(outline: Graph, fragment: FragmentView) -> Graph:
         )
     may_be_paced = supervisor.options.budget or any(node.conditions for node in nodes)
     queues = read_queues(entities, operators, nodes) if may_be_paced else None
-    return replace(outline, nodes=nodes, is_watched=True, queues=queues)
+    return replace(outline, nodes=nodes, is_watched=True, has_data_loggers=is_logged, queues=queues)

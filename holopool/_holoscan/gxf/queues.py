@@ -47,12 +47,14 @@ def read_queues(
     def addresses(side: list[list[Component]]) -> list[list[int]]:
         return [[context.address_of(port.id) for port in ports] for ports in side]
 
+    traffic = _core.Traffic(addresses(inputs), addresses(outputs))
     return Queues(
         inputs=list(map(describe, operators, inputs)),
         needs_in_all=[_messages_needed_in_all(operator, context) for operator in operators],
         most_ticks=[_most_ticks(operator, context) for operator in operators],
         longest_period=max((node.period for node in nodes), default=0),
-        traffic=_core.Traffic(addresses(inputs), addresses(outputs)),
+        traffic=traffic,
+        turnstiles=_core.Turnstiles(traffic),
     )
 
 

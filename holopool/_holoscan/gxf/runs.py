@@ -156,7 +156,8 @@ def _begin_run(activation: _Activation) -> None:
         entity, kind = operators[index].codelet.entity, "nvidia::gxf::BooleanSchedulingTerm"
         context = fragment.entities.context
         term = context.address_of(context.add_to(entity, kind, "holopool"))
-        added.append(_core.AddedCondition(term, condition))
+        assert graph.queues
+        added.append(_core.AddedCondition(term, condition, graph.queues.turnstiles, index))
 
     graph = replace(graph, add_condition=add_condition if graph.is_watched else None)
     run = activation.run = supervisor.begin_run(graph)

@@ -107,6 +107,12 @@ Block& BlockSearch::take_or_wait() {
         continue;
       }
     }
+    if (!pending && subheap_.budget.shared && waits_for_frees() &&
+        lone_request_.has_just_found_out(wait.nanoseconds(), lock_)) {
+      parts_.lifecycle.require_open();
+      block = take();
+      continue;
+    }
     const bool gives_up = should_give_up(pending, seconds) && !expects_others_memory(seconds);
     if ((gives_up || !pending || seconds >= kMoment) &&
         std::exchange(need_.may_wait_for_better_fit, false)) {
@@ -118,6 +124,7 @@ Block& BlockSearch::take_or_wait() {
                                   subheaps.raise_cap(subheap_, need_.size);
     if (!has_raised_a_cap) {
       if (gives_up || (shortage_ == Shortage::source && subheap_.exceeds_source(need_.size))) {
+        if (seconds >= parts_.config.wait_timeout) LoneRequest::note_a_wait_in_vain();
         report_the_wait();
         throw exhausted(pending, seconds);
       }
@@ -185,16 +192,20 @@ bool BlockSearch::expects_others_memory(double seconds) const {
   return is_owed_memory_ && shortage_ == Shortage::source && seconds < owed_since_ + patience;
 }
 
+bool BlockSearch::waits_for_frees() const {
+  return policy_ == WaitPolicy::by_policy && parts_.config.wait_when_exhausted &&
+         !lone_request_.is_alone();
+}
+
 // `pending` says that the request will fit once queued work has finished. A request that may wait
 // at all waits for that with no time limit.
 bool BlockSearch::should_give_up(bool pending, double seconds) {
   const HeapConfig& config = parts_.config;
-  const bool waits_for_frees = policy_ == WaitPolicy::by_policy && config.wait_when_exhausted;
   // On an idle device a slab's release is over at once, so even a poller gives it a moment.
   const bool has_waited_enough =
       policy_ == WaitPolicy::none
           ? shortage_ != Shortage::releasing || seconds >= kMoment
-          : !pending && (!waits_for_frees || seconds >= config.wait_timeout);
+          : !pending && (!waits_for_frees() || seconds >= config.wait_timeout);
   if (!has_waited_enough || pending) return has_waited_enough;
   const auto graph_may_end = [&] {
     return ParkedBlocks::are_worth_waiting_for(parts_, subheap_, seconds, policy_);

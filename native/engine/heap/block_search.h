@@ -7,6 +7,7 @@
 // it throws Exhausted. It releases the lock while it waits.
 #pragma once
 
+#include "lone_request.h"
 #include "parts.h"
 
 namespace holopool {
@@ -50,6 +51,7 @@ class BlockSearch {
   bool ask_other_heaps(Wait& wait);
   bool run_callbacks(Wait& wait);
   bool expects_others_memory(double seconds) const;
+  bool waits_for_frees() const;
   bool should_give_up(bool pending, double seconds);
   void pause(Wait& wait, bool pending, bool is_held_up_by_a_capture, double seconds);
   Exhausted exhausted(bool pending, double seconds);
@@ -64,6 +66,7 @@ class BlockSearch {
   Shortage shortage_ = Shortage::late_releases;  // why the last `take` gave no block
   bool has_waited_ = false, has_logged_ = false;
   bool are_callbacks_spent_ = false;
+  LoneRequest lone_request_;
   // Whether other heaps' idle memory is on its way back, and since when in the request's wait.
   bool is_owed_memory_ = false;
   double owed_since_ = 0;

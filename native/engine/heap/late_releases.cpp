@@ -12,7 +12,7 @@ LateReleaseWait LateReleases::wait_for_a_request(const Subheap& subheap) const {
 
 LateReleaseWait LateReleases::wait_for_a_reservation(const Subheap& subheap) {
   return subheap.may_release_late && late_releases_under_way ? LateReleaseWait::before_carving
-                                                              : LateReleaseWait::none;
+                                                             : LateReleaseWait::none;
 }
 
 void LateReleases::note_wait_in_this_tick() {

@@ -56,6 +56,7 @@ bool Operator::sends_to(const Operator& other) const {
 
 void Operator::begin_tick(bool computing) {
   ticks_ += computing_ = computing;
+  ++ticks_begun;
   incidents::tick_begins(*this);
   if ((inspector_ = tick_inspector.load(std::memory_order_relaxed))) inspector_->begin_tick(*this);
   if ((is_estimated_ = estimates::are_on)) estimates::tick_begins(*this);
@@ -125,6 +126,7 @@ void Operator::end_tick(bool succeeded) noexcept {
     given.stream->left_capturing = !given.stream->record();
   }
   ended_ = ++tick_clock;
+  ++ticks_ended;
 }
 
 const Stream* Operator::implied_stream(int device) const {

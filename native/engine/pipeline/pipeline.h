@@ -8,6 +8,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "engine/heap/inspector.h"
 #include "engine/ordering/ties.h"
@@ -38,6 +39,7 @@ class Operator;
 inline thread_local Operator* ticking = nullptr;  // the operator whose tick this thread is in
 // How many tensors have been dropped and not yet released. See heap/late_releases.h.
 inline std::atomic<int> late_releases_under_way{0};
+inline std::atomic<uint64_t> ticks_begun{0}, ticks_ended{0};  // of all operators
 
 class Operator {
  public:
@@ -78,6 +80,7 @@ class Operator {
   bool is_watched() const { return traits.watched && !lost_; }
   bool is_known() const { return traits.known && !doubted_ && !lost_; }
   bool sends_to(const Operator& other) const;
+  const Pipeline& pipeline() const { return pipeline_; }
 
   const OperatorTraits traits;
   const std::shared_ptr<StreamTies> ties;
@@ -85,6 +88,7 @@ class Operator {
   // them are known, and whether any releases late.
   std::vector<Operator*> readers;
   bool readers_known = true, readers_release_late = false;
+  uint64_t tick_that_waited_in_vain = 0;  // on the tick clock; see heap/lone_request.h
 
  private:
   friend Pipeline;
@@ -118,6 +122,10 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
  public:
   explicit Pipeline(std::vector<OperatorTraits> traits);
   Operator& operator[](size_t index) { return *operators_.at(index); }
+
+  // While one operator ticks, the nanoseconds within which any other that can tick will do so. None
+  // if the framework may also hold frames outside ticks.
+  std::optional<int64_t> time_until_at_rest;
 
  private:
   friend Operator;

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from holopool._errors import CudaError
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the handles of CUDA's two default streams
 
 _MAJORS = (12, 13)
+_loaded_paths: dict[str, str] = {}  # the libraries that we look for are never unloaded
 _WHEEL_FOLDERS_OF_12 = {"cudart": "cuda_runtime", "nvrtc": "cuda_nvrtc"}
 
 
@@ -38,9 +40,11 @@ def count_devices() -> tuple[int, str]:
 
 def loaded_path(name: str) -> str | None:
     """The file of the loaded library whose name begins with `name`."""
-    lines = Path("/proc/self/maps").read_text().splitlines()
-    paths = (line.split(maxsplit=5)[-1] for line in lines)
-    return next((path for path in paths if Path(path).name.startswith(name)), None)
+    if name not in _loaded_paths:
+        maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+        if found := re.search(rf" (/(.*/)?{re.escape(name)}[^/\n]*)$", maps, re.MULTILINE):
+            _loaded_paths[name] = found[1]
+    return _loaded_paths.get(name)
 
 
 def holoscan_majors() -> list[int]:

@@ -90,8 +90,8 @@ class PooledResource(Allocator):
 
     def __new__(cls: type[_Self], *positional: Any, **_: Any) -> _Self:
         # A section with one key comes from `from_config` as a bare value, in the wrong place.
-        keys = cls._schema.readers()
-        places = list(inspect.signature(cls.__init__).parameters)[1:]
+        keys, has_args = cls._schema.readers(), any(isinstance(it, Arg) for it in positional)
+        places = list(inspect.signature(cls.__init__).parameters)[1:] if has_args else []
         for place, value in zip(places, positional, strict=False):
             if isinstance(value, Arg) and place in keys and value.name in keys.keys() - {place}:
                 raise ConfigError(

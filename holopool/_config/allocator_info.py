@@ -35,6 +35,7 @@ class AllocatorInfo:
     # read.
     condition_sizes: tuple[int | None, ...] = ()
     has_ended: bool = False  # whether its run is over
+    row: int = 0  # in the results. It is the same for one pool in each run of an app, or 0
     given_to: set[str] = field(default_factory=set)  # C++ operators whose constructors got it
     # Why it cannot work on this machine. Under `run` that is no error until the pool is needed.
     unusable: ConfigError | None = None

@@ -87,6 +87,11 @@ class Budget:
             # A new dict, since schedulers' threads read the old one with no lock.
             self._heaps = self._heaps | {pool.number: (pool.heap, kinds)}
 
+    def remove(self, pools: Sequence[RegisteredPool]) -> None:
+        """They stay under the cap, but their operators' needs are no longer asked for."""
+        numbers = {pool.number for pool in pools}
+        self._heaps = {key: each for key, each in self._heaps.items() if key not in numbers}
+
     def result(self) -> BudgetResult:
         stats = plain_stats(self.cap.snapshot())
         return BudgetResult(stats, self.cap.counts(Kind.system), dict(self.pauses))

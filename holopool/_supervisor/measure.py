@@ -34,6 +34,7 @@ def measure_pool(
     section = info.section() if with_section else None
     return PoolResult(
         number=pool.number,
+        row=info.row or -pool.number,
         identity=info.identity,
         shown_as=info.identity_in(snapshot),
         library=info.library,

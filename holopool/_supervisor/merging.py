@@ -1,17 +1,19 @@
-"""Joins the figures of one library's pools into one entry.
+"""Joins the figures of several pools into one entry.
 
-A library can have several: CuPy's device and pinned memory, what we serve and what we only count,
-or exact figures and estimates. Users think of one library. Each peak becomes the sum of the peaks.
+A library can have several at once: CuPy's device and pinned memory, what we serve and what we only
+count, or exact figures and estimates. Users think of one library. Each peak becomes the sum of the
+peaks. An app that is run many times has one pool after another, and each peak is then the largest.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from holopool._stats import HolderStats, Stats
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
+_Any = TypeVar("_Any", bound=Any)  # a dataclass
 _Figures = TypeVar("_Figures", Stats, HolderStats)
 
 
@@ -32,6 +34,23 @@ def sum_of_stats(first: Stats, second: Stats) -> Stats:
     largest_free = max(first.largest_free, second.largest_free)
     total = _sum_of_counts(first, second)
     return replace(total, limit=first.limit, largest_free=largest_free, holders=holders)
+
+
+def stats_in_turn(first: Stats, later: Stats) -> Stats:
+    def in_turn(one: HolderStats, other: HolderStats) -> HolderStats:
+        return with_the_larger(_sum_of_counts(one, other), one, other, ["peak_in_use"])
+
+    total = sum_of_stats(first, later)
+    hits = sum(each.cache_hit_rate * each.allocations for each in (first, later))
+    return replace(
+        with_the_larger(total, first, later, ["peak_in_use", "peak_reserved"]),
+        cache_hit_rate=hits / max(1, total.allocations),
+        holders=merged_by_key([*first.holders.items(), *later.holders.items()], in_turn),
+    )
+
+
+def with_the_larger(total: _Any, first: _Any, second: _Any, names: Iterable[str]) -> _Any:
+    return replace(total, **{it: max(getattr(first, it), getattr(second, it)) for it in names})
 
 
 def _sum_of_counts(first: _Figures, second: _Figures) -> _Figures:

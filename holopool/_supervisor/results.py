@@ -7,7 +7,7 @@ exception is `PoolPeaks`, which traces store.
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ import msgspec
 
 from holopool._config.identity import Identity, display_names_of
 from holopool._stats import Stats
-from holopool._supervisor.merging import merged_by_key, sum_of_stats
+from holopool._supervisor.merging import merged_by_key, stats_in_turn, sum_of_stats, with_the_larger
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ class OperatorUse:
             received_in_a_frame=self.received_in_a_frame + other.received_in_a_frame,
             later_allocations=self.later_allocations + other.later_allocations,
         )
+
+    def followed_by(self, later: "OperatorUse") -> "OperatorUse":
+        """For two runs."""
+        peaks = ("peak_in_use", "working_set", "made_in_a_frame", "received_in_a_frame")
+        return with_the_larger(self.plus(later), self, later, peaks)
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,16 @@ class Barriers:
     device_waits_for: dict[str, int]
     causes: list[BarrierCause]
 
+    def plus(self, other: "Barriers") -> "Barriers":
+        causes = {cause.kind: cause for cause in (*self.causes, *other.causes)}
+        return Barriers(
+            self.fences + other.fences,
+            self.device_waits + other.device_waits,
+            dict((Counter(self.fenced_for) + Counter(other.fenced_for)).most_common()),
+            dict((Counter(self.device_waits_for) + Counter(other.device_waits_for)).most_common()),
+            list(causes.values()),
+        )
+
 
 @dataclass(frozen=True)
 class PoolPeaks:
@@ -134,6 +149,16 @@ class PoolPeaks:
     # By kind of memory: the peak in use, the most blocks, and the largest request.
     kinds: dict[str, tuple[int, int, int]] = field(default_factory=dict)
 
+    def followed_by(self, later: "PoolPeaks") -> "PoolPeaks":
+        return PoolPeaks(
+            max(self.peak_reserved, later.peak_reserved),
+            self.waits + later.waits,
+            self.cap_raises + later.cap_raises,
+            tuple(sorted({*self.leaks, *later.leaks})),
+            merged_by_key([*self.holders.items(), *later.holders.items()], max),
+            merged_by_key([*self.kinds.items(), *later.kinds.items()], max),
+        )
+
 
 @dataclass(frozen=True)
 class ConfigSection:
@@ -146,6 +171,7 @@ class ConfigSection:
 @dataclass(frozen=True)
 class PoolResult:
     number: int  # in its process's trace
+    row: int  # which it shares with the same pool in the app's other runs
     identity: Identity  # as `--config` matches it
     shown_as: Identity  # with the operators that drew on it, if it was given to none
     library: str | None
@@ -191,6 +217,34 @@ class PoolResult:
             operators=list(merged_by_key(uses, OperatorUse.plus).values()),
             peak_requested=self.peak_requested + other.peak_requested,
         )
+
+    def followed_by(self, later: "PoolResult") -> "PoolResult":
+        """For one pool in two runs of an app. Counts add up, and each peak is the larger."""
+        by_memory = [*self.stats_by_memory.items(), *later.stats_by_memory.items()]
+        uses = [((it.operator, it.memory), it) for it in (*self.operators, *later.operators)]
+        return replace(
+            self,
+            shown_as=self.shown_as if self.shown_as.operators else later.shown_as,
+            stats=stats_in_turn(self.stats, later.stats),
+            stats_by_memory=merged_by_key(by_memory, stats_in_turn),
+            operators=list(merged_by_key(uses, OperatorUse.followed_by).values()),
+            barriers=self.barriers.plus(later.barriers),
+            peaks=self.peaks.followed_by(later.peaks),
+            peak_requested=max(self.peak_requested, later.peak_requested),
+            refused_by=self.refused_by or later.refused_by,
+            lost_frames=self.lost_frames or later.lost_frames,
+        )
+
+    def over(self, ticks: Mapping[str, int]) -> "PoolResult":
+        """With its allocations spread over so many of each operator's frames."""
+
+        def spread(use: OperatorUse) -> OperatorUse:
+            held = self.stats_by_memory[use.memory].holders.get(use.operator)
+            if not held or not (frames := ticks.get(use.operator)):
+                return use
+            return replace(use, allocations_per_frame=held.allocations / frames)
+
+        return replace(self, operators=list(map(spread, self.operators)))
 
 
 @dataclass(frozen=True)
@@ -295,7 +349,8 @@ class Results:
             key=lambda pool: pool.is_outside_budget,
         )
         libraries = merged_by_key((((it.process, it.library), it) for it in used), PoolResult.plus)
-        shown = [*(pool for pool in pools if not pool.library), *libraries.values()]
+        own = (((pool.process, pool.row), pool) for pool in pools if not pool.library)
+        shown = [*merged_by_key(own, PoolResult.followed_by).values(), *libraries.values()]
         display_names = display_names_of([pool.shown_as for pool in shown])
         # The app's own pools, and then one for each library that was used, and for CUDA itself.
         self.pools = [

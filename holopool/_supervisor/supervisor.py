@@ -16,12 +16,14 @@ from dataclasses import dataclass, field, replace
 from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import HeapConfig
+from holopool._config.identity import Identity
 from holopool._errors import ConfigError
 from holopool._supervisor import channel, patches
 from holopool._supervisor.budget import Budget, within
 from holopool._supervisor.graph import Graph
 from holopool._supervisor.measure import measure_pool
 from holopool._supervisor.options import Options
+from holopool._supervisor.past_pools import PastPools
 from holopool._supervisor.pools import Configurable, RegisteredPool
 from holopool._supervisor.results import GraphEntry, PoolResult, ProcessResult
 from holopool._supervisor.run import Run, Subscriber
@@ -61,10 +63,10 @@ class Supervisor:
         self.budget: Budget | None = None
         self.config_error: ConfigError | None = None  # why we stopped a run, or the process
         self._pools: dict[int, RegisteredPool] = {}  # by the id of their info
-        self._numbers = itertools.count(1)
+        self._numbers, self._row_numbers = itertools.count(1), itertools.count(1)
         self._history = _History()
-        # By pool, its result after its last run, with the activity of its heap at that time.
-        self._results_at_rest: dict[int, tuple[int, PoolResult]] = {}
+        self._past = PastPools()  # which are not among `_pools`, unless they are just moving
+        self._rows: dict[Identity, list[AllocatorInfo]] = {}  # the latest pool of each row
         self._fragments_composed: set[str] = set()
         self._coverage_gaps: list[str] = []
         self._said: set[str] = set()
@@ -139,15 +141,43 @@ class Supervisor:
         """Call it for a new pool, and after each change. The pool is alive as long as `owner`."""
         self._claim_to_be_the_app()
         with self._lock:
+            if id(info) in self._past.pools:
+                self._recall_past_pools()
             if id(info) not in self._pools:
                 is_alive = weakref.ref(owner, lambda _: self._forget(info))
                 number = next(self._numbers)
                 self._pools[id(info)] = RegisteredPool(number, info, heap, is_alive)
             pool = self._pools[id(info)]
-            self._results_at_rest.pop(pool.number, None)
             if self.budget:
                 self.budget.add(pool)
             self._tell(lambda subscriber: subscriber.pool_configured(pool))
+
+    def _recall_past_pools(self) -> None:
+        self._pools = self._past.pools | self._pools
+        self._past = PastPools()
+        for pool in self._pools.values() if self.budget else ():
+            assert self.budget
+            self.budget.add(pool)
+
+    def _set_past_pools_aside(self) -> None:
+        """A trace has figures for each pool, and so needs them all."""
+        if not self.options.is_whole_app or self.options.trace:
+            return
+        if self._past.has_changed():
+            self._recall_past_pools()
+        ended = list(filter(PastPools.can_take, self.pools))
+        self._past = self._past.plus(ended, lambda pool: self._measure(pool, self._history, True))
+        for pool in ended:
+            del self._pools[id(pool.info)]
+        if self.budget:
+            self.budget.remove(ended)
+
+    def _give_a_row(self, info: AllocatorInfo) -> None:
+        """It shares that of a pool which is alike and has ended, as in the app's last run."""
+        alike = self._rows.setdefault(replace(info.identity, made_later=False), [])
+        earlier = [it for it in alike if it.has_ended and it.settings == info.settings][:1]
+        info.row = earlier[0].row if earlier else next(self._row_numbers)
+        alike[:] = [*(it for it in alike if it.row != info.row), info]
 
     def _forget(self, info: AllocatorInfo) -> None:
         if not self.options.is_whole_app:
@@ -155,6 +185,7 @@ class Supervisor:
 
     @property
     def pools(self) -> list[RegisteredPool]:
+        """Those of runs that have ended may be left out."""
         return list(self._pools.values())
 
     @property
@@ -178,6 +209,9 @@ class Supervisor:
         except ConfigError as error:
             self.config_error = error
             raise
+        with self._lock:
+            for pool in pools:
+                self._give_a_row(pool._info)
 
     # Runs.
 
@@ -195,6 +229,7 @@ class Supervisor:
         run = Run(graph)
         with self._lock:
             self._history = replace(self._history, running=(*self._history.running, run))
+            self._set_past_pools_aside()
         self._tell(lambda subscriber: subscriber.run_began(run))
         return run
 
@@ -243,7 +278,7 @@ class Supervisor:
             ticks=dict(so_far.total_ticks),
             most_ticks=dict(so_far.most_ticks),
             graph=so_far.graph,
-            pools=[self._measure(pool, so_far, is_final) for pool in self.pools],
+            pools=self._measure_all(so_far, is_final),
             budget=self.budget.result() if self.budget else None,
             is_watch_on=patches.is_watch_on(),
             has_a_failed_run=self._has_a_failed_run,
@@ -254,18 +289,22 @@ class Supervisor:
         result.coverage_gaps += self._coverage_gaps
         return result
 
-    def _measure(self, pool: RegisteredPool, runs: _History, is_final: bool) -> PoolResult:
-        """An app that runs many times has many pools that have ended, and those do not change."""
-        is_at_rest = pool.info.has_ended
-        activity = pool.heap.activity() if isinstance(pool.heap, _core.Heap) else 0
-        earlier_activity, result = self._results_at_rest.get(pool.number, (None, None))
-        if result is None or is_final or not is_at_rest or activity != earlier_activity:
-            result = measure_pool(
-                pool, runs.most_ticks, runs.total_ticks, is_final, self.options.is_tuning
-            )
-            if is_at_rest:
-                self._results_at_rest[pool.number] = activity, result
-        return result
+    def _measure_all(self, runs: _History, is_final: bool) -> list[PoolResult]:
+        # A pool that is moving joins one of the two before it leaves the other.
+        pools, past = dict(self._pools), self._past
+        pools |= self._pools
+        if past.has_changed():
+            return [self._measure(it, runs, is_final) for it in (past.pools | pools).values()]
+        present = (pool for key, pool in pools.items() if key not in past.pools)
+        return [
+            *(row.over(runs.total_ticks) for row in past.rows),
+            *(self._measure(pool, runs, is_final) for pool in present),
+        ]
+
+    def _measure(self, pool: RegisteredPool, runs: _History, thorough: bool) -> PoolResult:
+        return measure_pool(
+            pool, runs.most_ticks, runs.total_ticks, thorough, self.options.is_tuning
+        )
 
     def end_process(self) -> None:
         if self._pid == os.getpid():  # or else C code has forked, with no word to Python

@@ -18,6 +18,9 @@ namespace {
 
 std::mutex replaced_mutex;
 std::map<void*, std::string> replaced;  // by our function, the symbol that it replaced
+// dladdr reads a library's whole table of symbols, and each pool would ask it about every slot.
+std::map<void*, const char*> known_symbols;
+std::map<void**, size_t> known_counts;
 
 // The loader protects the whole pages of a library's RELRO segment.
 bool is_read_only(uintptr_t page_end) {
@@ -84,14 +87,20 @@ std::string demangled(const std::string& symbol) {
 }
 
 std::string_view symbol_of(void* function) {
-  if (const std::lock_guard guard(replaced_mutex); replaced.count(function))
-    return replaced[function];
+  {
+    const std::lock_guard guard(replaced_mutex);
+    if (replaced.count(function)) return replaced[function];
+    if (known_symbols.count(function)) return known_symbols[function];
+  }
   Dl_info info{};
   dladdr(function, &info);
-  return info.dli_sname ? info.dli_sname : "(no symbol)";
+  const std::lock_guard guard(replaced_mutex);
+  return known_symbols[function] = info.dli_sname ? info.dli_sname : "(no symbol)";
 }
 
 size_t count_slots(void** slots) {
+  if (const std::lock_guard guard(replaced_mutex); known_counts.count(slots))
+    return known_counts[slots];
   Dl_info info;
   void* entry = nullptr;
   if (!dladdr1(slots, &info, &entry, RTLD_DL_SYMENT) || !entry ||
@@ -99,7 +108,8 @@ size_t count_slots(void** slots) {
     refuse("a component's virtual table is not exported");
   const size_t count = static_cast<const ElfW(Sym)*>(entry)->st_size / sizeof(void*) - kPrefixWords;
   if (count > kMaxSlots) refuse("a component's virtual table is too long");
-  return count;
+  const std::lock_guard guard(replaced_mutex);
+  return known_counts[slots] = count;
 }
 
 void** slot_named(void** slots, std::string_view prefix, std::string_view suffix) {

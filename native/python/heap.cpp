@@ -245,6 +245,15 @@ void validate(HeapParts& parts) {
 }  // namespace
 
 void bind_heap(nb::module_& module) {
+  module.def("activity_of", [](nb::tuple heaps) {
+    size_t sum = 0;
+    for (nb::handle each : heaps) {
+      const Heap::Locked parts = nb::cast<Handle&>(each).heap->locked();
+      sum += activity(parts.parts);
+      for (const Subheap* subheap : parts->subheaps) sum += subheap->counts.failures;
+    }
+    return sum;
+  });
   const auto empty = [](WaitPolicy wait_policy) {
     return [wait_policy](nb::handle_t<Handle> self, nb::handle shape, nb::handle dtype,
                          nb::handle stream, nb::handle memory, nb::handle alignment,

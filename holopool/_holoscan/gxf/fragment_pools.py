@@ -6,6 +6,7 @@ on a fragment: a table of our own would hide a cycle through the fragment from t
 """
 
 import atexit
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,8 @@ class FragmentPools:
         self.new: list[Allocator] = []
         self.numbering = Numbering()
         self._members: list[_Member] = []
+        self._infos: set[int] = set()  # the ids of the members' infos
+        self._have_run: dict[str, list[_Member]] = defaultdict(list)  # by name, until replaced
         self._executor = executor
 
     @classmethod
@@ -60,9 +63,10 @@ class FragmentPools:
         return pools
 
     def add(self, name: str, allocator: Any, bridge: _core.Bridge) -> None:
-        for earlier in self._members:
-            earlier.is_replaced |= earlier.has_run and earlier.name == name
-        is_share = any(earlier.allocator._info is allocator._info for earlier in self._members)
+        for earlier in self._have_run.pop(name, ()):
+            earlier.is_replaced = True
+        is_share = id(allocator._info) in self._infos
+        self._infos.add(id(allocator._info))
         self._members.append(_Member(allocator, name, bridge, is_share))
 
     def take_new(self) -> list[Allocator]:
@@ -77,9 +81,13 @@ class FragmentPools:
         _release_finished_apps()
         for member in self._members:
             info = member.allocator._info
-            member.has_run, info.has_ended = True, member.is_replaced
             if member.is_replaced:
                 continue
+            if not member.has_run:
+                self._have_run[member.name].append(member)
+            elif not member.is_share:
+                member.allocator._register()  # in case it was set aside as a past run's
+            member.has_run, info.has_ended = True, False
             if info.unusable and (info.identity.operators or info.condition_sizes):
                 raise info.unusable
             member.allocator._heap.start()

@@ -8,7 +8,7 @@ import numpy as np
 from holopool._config.schemas import aligned
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
-from holopool._trace.reader import Records, Trace, TracedHeap
+from holopool._trace.reader import Records, Trace, TracedHeap, distinct, pool_numbers, selected
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -28,6 +28,8 @@ class Timeline:
         is_budgeted = trace.budget and not heap.condition_sizes
         self._block_size = 0 if is_budgeted else heap.given.get("block_size", 0)
         self._layers = len(holders) + 1
+        self._layer_of = np.full(len(trace.holders), len(holders))
+        self._layer_of[holders] = range(len(holders))
         # The last row is the reserved bytes. `_after` is the level at the end of a step.
         self._fullest = np.full((self._layers + 1, STEPS), -1, np.int64)
         self._after = np.zeros((self._layers + 1, STEPS), np.int64)
@@ -39,7 +41,7 @@ class Timeline:
         self.waited_micros = self.longest_wait_micros = 0
 
     def add(self, records: Records) -> None:
-        event, size = records["event"], records["size"].astype(np.int64)
+        event, size = records["event"].copy(), records["size"].astype(np.int64)
         steps = (records["time"].astype(np.int64) - self._start) // self._step_length
         steps = np.maximum(steps, self._last_step)
         steps = np.maximum.accumulate(steps)  # threads read the clock a little out of order
@@ -55,26 +57,27 @@ class Timeline:
         self.longest_wait_micros = max(self.longest_wait_micros, int(waits.max(initial=0)))
 
     def _add_levels(self, records: Records, size: Array, steps: Array) -> None:
-        layer = np.full(len(records), self._layers - 1)
-        for index, holder in enumerate(self.holders):
-            layer[records["holder"] == holder] = index
-        change = _SIGNS[records["event"]] * aligned(np.maximum(size, self._block_size))
-        levels = np.empty((self._layers + 1, len(records)), np.int64)
-        for index in range(self._layers):
-            levels[index] = self._level[index] + np.cumsum(change * (layer == index))
-        is_reserved = records["event"] == Event.reserved
-        levels[-1] = np.concatenate([self._level[-1:], size[is_reserved]])[np.cumsum(is_reserved)]
-        self._level = levels[:, -1].copy()
+        layer, event = self._layer_of.take(records["holder"]), records["event"].copy()
+        change = _SIGNS.take(event) * aligned(np.maximum(size, self._block_size))
+        total, is_reserved = np.cumsum(change), event == Event.reserved
 
-        total = levels[:-1].sum(axis=0)
-        used, starts = np.unique(steps, return_index=True)
-        for step, start, stop in zip(used, starts, [*starts[1:], len(steps)], strict=True):
-            at = start + int(total[start:stop].argmax())
-            reserved = max(self._fullest[-1, step], levels[-1, start:stop].max())
-            if total[at] > self._fullest[:-1, step].sum():
-                self._fullest[:, step] = levels[:, at]
-            self._fullest[-1, step] = reserved
-            self._after[:, step], self._seen[step] = levels[:, stop - 1], True
+        def advance(start: int, stop: int) -> None:
+            """Moves `_level` over those records."""
+            moved = np.bincount(layer[start:stop], change[start:stop], self._layers)
+            self._level[:-1] += moved.astype(np.int64)
+
+        starts = [0, *(np.flatnonzero(np.diff(steps)) + 1).tolist()]
+        for start, stop in zip(starts, [*starts[1:], len(steps)], strict=True):
+            step, after_the_peak = steps[start], start + int(total[start:stop].argmax()) + 1
+            advance(start, after_the_peak)
+            if self._level[:-1].sum() > self._fullest[:-1, step].sum():
+                self._fullest[:-1, step] = self._level[:-1]
+            advance(after_the_peak, stop)
+            earlier = [] if is_reserved[start] else [self._level[-1]]
+            reserved = [*earlier, *size[start:stop][is_reserved[start:stop]].tolist()]
+            self._fullest[-1, step] = max(self._fullest[-1, step], *reserved)
+            self._level[-1] = reserved[-1]
+            self._after[:, step], self._seen[step] = self._level, True
 
     def levels(self) -> tuple[Array, Array]:
         """Bytes in use for each holder and then the rest, and bytes reserved, at each step."""
@@ -87,10 +90,13 @@ def timelines(trace: Trace, most_pools: int) -> tuple[list[Timeline], int]:
     """The timelines of the busiest pools, and how many pools are left out."""
     traffic: dict[int, Counter[int]] = {}
     for records in trace.chunks():
-        records = records[_SIGNS[records["event"]] > 0]
-        keys, where = np.unique(_pool_of(records) << 32 | records["holder"], return_inverse=True)
-        for key, size in zip(keys.tolist(), np.bincount(where, records["size"]), strict=True):
-            traffic.setdefault(key >> 32, Counter())[key & 0xFFFFFFFF] += int(size)
+        records = selected(records, _SIGNS.take(records["event"]) > 0)
+        keys = pool_numbers(records) * len(trace.holders) + records["holder"]
+        found = distinct(keys)
+        sizes = np.bincount(np.searchsorted(found, keys), records["size"])
+        for key, size in zip(found, sizes.tolist(), strict=True):
+            pool, holder = divmod(key, len(trace.holders))
+            traffic.setdefault(pool, Counter())[holder] += int(size)
     for number, kinds in trace.kinds_used.items():
         for kind in kinds:
             traffic.setdefault(number * len(Kind) + kind, Counter())
@@ -101,16 +107,11 @@ def timelines(trace: Trace, most_pools: int) -> tuple[list[Timeline], int]:
         holders = sorted(holder for holder, _ in traffic[pool].most_common(MOST_HOLDERS))
         pools[pool] = Timeline(trace, trace.heaps[number], Kind(kind_number), holders)
     for records in trace.chunks():
-        pool_numbers = _pool_of(records)
+        numbers = pool_numbers(records)
         for pool, timeline in pools.items():
-            if len(mine := records[pool_numbers == pool]):
+            if len(mine := selected(records, numbers == pool)):
                 timeline.add(mine)
     return list(pools.values()), len(traffic) - len(pools)
-
-
-def _pool_of(records: Records) -> Array:
-    numbers: Array = records["heap"].astype(np.int64) * len(Kind) + records["kind"]
-    return numbers
 
 
 def _by_power_of_two(values: Array) -> Array:

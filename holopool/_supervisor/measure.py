@@ -31,6 +31,7 @@ def measure_pool(
         snapshot = pool.heap.snapshot(False)
     info, subheaps = pool.info, pool.info.heap_config.subheaps
     stats = plain_stats(snapshot)
+    kinds = [each["kind"] for each in snapshot["subheaps"]]
     section = info.section() if with_section else None
     return PoolResult(
         number=pool.number,
@@ -43,7 +44,7 @@ def measure_pool(
         has_the_budget=all(each.has_the_budget for each in subheaps),
         stats=stats,
         stats_by_memory={
-            each["kind"].name: plain_stats(snapshot, each["kind"]) for each in snapshot["subheaps"]
+            kind.name: stats if len(kinds) == 1 else plain_stats(snapshot, kind) for kind in kinds
         },
         operators=list(_operator_uses(info, snapshot, ticks, total_ticks)),
         barriers=barriers_of(info, snapshot),

@@ -16,6 +16,7 @@ from holopool._supervisor.run import Run, Subscriber
 from holopool._supervisor.supervisor import supervisor
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0  # seconds
+_MOST_SHARE_OF_TIME = 0.01
 
 
 class Reporter(Subscriber):
@@ -68,8 +69,11 @@ class Reporter(Subscriber):
             pause = _FIRST_PAUSE
             time.sleep(pause)
             while not self._has_ended:
+                started = time.thread_time()
                 self._report()
-                time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+                # A report holds the GIL, for a time that grows with the number of pools.
+                least = (time.thread_time() - started) / _MOST_SHARE_OF_TIME
+                time.sleep(pause := min(max(2 * pause, least), _LONGEST_PAUSE))
 
         if not self._has_thread:
             self._has_thread = True

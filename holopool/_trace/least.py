@@ -9,6 +9,7 @@ from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import SubheapConfig
 from holopool._config.schemas import Settings, aligned
 from holopool._config.sizes import round_up_size
+from holopool._trace.abridged import abridged
 from holopool._trace.needs import Need, need_of
 from holopool._trace.reader import Trace, TracedHeap
 from holopool._trace.replay import Replay, least_that, under_a_budget
@@ -22,6 +23,7 @@ class Sizes:
     advised: int
     was_too_small: bool  # its cap, in the traced run
     parameters: Settings
+    is_least_an_estimate: bool = False
 
 
 def block_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Sizes:
@@ -47,6 +49,15 @@ def block_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Siz
 
 def capped_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Sizes:
     """For the classes that have an initial and a max size for each kind of memory."""
+    if short := abridged(trace):
+        sizes = _capped_sizes(short, heap, need, scale)
+        advised = trace.info(heap, heap.schema.overlay(heap.given, sizes.parameters))
+        if not sizes.was_too_small and Replay(trace, {heap.number: advised}, True).fits:
+            return replace(sizes, is_least_an_estimate=True)
+    return _capped_sizes(trace, heap, need, scale)
+
+
+def _capped_sizes(trace: Trace, heap: TracedHeap, need: Need, scale: float) -> Sizes:
     info, used = trace.info(heap), trace.kinds_used[heap.number]
     config, parameters, kinds = info.heap_config, {}, []
     for prefix in heap.schema.sized:
@@ -130,8 +141,21 @@ def _was_raised_for_a_condition(trace: Trace, heap: TracedHeap) -> bool:
     )
 
 
-def least_budget(trace: Trace) -> int:
-    """At which no request fails, and pools do not keep taking memory back from one another."""
+def least_budget(trace: Trace, scale: float) -> int:
+    """At which no request fails, and pools do not keep taking memory back from one another.
+
+    For a long trace it is an estimate, such that `scale` times as much is enough.
+    """
+    if short := abridged(trace):
+        least, heaps = _least_budget(short), trace.servable_heaps
+        pools = {n: trace.info(heaps[n]) for n in heaps.keys() & trace.kinds_used}
+        cap = _core.SharedCap(max(1, round_up_size(least * scale)), True)
+        if Replay(trace, under_a_budget(trace, pools, cap, False), stops_at_failure=True).fits:
+            return least
+    return _least_budget(trace)
+
+
+def _least_budget(trace: Trace) -> int:
     heaps = trace.servable_heaps
     pools = {n: trace.info(heaps[n]) for n in heaps.keys() & trace.kinds_used}
     cupy = [number for number, info in pools.items() if info.library == "CuPy"]

@@ -1,7 +1,7 @@
 """The most that some of a trace's pools had out at once. No size below that can be enough."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from holopool import _core
 from holopool._config.schemas import aligned
 from holopool._core import Kind
 from holopool._core import TraceEvent as Event
-from holopool._trace.reader import Records, Trace
+from holopool._trace.reader import Records, Trace, pool_numbers, selected
 
 _FEW_SIZES = 8
 
@@ -18,6 +18,7 @@ _FEW_SIZES = 8
 class Need:
     allocations: int = 0
     allocations_at_peak: int = 0
+    fullest_chunk: int = 0  # of the trace
     failures: int = 0
     largest_request: int = 0
     live_bytes: int = 0
@@ -35,7 +36,7 @@ class Need:
 
     def add(self, records: Records, block_sizes: Mapping[int, int]) -> None:
         """`block_sizes` has those of the heaps whose blocks are all alike."""
-        event, requested = records["event"], records["size"].astype(np.int64)
+        event, requested = records["event"].copy(), records["size"].astype(np.int64)
         sizes, asks = aligned(requested), event != Event.free
         signs = (event == Event.allocate).astype(np.int64) - (event == Event.free)
         levels = self._bytes_now + np.cumsum(signs * sizes), self._blocks_now + np.cumsum(signs)
@@ -44,7 +45,7 @@ class Need:
             return
         failed = event == Event.failure  # it needed its room for a moment
         live_bytes, live_blocks = (levels[0] + failed * sizes)[asks], (levels[1] + failed)[asks]
-        records, sizes = records[asks], sizes[asks]
+        records, sizes = selected(records, asks), sizes[asks]
 
         withheld = records["detail"].astype(np.int64) * _core.ALIGNMENT * ~failed[asks]
         withheld_blocks = np.zeros_like(withheld)
@@ -63,7 +64,8 @@ class Need:
         self.largest_request = max(self.largest_request, int(requested[asks].max()))
         self.allocations += len(records)
         self.failures += int(failed.sum())
-        self._sizes.update(np.unique(sizes)[: _FEW_SIZES + 1].tolist())
+        if not self.sizes_vary:
+            self._sizes.update(np.unique(sizes)[: _FEW_SIZES + 1].tolist())
 
     def cover(self, in_use: int, blocks: int, largest_request: int) -> None:
         """The engine's own peaks, for a trace that lacks a part of the run."""
@@ -74,19 +76,36 @@ class Need:
 
 
 def need_of(trace: Trace, heaps: Collection[int], kinds: Collection[Kind] = tuple(Kind)) -> Need:
-    need = Need()
-    sizes = {number: trace.heaps[number].block_size for number in heaps}
-    counted = [number for number in heaps if trace.heaps[number].is_counted]
-    for records in trace.chunks():
-        wanted = np.isin(records["event"], (Event.allocate, Event.free, Event.failure))
-        wanted &= np.isin(records["heap"], list(heaps)) & np.isin(records["kind"], list(kinds))
-        wanted &= records["size"] < 2**48  # no size would serve a request past the address space
-        if wanted.any():
-            # In counted memory, the detail is a stream's number, and nothing is withheld.
-            records["detail"][np.isin(records["heap"], counted)] = 0
-            need.add(records[wanted], {number: size for number, size in sizes.items() if size})
+    """Of the whole run, even if the trace is abridged."""
+    trace = trace.abridged_from or trace
+    key = frozenset(trace.kinds_used.keys() & heaps), frozenset(kinds)
+    if key not in trace.needs:
+        trace.needs[key] = _need_in_the_events(trace, *key)
+    need: Need = replace(trace.needs[key])
     for peaks in (trace.peaks.get(number) for number in heaps if not trace.is_whole):
         for kind in kinds:
             if peaks and kind.name in peaks.kinds:
                 need.cover(*peaks.kinds[kind.name])
+    return need
+
+
+def _need_in_the_events(trace: Trace, heaps: Collection[int], kinds: Collection[Kind]) -> Need:
+    need = Need()
+    sizes = {number: size for number in heaps if (size := trace.heaps[number].block_size)}
+    counted = [number for number in heaps if trace.heaps[number].is_counted]
+    is_wanted = np.zeros((max(trace.heaps, default=0) + 1, len(Kind)), bool)
+    is_wanted[np.ix_(list(heaps), list(kinds))] = True
+    for number, records in enumerate(trace.chunks() if heaps else ()):
+        event = records["event"].copy()
+        wanted = (event == Event.allocate) | (event == Event.free) | (event == Event.failure)
+        wanted &= is_wanted.take(pool_numbers(records))
+        wanted &= records["size"] < 2**48  # no size would serve a request past the address space
+        if not wanted.any():
+            continue
+        records, before = selected(records, wanted), need.bytes
+        if counted:  # there the detail is a stream's number, and nothing is withheld
+            records["detail"][np.isin(records["heap"], counted)] = 0
+        need.add(records, sizes)
+        if need.bytes > before:
+            need.fullest_chunk = number
     return need

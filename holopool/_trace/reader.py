@@ -29,7 +29,7 @@ RECORD = np.dtype(
         *(("holder", "<u4"), ("heap", "<u2"), ("kind", "u1"), ("event", "u1")),
     ]
 )
-_CHUNK = 500_000
+_CHUNK = 50_000  # records, which fit in a CPU's cache
 _MOST_NOTE_BYTES = 64 << 20
 _LARGEST_BLOCK = 2**48  # all of an address space
 _LONGEST_TIME = 2**60
@@ -42,6 +42,28 @@ _FAULTS_OF_A_NOTE = (
     RecursionError,
     msgspec.ValidationError,
 )
+
+
+def selected(records: Records, wanted: Any) -> Records:
+    """As `records[wanted]`, which copies field by field and takes ten times as long."""
+    return records if wanted.all() else records.take(np.flatnonzero(wanted))
+
+
+def pool_numbers(records: Records) -> Any:
+    """One for each kind of memory of each heap."""
+    return records["heap"].astype(np.int64) * len(Kind) + records["kind"]
+
+
+def distinct(numbers: Any) -> list[int]:
+    """Counting takes a tenth of the time of sorting, where the numbers are small."""
+    are_small = numbers.max(initial=0) < 20 * _CHUNK
+    found = np.flatnonzero(np.bincount(numbers)) if are_small else np.unique(numbers)
+    return list(found.tolist())
+
+
+def _events_in(records: Records) -> Records:
+    event = records["event"].copy()
+    return selected(records, (event != Event.note) & (event != Event.end))
 
 
 class TraceError(ValueError):
@@ -127,6 +149,11 @@ class Trace:
         self.app, self.config = "app.py", ""
         self.complete = False
         self._askers: dict[int, set[str]] = defaultdict(set)
+        # What needs.py and abridged.py have worked out.
+        self.needs: dict[object, Any] = {}
+        self.abridgement: Trace | None = None
+        self.abridged_from: Trace | None = None
+        self.only_chunks: list[Records] | None = None
         self._count = self._read_header()
         self._scan()
 
@@ -170,8 +197,9 @@ class Trace:
 
     def chunks(self) -> Iterator[Records]:
         """The events, in order, without the notes."""
-        for _, records in self._raw_chunks():
-            yield records[(records["event"] != Event.note) & (records["event"] != Event.end)]
+        if self.only_chunks is not None:
+            return iter(self.only_chunks)
+        return (_events_in(records) for _, records in self._raw_chunks())
 
     def info(
         self, heap: TracedHeap, given: Settings | None = None, schema: AllocatorSchema | None = None
@@ -225,7 +253,7 @@ class Trace:
         text = b""
         for start, records in self._raw_chunks():
             is_note = records["event"] == Event.note
-            pieces = records[is_note].view(np.uint8).reshape(-1, RECORD_BYTES)[:, :-1]
+            pieces = selected(records, is_note).view(np.uint8).reshape(-1, RECORD_BYTES)[:, :-1]
             *lines, text = (text + pieces.tobytes().replace(b"\0", b"")).split(b"\n")
             if len(text) > _MOST_NOTE_BYTES:
                 raise self._damaged("a note does not end")
@@ -233,18 +261,19 @@ class Trace:
                 self._read_note(line)
             self._check(records, start, is_note)
 
-            ends = records[records["event"] == Event.end]
+            ends = selected(records, records["event"] == Event.end)
             if len(ends):
                 self.complete, self.dropped = True, int(ends["size"][-1])
-            events = records[~is_note & (records["event"] != Event.end)]
+            events = _events_in(records)
             self.events += len(events)
             self.duration = max(self.duration, int(events["time"].max(initial=0)))
-            for pool in np.unique(events["heap"].astype(np.int64) * len(Kind) + events["kind"]):
-                number, kind = divmod(int(pool), len(Kind))
+            for pool in distinct(pool_numbers(events)):
+                number, kind = divmod(pool, len(Kind))
                 self.kinds_used.setdefault(number, set()).add(Kind(kind))
-            made = events[(events["event"] == Event.allocate) & (events["holder"] > 0)]
-            for pair in np.unique(made["heap"].astype(np.int64) << 32 | made["holder"]).tolist():
-                self._askers[pair >> 32].add(self.holders[pair & 0xFFFFFFFF])
+            askers = events["holder"] * (events["event"] == Event.allocate)
+            for pair in distinct(events["heap"].astype(np.int64) * len(self.holders) + askers):
+                if asker := pair % max(1, len(self.holders)):
+                    self._askers[pair // len(self.holders)].add(self.holders[asker])
 
         self.start = min(self.start, self.duration)
         for number, kinds in self.kinds_used.items():
@@ -255,14 +284,17 @@ class Trace:
 
     def _leave_out_unwritten_end(self) -> None:
         """After a power cut, a file can end in zeros."""
-        written = 0
-        for start, records in self._raw_chunks():
+        while self._count:
+            start = max(0, self._count - _CHUNK)
+            offset = HEADER.size + start * RECORD_BYTES
+            records = np.fromfile(self.path, RECORD, self._count - start, offset=offset)
             used = np.flatnonzero(records["event"])
-            written = start + int(used[-1]) + 1 if len(used) else written
-        self._count = written
+            self._count = start + (int(used[-1]) + 1 if len(used) else 0)
+            if len(used):
+                return
 
     def _check(self, records: Records, start: int, is_note: Any) -> None:
-        event = records["event"]
+        event = records["event"].copy()
         holds_memory = (event != Event.failure) & (event != Event.wait)
         sound = (
             (event > Event.note)

@@ -34,7 +34,7 @@ class Replay:
             self._heaps[number] = _core.Heap(config, FailureExplainer(info))
             self._replay.add(number, self._heaps[number], trace.heaps[number].is_counted)
         for records in trace.chunks():
-            if not self._replay.feed(records.tobytes(), stops_at_failure):
+            if not self._replay.feed(records.ctypes.data, len(records), stops_at_failure):
                 break
 
     @property

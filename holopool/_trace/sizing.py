@@ -82,7 +82,7 @@ def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None
         trace.peaks[n].leaks for trace in traces for n in trace.servable_heaps.keys() & trace.peaks
     ):
         return None
-    least = max(map(least_budget, traces), default=0)
+    least = max((least_budget(trace, 1 + headroom) for trace in traces), default=0)
     if not least:
         return None
     in_use = max(need_of(trace, trace.servable_heaps).live_bytes for trace in traces)
@@ -188,6 +188,8 @@ def _how_to_pool(heap: TracedHeap, budget: BudgetSizing | None) -> Iterator[str]
 
 
 def _about_the_sizes(heap: TracedHeap, need: Need, sizes: Sizes) -> Iterator[str]:
+    if sizes.is_least_an_estimate:
+        yield "The least is an estimate, from the fullest parts of this run. The sizes fit it all."
     if sizes.was_too_small:
         yield "Its cap was too small: the app fails without these sizes."
     if not sizes.parameters:

@@ -90,8 +90,15 @@ class Context:
 
     def components(self) -> list[Component]:
         """All that the context has, in the order in which they were made."""
+        names: dict[bytes, str] = {}  # of their types
+
+        def type_name_of(component: int) -> str:
+            if (key := bytes(kind := self._type_of(component))) not in names:
+                names[key] = self._text("GxfComponentTypeName", kind)
+            return names[key]
+
         found = [
-            Component(it, entity, self._text("GxfComponentName", it), self._type_name_of(it))
+            Component(it, entity, self._text("GxfComponentName", it), type_name_of(it))
             for entity in self._list("GxfEntityFindAll", _MOST_ENTITIES)
             for it in self._list("GxfComponentFindAll", _MOST_COMPONENTS, entity)
         ]
@@ -122,9 +129,6 @@ class Context:
         kind = _TypeId()
         self._call("GxfComponentType", component, ctypes.byref(kind))
         return kind
-
-    def _type_name_of(self, component: int) -> str:
-        return self._text("GxfComponentTypeName", self._type_of(component))
 
     def _type_named(self, name: str) -> _TypeId:
         kind = _TypeId()
@@ -176,7 +180,7 @@ class Context:
 
     def _succeeds(self, name: str, *arguments: object) -> bool:
         function = getattr(_library(), name, None)
-        wide = (ctypes.c_int64(each) if isinstance(each, int) else each for each in arguments)
+        wide = [ctypes.c_int64(each) if isinstance(each, int) else each for each in arguments]
         return function is not None and function(ctypes.c_void_p(self.address), *wide) == 0
 
 

@@ -41,7 +41,7 @@ def note_new_pool(pool: Any, fragment: Any) -> None:
     pool._info.identity = (pools.numbering if pools else pools_with_no_app).numbered(identity)
     if pools and supervisor.options.is_whole_app:
         pools.new.append(pool)
-        _wrap_constructors()
+        _wrap_constructors_among(len(sys.modules))
 
 
 def complete_identities(fragment: Any, pools: Sequence[Allocator]) -> None:
@@ -71,6 +71,12 @@ def pools_of(operator: Any) -> list[Allocator]:
 
 def _pools_among(values: Iterable[Any]) -> list[Allocator]:
     return [each for each in values if is_a(each, Allocator)]
+
+
+@functools.lru_cache(1)
+def _wrap_constructors_among(modules: int) -> None:
+    """Only a new module can bring a new class."""
+    _wrap_constructors()
 
 
 def _wrap_constructors() -> None:

@@ -27,17 +27,20 @@ GROUPS = {
     "footprint": ["cuda", "host"],
     "waste": ["simulated"],
     "steady": ["cuda", "host"],
-    "frames": ["host"],
+    "frames": ["host", "cuda"],
+    "large_apps": ["host"],
     "threshold": ["host"],
     "pages": ["host"],
     "frame_rate": ["cuda"],
     "executable": ["host"],
     "tracing": ["host"],
     "sanitizer": ["host"],
+    "twin_times": ["simulated"],
     "tuning": ["host", "simulated"],
 }
 SLOW = {"tuning", "threshold"}
 NEED_NO_HOLOSCAN = {"python_pairs", "libraries", "scaling", "footprint", "pages", "tracing"}
+_COUNTS = {"calls": "CUDA calls", "switches": "Context switches"}
 RESULTS = build.BUILD / "benchmarks.json"
 
 
@@ -82,8 +85,8 @@ def print_table(machine, rows):
     print(", ".join(f"{key}: {value}" for key, value in machine.items()))
     print("Times are median / p99 / p99.9. On the simulator they are host cost only.\n")
     table = [
-        ("Measure", "Runs on", "Ours", "Against", "Theirs", "Ratio", "Target", "CUDA calls"),
-        ("---",) * 8,
+        ("Measure", "Runs on", "Ours", "Against", "Theirs", "Ratio", "Target", *_COUNTS.values()),
+        ("---",) * 9,
     ]
     for row in rows:
         sides = [figures(row[side], row["unit"]) for side in ("ours", "theirs")]
@@ -91,9 +94,18 @@ def print_table(machine, rows):
         ratio += "" if row["by"] == "median" else f" ({row['by']})"
         verdict = "met" if row["met"] else "MISSED"
         target = "" if row["most"] is None else f"≤ {round(row['most'], 2):g}, {verdict}"
-        calls = " against ".join(f"{each:.3g}" for each in row["calls"] or ())
+        counts = [" against ".join(f"{n:.3g}" for n in row[key] or ()) for key in _COUNTS]
         table.append(
-            (row["measure"], row["runtime"], sides[0], row["peer"], sides[1], ratio, target, calls)
+            (
+                row["measure"],
+                row["runtime"],
+                sides[0],
+                row["peer"],
+                sides[1],
+                ratio,
+                target,
+                *counts,
+            )
         )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:
@@ -103,11 +115,15 @@ def print_table(machine, rows):
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument(
-        "groups", nargs="*", help=f"of {', '.join(GROUPS)}; default: all but tuning"
+        "groups",
+        nargs="*",
+        help=f"of {', '.join(GROUPS)}; default: all but {' and '.join(sorted(SLOW))}",
     )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     parser.add_argument("--short", action="store_true", help="time a tenth of the pairs")
-    parser.add_argument("--only", choices=["gpu", "simulated", "host"], help="run on this alone")
+    parser.add_argument(
+        "--only", action="append", choices=["gpu", "simulated", "host"], help="run on these alone"
+    )
     parser.add_argument("--here", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
@@ -116,13 +132,13 @@ def main():
         parser.error(f"there is no group {group!r}; choose from {', '.join(GROUPS)}")
 
     machine, rows = hardware(), []
-    cuda = "gpu" if machine["gpu"] and options.only != "simulated" else "simulated"
+    cuda = "gpu" if machine["gpu"] and "simulated" not in (options.only or ()) else "simulated"
     for group in options.groups or [group for group in GROUPS if group not in SLOW]:
         if group not in NEED_NO_HOLOSCAN and not importlib.util.find_spec("holoscan"):
             print(f"Leaving out {group}, which needs Holoscan", file=sys.stderr)
             continue
         for runtime in (cuda if each == "cuda" else each for each in GROUPS[group]):
-            if options.only in (None, runtime):
+            if runtime in (options.only or [runtime]):
                 rows += measure_apart(group, runtime, options.short)
 
     text = json.dumps({"hardware": machine, "rows": rows}, indent=1)

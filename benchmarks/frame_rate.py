@@ -5,6 +5,8 @@ import sys
 import time
 from unittest import mock
 
+import numpy as np
+
 from benchmarks import measuring
 from holopool import resources as ours
 from support import apps
@@ -16,7 +18,8 @@ from holoscan.operators import PingTensorRxOp, PingTensorTxOp
 FRAMES, SHORT_RUN, BLOCKS = 1100, 100, 4
 
 
-def _seconds(cuda, frames, side, make_pool, in_python):
+def _costs(cuda, frames, side, make_pool, in_python):
+    """The microseconds and the context switches of a run."""
     from holoscan.operators import FormatConverterOp
 
     def compose(app):
@@ -38,10 +41,26 @@ def _seconds(cuda, frames, side, make_pool, in_python):
             app, camera, convert, _python_sink(app, cuda) if in_python else PingTensorRxOp(app)
         )
 
-    started = time.perf_counter()
+    started, switches = time.perf_counter(), measuring.context_switches()
     apps.run(compose)
     cuda.synchronize()
-    return time.perf_counter() - started
+    return np.array(
+        [1e6 * (time.perf_counter() - started), measuring.context_switches() - switches]
+    )
+
+
+def _costs_of_a_frame(cuda, *app):
+    """The difference leaves out the start and the end of a run."""
+    return (_costs(cuda, FRAMES, *app) - _costs(cuda, SHORT_RUN, *app)) / (FRAMES - SHORT_RUN)
+
+
+def _calls_of_a_frame(cuda, *app):
+    def calls(frames):
+        return measuring.calls_of(cuda, lambda _: _costs(cuda, frames, *app), pairs=1)
+
+    return (
+        (calls(2 * SHORT_RUN) - calls(SHORT_RUN)) / SHORT_RUN if cuda.name == "simulated" else None
+    )
 
 
 def _python_sink(app, cuda):
@@ -103,14 +122,12 @@ def measure(cuda):
         ("Python sink, `pipeline`", _unbounded, True, pipeline),
     ):
         sides = kind(ours, **options), kind(stock)
-        samples = [[], []]
-        for _ in range(max(3, measuring.ROUNDS // 10)):
-            for times, make_pool in zip(samples, sides, strict=True):
-                # The difference leaves out the start and the end of a run.
-                long, short = (
-                    _seconds(cuda, frames, side, make_pool, in_python)
-                    for frames in (FRAMES, SHORT_RUN)
-                )
-                times.append(1e6 * (long - short) / (FRAMES - SHORT_RUN))
+        ways = [(cuda, side, make_pool, in_python) for make_pool in sides]
+        rounds = range(max(3, measuring.ROUNDS // 4))
+        times, switches = np.array([[_costs_of_a_frame(*it) for it in ways] for _ in rounds]).T
+        counts = {
+            "calls": [_calls_of_a_frame(*each) for each in ways],
+            "switches": np.median(switches, axis=1).clip(0).tolist(),
+        }
         peer = "stock BlockMemoryPool" if kind is _blocks else "stock UnboundedAllocator"
-        yield measuring.row(f"Frame time, {title}", peer, "µs", *samples, 1.05)
+        yield measuring.row(f"Frame time, {title}", peer, "µs", *times, 1.03, **counts)

@@ -1,20 +1,23 @@
-"""An app that prints the microseconds between its frames. Only "pooled" knows of holopool.
+"""An app that prints what its frames cost. Only "pooled" knows of holopool.
 
-Arguments: "plain", "premade", "pooled" or "temporaries"; one of SHAPES, or a size in KB; the
-frames in a turn; and the number of turns.
+Arguments: "plain", "premade", "pooled" or "temporaries"; "numpy" or "cupy"; one of SHAPES, or a
+size in KB; the frames in a turn; and the number of turns.
 
-After each turn it prints a line, and waits for one. A 4 KB frame goes from a
-source to a sink. Any other is doubled into another on the way.
+After each turn it prints a line, and waits for one. The line has the microseconds between frames,
+and a frame's context switches and CUDA calls. A 4 KB frame goes from a source to a sink. Any other
+is doubled into another on the way.
 """
 
+import importlib
 import itertools
 import json
+import resource
 import sys
 import time
 
 import numpy as np
 
-way, size, frames, turns = *sys.argv[1:3], *map(int, sys.argv[3:])
+way, library, size, frames, turns = *sys.argv[1:4], *map(int, sys.argv[4:])
 if way == "pooled":
     from holopool.operators import PooledOperator as Operator
     from holopool.resources import StreamOrderedAllocator
@@ -24,23 +27,40 @@ else:
 from holoscan.conditions import CountCondition  # noqa: E402
 from holoscan.core import Application  # noqa: E402
 
+xp = importlib.import_module(library)
 SHAPES = {"4 KB": (32, 32), "1080p": (1080, 1920, 3), "4K": (2160, 3840, 3)}
 SHAPE = SHAPES.get(size) or (int(size.removesuffix(" KB")), 256)
-WARM_UP, starts = 1 + frames // 5, []
+WARM_UP, starts, switches = 1 + frames // 5, [], []
 TURN = WARM_UP + frames + 1
 
 
+def cuda_calls():
+    """Since the last call. Only the simulator counts them."""
+    if simulator := sys.modules.get("simulator"):
+        return sum(n for name, n in simulator.load().take_counts().items() if name[:2] == "cu")
+    return None
+
+
 def begin_frame():
+    if len(starts) in (WARM_UP - 1, TURN - 1):
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        switches.append(usage.ru_nvcsw + usage.ru_nivcsw)
     starts.append(time.perf_counter())
     if len(starts) == TURN:
-        input(json.dumps(list(1e6 * np.diff(starts[WARM_UP:]))) + "\n")
+        each, calls = (switches[-1] - switches[-2]) / (TURN - WARM_UP), cuda_calls()
+        times = list(1e6 * np.diff(starts[WARM_UP:]))
+        input(json.dumps([times, each, calls and calls / TURN]) + "\n")
         starts.clear()
 
 
 def frame_maker():
     if way != "premade":
-        return lambda: np.empty(SHAPE, "float32")
-    return itertools.repeat(np.ones(SHAPE, "float32")).__next__
+        return lambda: xp.empty(SHAPE, "float32")
+    return itertools.repeat(xp.ones(SHAPE, "float32")).__next__
+
+
+def first_value(frame):
+    return frame.item(0) if xp is np else frame.ravel()[0].item()
 
 
 class Source(Operator):
@@ -68,10 +88,10 @@ class Gain(Operator):
         self.new_frame = frame_maker()
 
     def plain(self, op_input, op_output, context):
-        frame = np.asarray(op_input.receive("in")["frame"])
+        frame = xp.asarray(op_input.receive("in")["frame"])
         if way == "temporaries":
             sum([frame * weight for weight in range(4)])
-        op_output.emit({"frame": np.multiply(frame, 2, out=self.new_frame())}, "out")
+        op_output.emit({"frame": xp.multiply(frame, 2, out=self.new_frame())}, "out")
 
 
 class Sink(Operator):
@@ -79,10 +99,10 @@ class Sink(Operator):
         spec.input("in")
 
     def plain(self, op_input, op_output, context):
-        assert np.asarray(op_input.receive("in")["frame"]).item(0)
+        assert first_value(xp.asarray(op_input.receive("in")["frame"]))
 
     def process(self, tick):
-        assert tick.receive()["frame"].item(0)
+        assert first_value(tick.receive()["frame"])
 
 
 class App(Application):

@@ -4,10 +4,12 @@ Arguments: the name of a case below, and then its numbers.
 """
 
 import json
+import re
 import resource
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -51,7 +53,7 @@ def receive(op_input):
 
 
 def run(frames, make=packet, take=receive, sources=1, stages=0, has_pools=False):
-    """Returns the CPU seconds, and the context switches of each frame."""
+    """Returns the CPU seconds, the context switches of each frame, and the peak memory."""
 
     class App(Application):
         def compose(self):
@@ -74,7 +76,9 @@ def run(frames, make=packet, take=receive, sources=1, stages=0, has_pools=False)
     before = used()
     App(["python", "app"]).run()
     seconds, switches = used() - before
-    return {"seconds": seconds, "switches": switches / (frames * sources)}
+    # The peak that `getrusage` gives would include that of the process that started this one.
+    resident = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return {"seconds": seconds, "switches": switches / (frames * sources), "resident": resident}
 
 
 def sources(count, frames):
@@ -110,7 +114,7 @@ def receipts():
     objects = [[Point(*point) for point in row] for row in points]
     messages = {
         "64 lists of 64 points": lambda: points,
-        "the same, four deep": lambda: [[points] * 64] * 64,
+        "points nested four deep": lambda: [[points] * 64] * 64,
         "64 lists of 64 dataclasses": lambda: objects,
         "a dict with an array and a number": lambda: packet() | {"time": 0.5},
         "a list of 16 arrays": lambda: [np.ones(4096, "uint8") for _ in range(16)],

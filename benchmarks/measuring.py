@@ -1,6 +1,7 @@
 """Rows of results, and interleaved timing."""
 
 import gc
+import resource
 import textwrap
 from time import perf_counter_ns
 
@@ -12,8 +13,11 @@ ROUNDS, PAIRS_A_ROUND = 100, 2000
 _RANKS = {"median": 50, "p99": 99, "p99.9": 99.9}
 
 
-def row(measure, peer, unit, ours, theirs, most=None, by="median", calls=None):
-    """`ours` and `theirs` are samples or single figures. `most` is the target for their ratio."""
+def row(measure, peer, unit, ours, theirs, most=None, by="median", calls=None, switches=None):
+    """`ours` and `theirs` are samples or single figures. `most` is the target for their ratio.
+
+    `calls` and `switches` are each side's CUDA calls and context switches, for one pair or frame.
+    """
     ours, theirs = _summary(ours), _summary(theirs)
     ratio = ours[by] / theirs[by] if theirs[by] else None
     met = None if most is None else ours[by] <= most * theirs[by]
@@ -26,12 +30,19 @@ def row(measure, peer, unit, ours, theirs, most=None, by="median", calls=None):
         "most": most,
         "met": met,
         "calls": calls if calls and None not in calls else None,
+        "switches": switches,
     }
 
 
 def bounded(measure, unit, figure, most):
     """A row with no peer, whose target is in the figure's own unit."""
     return row(measure, "", unit, figure, most, 1) | {"theirs": {}, "ratio": None, "most": most}
+
+
+def context_switches():
+    """Of all this process's threads, so far."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_nvcsw + usage.ru_nivcsw
 
 
 def calls_of(cuda, contender, pairs=200):

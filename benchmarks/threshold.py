@@ -8,6 +8,6 @@ SIZES = ("16 KB", "64 KB", "128 KB", "256 KB", "512 KB", "1024 KB", "4096 KB")
 
 def measure(_):
     for size in SIZES:
-        times = frame_times(size, 20, 4, "all served", "all counted")
+        times, *_ = frame_times(size, 20, 4, "all served", "all counted")
         title = f"Frame time under run, {size} from our pool"
         yield row(title, "NumPy's own allocator", "µs", *times.values())

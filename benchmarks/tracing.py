@@ -16,6 +16,12 @@ from holopool._trace.writer import TraceWriter
 from support.allocators import GB, KB, MB, engine
 
 EVENTS, HOLDERS = 10_000_000, 8
+_READ = """
+import pathlib, sys
+from holopool._trace.reader import Trace
+for _ in Trace(pathlib.Path(sys.argv[1])).chunks():
+    pass
+"""
 
 
 @contextlib.contextmanager
@@ -36,6 +42,12 @@ def _write_a_long_trace(path):
             held[slot] = holders[slot % HOLDERS].empty(KB << slot % 12)
 
 
+def _seconds_of(*arguments):
+    started = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True)
+    return time.perf_counter() - started
+
+
 def measure(_):
     with tempfile.TemporaryDirectory() as folder:
         path, page = Path(folder, "run.trace"), Path(folder, "run.trace.html")
@@ -50,8 +62,11 @@ def measure(_):
         _, status, usage = os.wait4(report.pid, 0)
         if status:
             raise RuntimeError("holopool report failed")
+        seconds = time.perf_counter() - started
+        title, peer = "Report on ten million events, time", "one read of the trace"
+        yield row(title, peer, "s", seconds, _seconds_of("-c", _READ, path), 3)
+        yield row(title, "replay", "s", seconds, _seconds_of("-m", "holopool", "replay", path))
         for title, unit, figure, most in (
-            ("time", "s", time.perf_counter() - started, 60),
             ("memory", "MB", usage.ru_maxrss / KB, 1024),
             ("page", "MB", page.stat().st_size / MB, 5),
         ):

@@ -72,7 +72,9 @@ class Runner:
 
     def benchmark(self, step, earlier):
         only = f"--only={'simulated' if self.simulate else 'gpu'}"
-        return self._with_json("-m", "benchmarks", "--short", "--json", only, step.arguments)
+        return self._with_json(
+            "-m", "benchmarks", "--short", "--json", only, *step.arguments.split()
+        )
 
     def tests(self, step, earlier):
         """After a crash or a hang, pytest is started again for the tests that are left."""

@@ -7,7 +7,7 @@ class Step(NamedTuple):
     part: str
     kind: str  # doctor, tests or benchmark
     name: str
-    arguments: str = ""  # pytest's, or the benchmark's group
+    arguments: str = ""  # pytest's, or those of the benchmarks
 
     @property
     def title(self):
@@ -47,6 +47,7 @@ _SPEED = {
     "against CuPy, PyTorch and CUDA": "python_pairs",
     "CuPy on our routes": "libraries",
     "frame rate against stock": "frame_rate",
+    "frames against python": "frames --only=host",  # as well as on the device
     "reserved against live bytes": "footprint",
 }
 PARTS = ("safety", "apps", "speed")

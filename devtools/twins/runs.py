@@ -98,9 +98,15 @@ def run(plan, mode, cuda_runtime="simulated", seed=0, **more_variables):
 
 def run_with(plan, options, cuda_runtime="simulated", seed=0):
     """Under `holopool run`, with these options."""
+    launcher = ["-m", "holopool", "run", "--json", *options]
+    return run_source(source_of(plan), plan, launcher, cuda_runtime, seed)
+
+
+def run_source(source, plan, launcher, cuda_runtime="simulated", seed=0):
+    """`launcher` is what `python` is given before the app."""
     with tempfile.TemporaryDirectory(prefix="twin-") as name:
-        Path(name, "app.py").write_text(source_of(plan))
-        command = ["-m", "holopool", "run", "--json", *options, "app.py", *arguments_of(plan)]
+        Path(name, "app.py").write_text(source)
+        command = [*launcher, "app.py", *arguments_of(plan)]
         return _start(Path(name), environment(runtime_of(plan, cuda_runtime), seed), command)
 
 

@@ -21,7 +21,8 @@ void bind_trace(nb::module_& module) {
           nb::keep_alive<1, 3>())
       .def("feed",
            [](Replay& self, uintptr_t records, size_t count, bool stops_at_failure) {
-             return self.feed(reinterpret_cast<const trace::Record*>(records), count, stops_at_failure);
+             return self.feed(reinterpret_cast<const trace::Record*>(records), count,
+                              stops_at_failure);
            })
       .def("failures", [](const Replay& self, uint16_t number) {
         const Replay::Replayed& of = self.heaps.at(number);

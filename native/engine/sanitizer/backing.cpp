@@ -10,7 +10,7 @@
 namespace holopool::sanitizer {
 namespace {
 
-constexpr size_t kPeriod = 4096, kDeviceRun = 4 << 20;
+constexpr size_t kDeviceRun = 4 << 20;
 constexpr size_t kSmallSpan = 64 << 10, kWindow = 256 << 10, kMostWindows = 64;
 constexpr int kDirectionByAddress = 4;
 
@@ -85,7 +85,37 @@ void Backing::give_back(Span span) {
   heap_->free(span.address, {}, Lease::pointer);
 }
 
+void Backing::keep(const Patterned& memory) {
+  constexpr size_t kMostKept = 8, kMostBytes = 128 << 20;
+  patterned_.push_back(memory);
+  size_t bytes = 0;
+  for (const Patterned& each : patterned_) bytes += each.size;
+  while (patterned_.size() > kMostKept || bytes > kMostBytes) {
+    const Patterned oldest = patterned_.front();
+    patterned_.erase(patterned_.begin());
+    bytes -= oldest.size;
+    give_back({oldest.at.address, oldest.size});
+  }
+}
+
+std::optional<Backing::Patterned> Backing::take_patterned(size_t size) {
+  const auto found = std::find_if(patterned_.begin(), patterned_.end(),
+                                  [&](const Patterned& each) { return each.size == size; });
+  if (found == patterned_.end()) return {};
+  const Patterned memory = *found;
+  patterned_.erase(found);
+  if (memory_tools::present && kind == Kind::system)
+    memory_tools::allow(memory.at.address, size, true);
+  return memory;
+}
+
+void Backing::give_back_patterned() {
+  for (const Patterned& each : std::exchange(patterned_, {}))
+    give_back({each.at.address, each.size});
+}
+
 void Backing::trim() {
+  give_back_patterned();
   heap_->trim(true);
   if (staging_.size > kDeviceRun) {
     pinned_->release(staging_.address, staging_.size);

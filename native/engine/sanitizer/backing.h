@@ -22,6 +22,7 @@ struct Span {
 
 // The pattern from that address on, for at least `kPatternRun` bytes.
 constexpr size_t kPatternRun = 16 << 10;
+constexpr uint32_t kPeriod = 4096;  // salts that differ by a multiple of this give one pattern
 const uint8_t* pattern_at(uintptr_t address, uint32_t salt);
 
 class Backing {
@@ -30,6 +31,15 @@ class Backing {
 
   Placement take(size_t size);  // the address is 0 if there is no memory
   void give_back(Span span);
+  // Filling a large frame costs as much as the app's own work on it. So memory that was just seen
+  // to hold its pattern is kept for the next request of its size, which needs no fill.
+  struct Patterned {
+    Placement at;
+    size_t size;
+    uint64_t salt;
+  };
+  void keep(const Patterned& memory);
+  std::optional<Patterned> take_patterned(size_t size);
   void trim();
 
   void forget_reads() { windows_.clear(); }  // call it when the app may have written
@@ -49,8 +59,11 @@ class Backing {
   const uint8_t* view_in_a_window(Span span);
   void copy(uintptr_t to, uintptr_t from, size_t size);
 
+  void give_back_patterned();
+
   std::unique_ptr<Heap> heap_;
-  void* stream_ = nullptr;  // non-blocking, so that it is no part of the app's ordering
+  std::vector<Patterned> patterned_;  // the oldest first
+  void* stream_ = nullptr;            // non-blocking, so that it is no part of the app's ordering
   uintptr_t pattern_on_device_ = 0;
   std::unique_ptr<Source> pinned_;
   Span staging_;

@@ -19,7 +19,8 @@ struct Region {
 
   Backing* backing;
   Span whole, buffer;
-  uint32_t salt;
+  uintptr_t device_address;  // of the whole
+  uint64_t salt;
   Origin origin;
   // A round lasts from one `check_all` to the next. The guards were intact when `round_checked`
   // began.

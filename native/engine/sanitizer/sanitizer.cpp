@@ -120,12 +120,21 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
     const Session session(*this, wait);
     if (wait) empty_quarantine();
     Backing& backing = backing_for(kind, source, device);
-    const Placement at = backing.take(total);
+    const std::optional<Backing::Patterned> patterned = backing.take_patterned(total);
+    const Placement at = patterned ? patterned->at : backing.take(total);
     if (!at.address) continue;
-    Region made{
-        &backing, {at.address, total}, {at.address + guard, size}, salt_ += 61, origin, round_,
-        round_};
-    if (made.is_huge()) {
+    // The salt also tells a region from all others.
+    const uint64_t number = ++regions_made_;
+    const uint64_t salt = number * kPeriod + (patterned ? patterned->salt : number * 61) % kPeriod;
+    Region made{&backing,
+                {at.address, total},
+                {at.address + guard, size},
+                at.device_address,
+                salt,
+                origin,
+                round_,
+                round_};
+    if (made.is_huge() || patterned) {
       backing.fill(made.front_guard(), made.salt);
       backing.fill(made.back_guard(), made.salt);
     } else {
@@ -257,9 +266,13 @@ void Sanitizer::check_released(Region& region, bool in_full) {
 
 std::list<Region>::iterator Sanitizer::evict(std::list<Region>::iterator region) {
   const auto [backing, whole] = std::pair(region->backing, region->whole);
+  const Backing::Patterned memory{
+      {whole.address, region->device_address}, whole.size, region->salt};
+  const bool is_worth_keeping = whole.size > kCheapRegion && !region->is_huge() &&
+                                !region->missed_a_tick && is_settled(*backing);
   in_quarantine_ -= whole.size;
   const auto next = quarantine_.erase(region);
-  backing->give_back(whole);
+  is_worth_keeping ? backing->keep(memory) : backing->give_back(whole);
   return next;
 }
 

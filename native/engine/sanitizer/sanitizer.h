@@ -62,7 +62,7 @@ class Sanitizer final : public Inspector {
   class Session;
   struct BufferPart {
     Layout layout;
-    uint32_t salt;  // tells its region from a later one at the same address
+    uint64_t salt;  // tells its region from a later one at the same address
   };
   struct SentPart : BufferPart {
     std::vector<Link> links;
@@ -144,7 +144,7 @@ class Sanitizer final : public Inspector {
   std::list<Region> quarantine_;  // oldest first
   size_t in_quarantine_ = 0;
   bool checks_all_in_full_ = false;
-  uint32_t salt_ = 0;
+  uint64_t regions_made_ = 0;
   Flows flows_;
   std::map<uint32_t, Origin> most_kept_;
   std::map<uint32_t, uint64_t> frames_;

@@ -33,6 +33,7 @@ class LeakFinder(Subscriber):
         self._kept_by: dict[str, str] = {}
 
     def run_ended(self, run: Run) -> None:
+        _core.settle_graph_temporaries()
         ticks, search = run.ticks(), Keepers(run.graph)
         for node in run.graph.nodes if supervisor.options.is_whole_app else ():
             keepers = search.of_arrays_under(node.label)

@@ -190,6 +190,7 @@ void watch_cupy_memory(nb::handle cuda) {
 }  // namespace
 
 void bind_cupy_counting(nb::module_& module) {
+  module.def("settle_graph_temporaries", [] { cupy.graph_temporaries.settle(); });
   static const PyType_Slot slots[] = {{Py_tp_call, gxf::erased(call_counting_allocator)},
                                       {Py_tp_traverse, gxf::erased(traverse_counting_allocator)},
                                       {0, nullptr}};

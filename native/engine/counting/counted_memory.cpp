@@ -195,6 +195,17 @@ void CountedMemory::end_hold(uintptr_t address, uint64_t number) {
     ledger_.end_hold(account_of(found->second.kind), found->second, number);
 }
 
+void CountedMemory::forget_growth_that_has_gone() {
+  const std::lock_guard guard(lock_);
+  for (HolderCounts& holder : account_of(Kind::device).holders.by_label) {
+    const std::vector<size_t>& kept = holder.kept.least;
+    const size_t least = kept.empty() ? 0 : *std::min_element(kept.begin(), kept.end());
+    if (holder.in_use.now > least + 2 * holder.in_ticks.most_made_in_blocks) continue;
+    holder.rises = {};
+    holder.kept = {};
+  }
+}
+
 void CountedMemory::trace_as(uint16_t number) {
   const std::lock_guard guard(lock_);
   const bool is_the_first = !is_tracing_.exchange(true);

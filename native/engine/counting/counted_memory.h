@@ -67,6 +67,9 @@ class CountedMemory {
   uintptr_t add_hold(uintptr_t address, uint64_t number);
   void end_hold(uintptr_t address, uint64_t number);
 
+  // Of each holder that is back at the least that it kept, give or take two ticks' memory.
+  void forget_growth_that_has_gone();
+
   void trace_as(uint16_t number);
   bool is_tracing() const { return is_tracing_.load(std::memory_order_relaxed); }
   Snapshot snapshot();

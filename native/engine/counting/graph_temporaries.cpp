@@ -1,6 +1,9 @@
 #include "graph_temporaries.h"
 
+#include <thread>
+
 #include "cuda/captures.h"
+#include "engine/gil.h"
 
 namespace holopool {
 namespace {
@@ -21,6 +24,7 @@ std::shared_ptr<Graph> graph_under_capture(void* stream, int device) {
 
 void GraphTemporaries::allocating(const CountedAllocation& allocation, void* stream) noexcept {
   release_those_of_ended_graphs();
+  if (dropped_.empty()) oldest_since_ = read_clock();
   live_.erase(allocation.address);
   const std::shared_ptr<Graph> graph = graph_under_capture(stream, allocation.device);
   if (!graph) return;
@@ -43,6 +47,20 @@ void GraphTemporaries::freeing(uintptr_t address) noexcept {
   dropped_[graph].emplace(allocation->size, next_address_);
 }
 
+void GraphTemporaries::settle() noexcept {
+  // Graphs that have been piling up for longer than this were kept by the app.
+  constexpr int64_t kLongestDelay = kSecond;
+  constexpr size_t kFewGraphs = 4;
+  if (dropped_.size() <= kFewGraphs) return;
+  for (const int64_t deadline = oldest_since_ + kLongestDelay; read_clock() < deadline;) {
+    release_those_of_ended_graphs();
+    if (dropped_.size() <= 1) return CountedMemory::of(Counted::cupy).forget_growth_that_has_gone();
+    Unblocked unblocked;
+    unblocked.engage();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
 void GraphTemporaries::release_those_of_ended_graphs() {
   for (auto each = dropped_.begin(); each != dropped_.end();) {
     const auto& [graph, by_size] = *each;
@@ -52,6 +70,7 @@ void GraphTemporaries::release_those_of_ended_graphs() {
     }
     for (const auto& [size, address] : by_size) CountedMemory::of(Counted::cupy).freed(address);
     each = dropped_.erase(each);
+    oldest_since_ = read_clock();
   }
 }
 

@@ -16,6 +16,10 @@ class GraphTemporaries {
   void allocating(const CountedAllocation& allocation, void* stream) noexcept;
   // Call it just before the free is counted, which then does nothing for a graph's array.
   void freeing(uintptr_t address) noexcept;
+  // For the end of a run. CUDA reports a graph's end some time after the app has destroyed it, so
+  // in a short run the temporaries pile up as a leak would. This waits a moment for those graphs,
+  // and forgets the growth of each operator that then holds no more than it did at first.
+  void settle() noexcept;
 
  private:
   void release_those_of_ended_graphs();
@@ -23,6 +27,7 @@ class GraphTemporaries {
   std::map<uintptr_t, std::shared_ptr<Graph>> live_;  // by address
   // By graph, and then by size: the made-up addresses under which dropped arrays stay counted.
   std::map<std::shared_ptr<Graph>, std::multimap<size_t, uintptr_t>> dropped_;
+  int64_t oldest_since_ = 0;  // when `dropped_` was last empty, or lost a graph
   uintptr_t next_address_ = uintptr_t{1} << 63;
 };
 

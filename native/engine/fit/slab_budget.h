@@ -65,6 +65,12 @@ class SlabBudget {
     return reserve && reserve + bytes > std::min(config_.limit, heap_cap_.limit) + kStep;
   }
 
+  // Whether a CUDA pool would have to reserve more, to add a slab of that size.
+  bool driver_must_grow_for(size_t bytes) const {
+    const size_t reserve = source->last_known_reserve();
+    return reserve && in_slabs() + bytes > reserve;
+  }
+
   // Returns the new slab as a free block, or null if the source has no memory.
   Block* add_slab(size_t size, bool for_any_size, HeapLock& lock);
   // Brings reserved memory up to the initial size. False if the source has no memory.

@@ -94,8 +94,13 @@ Block* Subheap::take_reserved_memory(const BlockNeed& need, const Cache::Backlog
 
 Block* Subheap::take_instead_of_growing(const BlockNeed& need) {
   const size_t size = block_size_for(need.size);
-  if (need.stream && is_crowded())
-    if (Block* block = cache.take_after_wait(cache.oldest_pending(size, need), need)) return block;
+  Block* const oldest = need.stream ? cache.oldest_pending(size, need) : nullptr;
+  // A CUDA pool grows by a large step, which the stock class would not take for frames that have
+  // been freed. Two pending blocks are enough for a stream's work to overlap with its readers'.
+  const bool would_cost_a_step = oldest && oldest->origin == need.origin && oldest->in_bin.newer &&
+                                 budget.driver_must_grow_for(size);
+  if (would_cost_a_step || is_crowded())
+    if (Block* block = cache.take_after_wait(oldest, need)) return block;
   return cache.take_by_ending_the_batch(size, need);
 }
 
@@ -156,6 +161,8 @@ bool Subheap::may_borrow(const Block& free, const BlockNeed& need) const {
   // The rest of the slab may stay out of reach, and the peak need must still fit under the caps.
   if (waste_.needed() + budget.arena.stranded() + rest > budget.reach()) return false;
   if (waste_.sizes_take_turns()) return true;
+  // A budget says how much may be taken, and within that a trade's wait is worse than a gap.
+  if (budget.shared && release_waits(type)) return true;
   if (remaps(type)) return false;  // its trades cost little
   return rest <= waste_.needed() / 8 ||
          (is_tiny && would_pass(waste_.first_limit(), slab_size_for(need)));

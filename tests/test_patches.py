@@ -40,7 +40,12 @@ def test_every_change_that_a_run_makes_is_declared():
     seen = {patch for target in found["changed"] for patch in declaring(target)}
     assert seen >= {
         *(patches.GXF_RUNS, patches.RECEIVED_TENSORS, patches.SENT_TENSORS, patches.EXITS),
-        *(patches.CUPY_STREAMS, patches.TORCH_STREAMS, patches.WORKER_THREADS),
+        *(
+            patches.TENSOR_RELEASES,
+            patches.CUPY_STREAMS,
+            patches.TORCH_STREAMS,
+            patches.WORKER_THREADS,
+        ),
         *(patches.HOLOSCAN_STREAMS, patches.OPERATORS_OWN_ALLOCATORS, patches.POOL_USERS),
     }
     assert found["on the app"] == ["_holopool_pools"]

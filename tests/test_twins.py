@@ -1,4 +1,4 @@
-"""A few generated apps, the faults that they are known to show, and the generator itself."""
+"""A few generated apps, and the generator itself."""
 
 import ast
 import subprocess
@@ -8,27 +8,24 @@ from dataclasses import replace
 
 import pytest
 
-from support.processes import ROOT, python
+from support.processes import python
 from twins import gates, runs
 from twins.__main__ import try_plan
 from twins.diagnose import diagnose
 from twins.generate import draw
-from twins.known import CAUSES, Cause
-from twins.plan import MB, chain
+from twins.plan import KB, MB, chain
 from twins.shrink import shrink
 from twins.source import source_of
 from twins.starts import differences
-from twins.symptoms import InvalidTwinError, Symptom, compare, examine
-from twins.traits import APP_RULES, PLANTED_RULES, STAGE_RULES, is_valid, without
+from twins.symptoms import InvalidTwinError, compare, examine
+from twins.traits import APP_RULES, PLANTED_RULES, STAGE_RULES, is_valid
 
 PLANS = [draw(seed) for seed in range(300)]
-ALL_KNOWN_TRAITS = [trait for cause in CAUSES for trait in cause.traits]
 
 
 @pytest.mark.parametrize("seed", [9, 14, 26, 40])
 def test_a_twin_is_no_worse_than_stock(cuda_runtime, seed):
-    plan = without(draw(seed), ALL_KNOWN_TRAITS)
-    assert diagnose(plan, [], ["time"], cuda_runtime=cuda_runtime, seed=seed).unexplained == []
+    assert diagnose(draw(seed), ["time"], cuda_runtime=cuda_runtime, seed=seed) == []
 
 
 @pytest.mark.parametrize(
@@ -82,48 +79,25 @@ def test_every_planted_trait_is_drawn():
     assert [name for name in PLANTED_RULES if not any(it.has(name) for it in plans)] == []
 
 
-class KnownFaultError(Exception):
-    """Only the example's own symptom counts as the expected failure."""
-
-
-def expected_to_fail(cause):
-    mark = pytest.mark.xfail(strict=True, raises=KnownFaultError, reason=cause.name)
-    return pytest.param(cause, id=cause.name, marks=mark)
-
-
 @pytest.mark.simulated
 @pytest.mark.parametrize(
-    "cause", [expected_to_fail(each) for each in CAUSES if not each.depends_on_speed]
+    ("mode", "plan"),
+    [
+        (
+            "run",
+            chain(
+                ("OnDevice", MB), "Converter OnStreamOrdered", "OnDevice KeepsAHistory", frames=24
+            ),
+        ),
+        ("budget", chain(("OnDevice Grows", 8 * MB), ("OnDevice", 8 * MB), ("OnDevice", 300 * KB))),
+        ("budget", chain(("OnDevice ScratchInTwoSizes", 8 * MB), frames=4)),
+        ("budget", chain("OnDevice CapturesEachFrame", "OnDevice", frames=16)),
+    ],
+    ids=["fenced frames", "growing arrays", "two sizes", "ended graphs"],
 )
-def test_a_known_fault_is_gone(cause):
-    assert is_valid(cause.example)
-    for symptom in examine(cause.example, [cause.shows[0]]):
-        if (symptom.mode, symptom.kind) == cause.shows:
-            assert cause.may_explain(cause.example, symptom)
-            raise KnownFaultError(symptom)
-
-
-def test_the_manual_lists_each_known_fault():
-    section = (
-        (ROOT / "docs/twins.md").read_text().partition("## Known faults")[2].partition("## ")[0]
-    )
-    causes = [line.split(" | ")[0][2:] for line in section.splitlines() if line.startswith("| ")]
-    assert [each.lower().replace("`", "") for each in causes[1:]] == [
-        it.name.lower() for it in CAUSES
-    ]
-
-
-def test_a_known_fault_does_not_hide_a_new_one_in_another_mode(monkeypatch):
-    def examine(plan, modes, **options):
-        hidden = Symptom("sanitize", "race", "")
-        found = Symptom("run", "unwatched", "") if plan.has("ComposesFirst") else hidden
-        return [found] * (found.mode in modes)
-
-    monkeypatch.setattr("twins.diagnose.examine", examine)
-    plan = chain("", traits=["ComposesFirst"])
-    cause = Cause("known", ("ComposesFirst",), {"unwatched": ""}, plan, ("run", "unwatched"))
-    diagnosis = diagnose(plan, [cause])
-    assert (diagnosis.causes, [it.kind for it in diagnosis.unexplained]) == (["known"], ["race"])
+def test_a_twin_takes_no_more_memory_and_makes_no_more_calls(mode, plan):
+    assert is_valid(plan)
+    assert [each for each in examine(plan, [mode]) if each.kind != "time"] == []
 
 
 def test_plans_are_seeded_and_valid_and_have_every_trait():
@@ -163,10 +137,8 @@ def test_a_new_fault_is_shrunk_to_an_app_that_can_be_run_by_hand(tmp_path, monke
         return [("false finding", each["kind"]) for each in ours.results["findings"]]
 
     monkeypatch.setattr("twins.symptoms._findings", take_all_for_false)
-    options = Namespace(
-        output=tmp_path, gpu=False, no_known=True, no_shrink=False, every_start=False
-    )
-    _, report = try_plan(chain(("Ping", 1056), ("Slow", 48), frames=2), 0, options)
+    options = Namespace(output=tmp_path, gpu=False, no_shrink=False, every_start=False)
+    report = try_plan(chain(("Ping", 1056), ("Slow", 48), frames=2), 0, options)
     assert "sanitize: false finding: uninitialized" in report
     assert "Slow" not in (tmp_path / "twin_0.py").read_text()
     commands = [line for line in report.splitlines() if str(tmp_path) in line]

@@ -17,7 +17,7 @@ _PATTERNS = (
     "test_idle_memory_is_kept_while_late_allocations_are_checked",
     "test_a_late_allocation_and_a_failure_name_their_frame_and_line*numpy*",
     "test_each_bug_is_found_in_cuda_memory*event_based*",
-    "test_a_known_fault_is_gone?[fu]*",
+    "test_a_twin_takes_no_more_memory_and_makes_no_more_calls*",
     "test_cupy_behaves_as_it_does_alone?served-*",
     "test_cupy_takes_what_it_takes_alone_and_is_counted?[taw]*",
     "test_tunes_budget_works_though_cupys_own_pool_was_measured?[mt]*",

@@ -1,16 +1,15 @@
-"""Runs generated apps with and without holopool. Fails on any fault with no known cause."""
+"""Runs generated apps with and without holopool. Fails on any fault."""
 
 import argparse
 import itertools
 import os
 import shlex
 import sys
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from simulator import build
-from twins import gates, known, runs, tally
+from twins import gates, runs, tally
 from twins.diagnose import diagnose, smallest_with
 from twins.generate import draw
 from twins.source import source_of
@@ -36,27 +35,27 @@ def commands_for(plan, path, mode, seed, cuda_runtime):
 
 
 def try_plan(plan, seed, options):
-    """Returns the known causes that it showed, and a report of all else."""
+    """Returns a report of its faults, or None."""
     path = options.output / f"twin_{seed}.py"
     how = {"cuda_runtime": "gpu" if options.gpu else "simulated", "seed": seed}
     if options.every_start:
         lines = differences(plan, **how)
-        return [], "\n  ".join([f"Seed {seed}:", *lines]) if lines else None
+        return "\n  ".join([f"Seed {seed}:", *lines]) if lines else None
     try:
-        diagnosis = diagnose(plan, [] if options.no_known else known.CAUSES, **how)
+        symptoms = diagnose(plan, **how)
     except InvalidTwinError as error:
         write(error.plan, path)
-        return [], f"Seed {seed}: {path} goes wrong on stock, with {error}"
-    if not diagnosis.unexplained:
-        return diagnosis.causes, None
+        return f"Seed {seed}: {path} goes wrong on stock, with {error}"
+    if not symptoms:
+        return None
 
-    symptom, plan = diagnosis.unexplained[0], diagnosis.plan
+    symptom = symptoms[0]
     if not options.no_shrink:
         plan = smallest_with(symptom, plan, **how)
     write(plan, path)
-    lines = [*map(str, diagnosis.unexplained), f"The first is in {plan}. To see it:"]
+    lines = [*map(str, symptoms), f"The first is in {plan}. To see it:"]
     lines += commands_for(plan, path, symptom.mode, **how)
-    return diagnosis.causes, "\n  ".join([f"Seed {seed}:", *lines])
+    return "\n  ".join([f"Seed {seed}:", *lines])
 
 
 def try_gates(seeds, options):
@@ -88,7 +87,6 @@ def main():
     parser.add_argument(
         "--write", action="store_true", help="only write the apps, and their commands"
     )
-    parser.add_argument("--no-known", action="store_true", help="treat known faults as new")
     parser.add_argument("--no-shrink", action="store_true", help="leave a failing app as it is")
     parser.add_argument(
         "--every-start", action="store_true", help="compare the ways of starting each app"
@@ -112,20 +110,17 @@ def main():
             print(*commands_for(plan, path, "run", seed, runtime), sep="\n")
         return 0
 
-    counts, clean, new = Counter(), 0, 0
+    faulty = 0
     with ThreadPoolExecutor(os.cpu_count() + 1) as workers:  # a twin also sleeps
         tries = workers.map(lambda seed: try_plan(draw(seed), seed, options), seeds)
-        for done, (causes, report) in enumerate(tries, 1):
-            counts.update(causes)
-            clean, new = clean + (not causes and not report), new + bool(report)
+        for done, report in enumerate(tries, 1):
+            faulty += bool(report)
             if report or done % 25 == 0:
                 print(report or f"{done} of {len(seeds)} done.", flush=True)
-    print(f"Of {len(seeds)} twins, {clean} showed no fault, and {new} one with no known cause.")
-    for name, count in counts.most_common():
-        print(f"{count:5} showed that {name}")
+    print(f"Of {len(seeds)} twins, {faulty} showed a fault.")
     for line in tally.lines():
         print(line)
-    return int(new > 0)
+    return int(faulty > 0)
 
 
 if __name__ == "__main__":

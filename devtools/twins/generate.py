@@ -12,8 +12,8 @@ _MOST_TRAFFIC = 150 * MB  # all the frames of a run, so that a twin takes second
 def draw(seed):
     dice = random.Random(seed)
     plan = _draw_graph(dice)
-    # Each app leaves out many groups. So one has a trait in several places, and many have no trait
-    # with a known fault, which could hide a new one.
+    # Each app leaves out many groups. So one has a trait in several places, and one trait's fault
+    # does not hide another's in every app.
     share = dice.choice([0.4, 0.6, 0.9])
     uses_a_gpu = dice.random() < 0.85
     for group in STAGE_GROUPS:

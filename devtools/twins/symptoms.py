@@ -42,18 +42,14 @@ class InvalidTwinError(Exception):
         self.plan = plan
 
 
-def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0, on_stock=None):
-    """`on_stock` keeps the outcomes under `python`, by plan, for a later call to use again."""
-    on_stock = {} if on_stock is None else on_stock
-
+def examine(plan, modes=runs.MODES, cuda_runtime="simulated", seed=0):
     def run(mode, plan=plan):
         return runs.run(plan, mode, cuda_runtime, seed)
 
     # A stock pool may reuse a frame too early, which is no excuse for ours to. UnboundedAllocator
     # waits for the device, so it gives the right output. It could not run beside a busy stream.
     safe_plan = plan.without(*STOCK_POOLS, "HasABusyStream") if plan.has(*STOCK_POOLS) else plan
-    for each in {plan, safe_plan} - on_stock.keys():
-        on_stock[each] = run("python", each)
+    on_stock = {each: run("python", each) for each in {plan, safe_plan}}
     stock, right = on_stock[plan], on_stock[safe_plan]
     if stock.code != 0:
         raise InvalidTwinError(plan, stock)

@@ -149,8 +149,7 @@ def least_budget(trace: Trace, scale: float) -> int:
     if short := abridged(trace):
         least, heaps = _least_budget(short), trace.servable_heaps
         pools = {n: trace.info(heaps[n]) for n in heaps.keys() & trace.kinds_used}
-        cap = _core.SharedCap(max(1, round_up_size(least * scale)), True)
-        if Replay(trace, under_a_budget(trace, pools, cap, False), stops_at_failure=True).fits:
+        if _has_few_trades(trace, pools, max(1, round_up_size(least * scale)), 2):
             return least
     return _least_budget(trace)
 
@@ -173,18 +172,22 @@ def _least_budget(trace: Trace) -> int:
 def _least_with_few_trades(
     trace: Trace, pools: Mapping[int, AllocatorInfo], floor: int, call_multiple: int
 ) -> int:
-    """A budget in which pools make about `call_multiple` times their uncapped system calls."""
+    return least_that(lambda limit: _has_few_trades(trace, pools, limit, call_multiple), floor)
 
-    def replayed(limit: int) -> Replay:
+
+def _has_few_trades(
+    trace: Trace, pools: Mapping[int, AllocatorInfo], limit: int, call_multiple: int
+) -> bool:
+    """Whether in that budget the pools make about `call_multiple` times their uncapped calls."""
+
+    def replayed(trace: Trace, limit: int) -> Replay:
         cap = _core.SharedCap(limit, True)
         return Replay(trace, under_a_budget(trace, pools, cap, False), stops_at_failure=True)
 
-    def is_enough(limit: int) -> bool:
-        replay = replayed(limit)
-        return replay.fits and replay.system_calls <= call_multiple * calls_with_room + 8
-
-    calls_with_room = replayed(2**56).system_calls
-    return least_that(is_enough, floor)
+    if (key := frozenset(pools)) not in trace.calls_with_room:
+        trace.calls_with_room[key] = replayed(trace.abridged_from or trace, 2**56).system_calls
+    replay = replayed(trace, limit)
+    return replay.fits and replay.system_calls <= call_multiple * trace.calls_with_room[key] + 8
 
 
 def _cached_when_served(trace: Trace, number: int, info: AllocatorInfo) -> int:

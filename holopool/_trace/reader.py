@@ -149,7 +149,8 @@ class Trace:
         self.app, self.config = "app.py", ""
         self.complete = False
         self._askers: dict[int, set[str]] = defaultdict(set)
-        # What needs.py and abridged.py have worked out.
+        # What needs.py, least.py and abridged.py have worked out.
+        self.calls_with_room: dict[frozenset[int], int] = {}
         self.needs: dict[object, Any] = {}
         self.abridgement: Trace | None = None
         self.abridged_from: Trace | None = None

@@ -167,14 +167,33 @@ def test_a_trace_shows_memory_leave_one_pool_before_it_reaches_another(tmp_path)
     assert reserved[:3] == [(1, 8 * MB), (1, 0), (2, 8 * MB)]
 
 
-def test_many_sources_share_their_forecasts():
-    """Each forecast walks the whole graph. Only a source's first frame needs some of its own."""
-    app = SCRIPTS / "sizes/many_sources.py", 100
+@pytest.mark.parametrize("shape", ["apart", "joined"])
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_more_sources_need_no_more_forecasts(scheduler, shape):
+    """Each forecast walks the whole graph."""
+    app = SCRIPTS / "sizes/many_sources.py", scheduler, shape, 60
     frames, forecasts = map(int, holopool("run", "--budget", "1GB", *app).stdout.split())
-    assert frames == 1500
-    assert 100 < forecasts < 1200
+    assert frames == 900
+    assert forecasts < 30
 
 
-def test_large_sources_after_many_small_ones_start_one_at_a_time():
-    app = SCRIPTS / "sizes/many_sources.py", 26, 20
+@pytest.mark.parametrize("shape", ["apart", "decoded"])
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_large_frames_after_many_small_ones_start_one_at_a_time(scheduler, shape):
+    app = SCRIPTS / "sizes/many_sources.py", scheduler, shape, 26, 20
     assert holopool("run", "--budget", "24MB", *app).stdout.startswith("390 ")
+
+
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        ("alone", "6 failures, 0 waits"),
+        ("beside a writer", "0 failures, 2 waits"),
+        ("beside an idle thread", "6 failures, 3 waits"),
+        ("beside another tick", "0 failures, 2 waits"),
+    ],
+)
+def test_a_request_waits_only_if_something_could_free_memory(case, outcome):
+    run = results("run", "--budget", "32MB", SCRIPTS / "sizes/full_budget.py", case)
+    [numpy] = run["pools"]
+    assert "{failures} failures, {waits} waits".format(**numpy) == outcome

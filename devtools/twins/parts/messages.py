@@ -16,9 +16,11 @@ class SendsBareArrays:
 
 
 class SendsNestedValues:
+    contours = tuple([(x, float(y)) for x in range(64)] for y in range(64))
+
     def pack(self, frame):
-        contours = [[(x, float(y)) for x in range(16)] for y in range(16)]
-        return {"frame": frame, "found": {"contours": contours, "label": "tissue", "score": None}}
+        found = {"contours": self.contours, "earlier": [self.contours] * 64, "score": None}
+        return {"frame": frame, "found": found}
 
 
 class Envelope:

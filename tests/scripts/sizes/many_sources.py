@@ -1,6 +1,8 @@
-"""Runs many sources, each with a sink. Prints the frames that arrived, and the forecasts made.
+"""Runs many sources. Prints the frames that arrived, and the forecasts made.
 
-Arguments: how many sources, and perhaps how many of them are small. The others then send 8 MB.
+Arguments: the scheduler; the shape; how many sources; and perhaps how many of them are small. The
+others' frames are of 8 MB. Each source has a sink of its own if they are "apart", and a stage
+before that which makes the frame from a small packet if they are "decoded". Or all are "joined".
 """
 
 import sys
@@ -9,37 +11,34 @@ from unittest.mock import patch
 import numpy as np
 
 from holopool._backpressure.forecast import Situation
+from support.apps import run
+from support.stock import stage
 
 from holoscan.conditions import CountCondition
-from holoscan.core import Application, Operator
 
+scheduler, shape, sources, small = *sys.argv[1:3], int(sys.argv[3]), int(sys.argv[-1])
 received = []
 
 
-class Source(Operator):
-    def setup(self, spec):
-        spec.output("out")
-
-    def compute(self, op_input, op_output, context):
-        op_output.emit({"samples": np.ones(self.size, "uint8")}, "out")
+def maker_of(size):
+    return lambda *_: np.ones(size, "uint8")
 
 
-class Sink(Operator):
-    def setup(self, spec):
-        spec.input("in")
+def compose(app):
+    def sink(name, inputs):
+        return stage(app, name, lambda *got: received.append(len(got)), inputs=inputs, sends=False)
 
-    def compute(self, op_input, op_output, context):
-        received.append(len(op_input.receive("in")))
-
-
-class App(Application):
-    def compose(self):
-        for number in range(int(sys.argv[1])):
-            source = Source(self, CountCondition(self, 15), name=f"source_{number}")
-            source.size = 4096 if number < int(sys.argv[-1]) else 2**23
-            self.add_flow(source, Sink(self, name=f"sink_{number}"))
+    ports = [f"in{number}" for number in range(sources)]
+    join = sink("join", ports) if shape == "joined" else None
+    for number, port in enumerate(ports):
+        make = maker_of(4096 if number < small else 2**23)
+        first = maker_of(4096) if shape == "decoded" else make
+        last = stage(app, f"source{number}", first, CountCondition(app, 15), inputs=())
+        if shape == "decoded":
+            app.add_flow(last, last := stage(app, f"decoder{number}", make))
+        app.add_flow(last, join or sink(f"sink{number}", [port]), {("out", port)})
 
 
 with patch.object(Situation, "forecast", autospec=True, side_effect=Situation.forecast) as counted:
-    App().run()
-print(len(received), counted.call_count)
+    run(compose, scheduler)
+print(sum(received), counted.call_count)

@@ -1,0 +1,28 @@
+"""One process that builds and runs an app again and again."""
+
+import json
+
+import pytest
+
+from support.processes import SCRIPTS, holopool
+
+APP = SCRIPTS / "runs/many_runs.py"
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("--budget", "64MB"), ("--trace", "{}/run.trace")], ids=str
+)
+def test_the_runs_share_a_row(options, tmp_path):
+    run = holopool("run", "--json", *(each.format(tmp_path) for each in options), APP, 12)
+    results = json.loads(run.stdout)
+    [pool] = results["pools"]
+    assert (pool["id"], pool["allocations"], pool["peak_in_use"]) == ("frames", 60, 4096)
+    rows = {each["operator"]: each["allocations_per_frame"] for each in results["operators"]}
+    assert rows == {"ping": 1, "sink": 0}
+    # Its own pool, and the last run's as it was set aside.
+    assert "--trace" in options or "2" in run.stderr.splitlines()
+
+
+def test_a_past_runs_pool_still_counts_if_it_is_used_again():
+    [pool] = json.loads(holopool("run", "--json", APP, 4, "again").stdout)["pools"]
+    assert (pool["allocations"], pool["peak_in_use"]) == (21, 8192)

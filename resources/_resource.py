@@ -115,7 +115,8 @@ class PooledResource(Allocator):
         has_async = isinstance(self, CudaAllocator)
         always_has_room = self._schema is RMM  # as the stock class answers, whatever the size
         try:
-            component = Context.of(fragment).make_component(self)
+            context = Context.of(fragment)
+            component = context.make_component(self, pools.entity_for_a_pool(context))
             bridge = _core.take_over_component(component, self._heap, has_async, always_has_room)
         except ConfigError as error:
             raise cannot_serve(error) from None

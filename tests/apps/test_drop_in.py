@@ -18,6 +18,7 @@ from support.processes import (
     holopool,
     private_network,
     python,
+    script,
 )
 
 from holoscan import resources as stock
@@ -266,3 +267,19 @@ def test_run_passes_on_arguments_and_the_exit_code(tmp_path, source, code):
     result = holopool("run", "--json", tmp_path / "app.py", "--json", "x", code=code)
     assert json.loads(result.stdout) == {"exit_code": code, "pools": []}
     assert "from the app" in result.stderr
+
+
+def test_a_graph_that_stock_has_room_for_fits_with_a_pool_for_each_source():
+    """GXF has room for 1,024 entities."""
+    source = """
+        from holopool.resources import UnboundedAllocator
+        from support.apps import chain, ping, run, sink
+
+        def compose(app):
+            app.pools = [UnboundedAllocator(app) for _ in range(400)]
+            for n, pool in enumerate(app.pools):
+                chain(app, ping(app, pool, 1 + n % 2, name=f"ping{n}"), sink(app, name=f"sink{n}"))
+
+        print([pool.stats().allocations for pool in run(compose).pools] == [1, 2] * 200)
+    """
+    assert script(source).stdout == "True\n"

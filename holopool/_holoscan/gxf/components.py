@@ -58,11 +58,14 @@ class Context:
 
     # Making components.
 
-    def make_component(self, resource: Any) -> int:
-        """Initialise a stock resource on an entity of its own. Returns its component's address."""
+    def make_entity(self) -> int:
         entity, info = ctypes.c_int64(), _EntityInfo(None, _PROGRAM_ENTITY)
         self._call("GxfCreateEntity", ctypes.byref(info), ctypes.byref(entity))
-        resource.gxf_eid = entity.value
+        return entity.value
+
+    def make_component(self, resource: Any, entity: int | None = None) -> int:
+        """Initialise a stock resource, by default on an entity of its own. Returns its address."""
+        resource.gxf_eid = entity or self.make_entity()
         resource.initialize()
         return self.address_of(resource.gxf_cid)
 

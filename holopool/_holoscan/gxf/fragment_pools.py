@@ -14,6 +14,7 @@ from holopool import _core
 from holopool._config.schemas import UNBOUNDED
 from holopool._config.sizes import format_size
 from holopool._errors import CudaError
+from holopool._holoscan.gxf.components import Context
 from holopool._holoscan.gxf.executor import UnrunExecutor
 from holopool._memory import transfers
 from holopool._memory.allocator import Allocator
@@ -22,6 +23,7 @@ from holopool._memory.identify import Numbering
 from holopool._supervisor.supervisor import supervisor
 
 _ATTRIBUTE = "_holopool_pools"
+_POOLS_ALONE, _POOLS_OF_AN_ENTITY = 16, 512
 
 # Dropping a C++ operator's tensor after its app has gone crashes inside Holoscan. So an app stays
 # here, with the heap, for as long as such tensors are live.
@@ -49,6 +51,7 @@ class FragmentPools:
         self._members: list[_Member] = []
         self._infos: set[int] = set()  # the ids of the members' infos
         self._have_run: dict[str, list[_Member]] = defaultdict(list)  # by name, until replaced
+        self._entity = self._pools_placed = 0  # of the new pools
         self._executor = executor
 
     @classmethod
@@ -62,6 +65,16 @@ class FragmentPools:
         pools: FragmentPools | None = getattr(fragment, "__dict__", {}).get(_ATTRIBUTE)
         return pools
 
+    def entity_for_a_pool(self, context: Context) -> int:
+        """GXF has room for 1,024 entities, and stock pools lie on those of their operators.
+
+        So many pools must share. The first few do not, since GXF finds some components by name.
+        """
+        self._pools_placed += 1
+        if self._pools_placed <= _POOLS_ALONE or self._pools_placed % _POOLS_OF_AN_ENTITY == 0:
+            self._entity = context.make_entity()
+        return self._entity
+
     def add(self, name: str, allocator: Any, bridge: _core.Bridge) -> None:
         for earlier in self._have_run.pop(name, ()):
             earlier.is_replaced = True
@@ -73,6 +86,7 @@ class FragmentPools:
         """Call it as a run begins. From then on the executor is the app's to destroy."""
         if self._executor:
             self._executor.leave_to_its_app()
+        self._pools_placed = 0
         new, self.new, self.numbering = self.new, [], Numbering()
         return new
 

@@ -11,6 +11,9 @@ from support.allocators import MB, manager
 
 call, ending = sys.argv[1:3]
 SIZE = 32 * MB
+# The worker must keep the GIL until it is inside its call. Were it to begin after the free, its
+# address could rightly be a bystander's.
+sys.setswitchinterval(60)
 
 
 def work():

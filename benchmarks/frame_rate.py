@@ -123,8 +123,9 @@ def measure(cuda):
     ):
         sides = kind(ours, **options), kind(stock)
         ways = [(cuda, side, make_pool, in_python) for make_pool in sides]
-        rounds = range(max(3, measuring.ROUNDS // 4))
+        rounds = range(max(3, measuring.ROUNDS // 2))
         times, switches = np.array([[_costs_of_a_frame(*it) for it in ways] for _ in rounds]).T
+        times *= np.median(times[1]) / times[1]  # the machine's speed changes between rounds
         counts = {
             "calls": [_calls_of_a_frame(*each) for each in ways],
             "switches": np.median(switches, axis=1).clip(0).tolist(),

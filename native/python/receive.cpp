@@ -1,6 +1,7 @@
 // Our `receive` for Python operators on Holoscan 3 and 4, which counts what they get under their
 // names. It runs no Python code, since in a tick the CPU's caches are cold and a call costs 3 µs.
 #include "arguments.h"
+#include "engine/heap/live_block.h"
 #include "holds.h"
 #include "messages.h"
 
@@ -75,9 +76,52 @@ nb::object as_host_arrays(nb::handle message) {
   return arrays;
 }
 
+// Holoscan sets a tensor's CUDA array interface as an attribute. This descriptor sees who reads it.
+// The references are never released.
+struct {
+  nb::handle name, torch, note_torchs_stream;
+} interface;
+
+PyObject* get_interface(PyObject* tensor, void*) {
+  try {
+    const nb::object dict = nb::steal(PyObject_GenericGetDict(tensor, nullptr));
+    nb::object found =
+        nb::borrow(dict ? PyDict_GetItem(dict.ptr(), interface.name.ptr()) : nullptr);
+    if (!found)
+      return PyErr_Format(PyExc_AttributeError, "this tensor has no %U", interface.name.ptr());
+    if (PyDict_GetItem(PyImport_GetModuleDict(), interface.torch.ptr()))
+      call_python(interface.note_torchs_stream);
+    with_block(plain_count(nb::getattr(tensor, receipts.data_name)),
+               [](LiveBlock& block) { block.note_export(nullptr); });
+    return found.release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+int set_interface(PyObject* tensor, PyObject* value, void*) {
+  const nb::object dict = nb::steal(PyObject_GenericGetDict(tensor, nullptr));
+  if (!dict) return -1;
+  return value ? PyDict_SetItem(dict.ptr(), interface.name.ptr(), value)
+               : PyDict_DelItem(dict.ptr(), interface.name.ptr());
+}
+
+nb::object noting_interface(nb::object note_torchs_stream) {
+  static PyGetSetDef definition{"__cuda_array_interface__", get_interface, set_interface, nullptr,
+                                nullptr};
+  interface = {PyUnicode_InternFromString(definition.name), PyUnicode_InternFromString("torch"),
+               note_torchs_stream.release()};
+  return nb::steal(
+      PyDescr_NewGetSet(reinterpret_cast<PyTypeObject*>(receipts.tensor_type.ptr()), &definition));
+}
+
 }  // namespace
 
 void bind_receive(nb::module_& module) {
+  module.def("noting_interface", noting_interface);
   module.def("noting_receive", noting_receive);
   module.def("show_messages_to", [](nb::callable note) { receipts.note_message = note.release(); });
   module.def("as_host_arrays", as_host_arrays, nb::arg().none());

@@ -14,6 +14,7 @@ from holopool import _core
 from holopool._core import array_address, values_in
 from holopool._holoscan.versions import is_older_than
 from holopool._libraries.streams import note_export
+from holopool._libraries.torch.streams import note_current_stream
 from holopool._memory.buffer import NO_SYNC
 from holopool._memory.messages import hides_an_array, is_a
 from holopool._memory.tensors import WithoutSync
@@ -68,7 +69,7 @@ def watch_receipts() -> None:
     receive = _core.noting_receive(InputContext.receive, AnyTensor, _HOLD)
     patch.replace(InputContext, "receive", receive)
     patch.wrap(AnyTensor, "__dlpack__", _export)
-    patch.replace(AnyTensor, _INTERFACE, _NotingInterface())
+    patch.replace(AnyTensor, _INTERFACE, _core.noting_interface(note_current_stream))
 
 
 @functools.cache
@@ -95,22 +96,6 @@ def _export(call: Callable[..., Any], tensor: Any, /, *arguments: Any, **options
         hold.last_as_long_as(capsule)
     note_export(tensor.data, arguments[0] if arguments else options.get("stream"))
     return capsule
-
-
-class _NotingInterface:
-    """Holoscan sets a tensor's CUDA array interface as an attribute. This sees who reads it."""
-
-    def __get__(self, tensor: Any, _: type | None = None) -> Any:
-        if tensor is None or (interface := vars(tensor).get(_INTERFACE)) is None:
-            raise AttributeError(f"this tensor has no {_INTERFACE}")
-        note_export(tensor.data)
-        return interface
-
-    def __set__(self, tensor: Any, interface: Any) -> None:
-        vars(tensor)[_INTERFACE] = interface
-
-    def __delete__(self, tensor: Any) -> None:
-        del vars(tensor)[_INTERFACE]
 
 
 def _emit(

@@ -1,7 +1,9 @@
 #include "backing.h"
 
+#include <csignal>
 #include <cstring>
 #include <random>
+#include <thread>
 
 #include "engine/heap/live_block.h"
 #include "engine/heap/memory_tools.h"
@@ -30,6 +32,39 @@ struct OutsideTheTick {
   ~OutsideTheTick() { ticking = outer; }
   Operator* const outer = std::exchange(ticking, nullptr);
 };
+
+// One core cannot use all of the memory's bandwidth, and the app is stopped meanwhile. So a large
+// span is shared with a second thread.
+template <typename Work>
+void in_halves(Span span, Work work) {
+  constexpr size_t kLeastToShare = 2 << 20;
+  static const bool has_cores = std::thread::hardware_concurrency() > 1;
+  const Span first{span.address, span.size / 2}, second{first.end(), span.size - first.size};
+  std::thread helper;
+  if (span.size >= kLeastToShare && has_cores) {
+    sigset_t all, earlier;  // the app's signals must not land on it
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &earlier);
+    try {
+      helper = std::thread(work, second, 1);
+    } catch (const std::system_error&) {  // the process can start no more threads
+    }
+    pthread_sigmask(SIG_SETMASK, &earlier, nullptr);
+  }
+  work(helper.joinable() ? first : span, 0);
+  if (helper.joinable()) helper.join();
+}
+
+// `bytes` has the span's contents.
+std::optional<uintptr_t> first_difference(const uint8_t* bytes, Span span, uint32_t salt) {
+  for (size_t at = 0; at < span.size; at += kPatternRun) {
+    const uint8_t *const run = bytes + at, *const pattern = pattern_at(span.address + at, salt);
+    const size_t size = std::min(kPatternRun, span.size - at);
+    if (std::memcmp(run, pattern, size))
+      return span.address + at + (std::mismatch(run, run + size, pattern).first - run);
+  }
+  return {};
+}
 
 }  // namespace
 
@@ -134,14 +169,16 @@ void Backing::fill(Span span, uint32_t salt) {
   if (memory_tools::present && kind == Kind::system)
     memory_tools::allow(span.address, span.size, true);
   forget_reads();
-  const size_t run = needs_copies() ? kDeviceRun : kPatternRun;
-  for (uintptr_t at = span.address; at < span.end(); at += run) {
-    const size_t size = std::min(run, span.end() - at);
-    if (needs_copies())
-      copy(at, pattern_on_device_ + (at + salt) % kPeriod, size);
-    else
-      std::memcpy(reinterpret_cast<void*>(at), pattern_at(at, salt), size);
+  if (needs_copies()) {
+    for (uintptr_t at = span.address; at < span.end(); at += kDeviceRun)
+      copy(at, pattern_on_device_ + (at + salt) % kPeriod, std::min(kDeviceRun, span.end() - at));
+    return;
   }
+  in_halves(span, [salt](Span half, int) {
+    for (uintptr_t at = half.address; at < half.end(); at += kPatternRun)
+      std::memcpy(reinterpret_cast<void*>(at), pattern_at(at, salt),
+                  std::min(kPatternRun, half.end() - at));
+  });
 }
 
 const uint8_t* Backing::view(Span span) {
@@ -176,19 +213,18 @@ const uint8_t* Backing::view_in_a_window(Span span) {
 std::optional<uintptr_t> Backing::first_written(Span span, uint32_t salt) {
   const bool is_forbidden = memory_tools::present && kind == Kind::system;
   if (is_forbidden) memory_tools::allow(span.address, span.size, true);
-  std::optional<uintptr_t> found;
-  const uint8_t* piece = nullptr;
-  for (size_t at = 0; at < span.size && !found; at += kPatternRun) {
-    if (at % kDeviceRun == 0)
-      piece = view_in_a_window({span.address + at, std::min(kDeviceRun, span.size - at)});
-    const uint8_t *const run = piece + at % kDeviceRun, *const pattern =
-                                                            pattern_at(span.address + at, salt);
-    const size_t size = std::min(kPatternRun, span.size - at);
-    if (std::memcmp(run, pattern, size))
-      found = span.address + at + (std::mismatch(run, run + size, pattern).first - run);
+  std::optional<uintptr_t> found[2];  // by half
+  if (!needs_copies())
+    in_halves(span, [&](Span half, int which) {
+      found[which] = first_difference(reinterpret_cast<const uint8_t*>(half.address), half, salt);
+    });
+  for (uintptr_t at = span.address; needs_copies() && at < span.end() && !found[0];
+       at += kDeviceRun) {
+    const Span piece{at, std::min(kDeviceRun, span.end() - at)};
+    found[0] = first_difference(view_in_a_window(piece), piece, salt);
   }
   forbid(span);
-  return found;
+  return found[0] ? found[0] : found[1];
 }
 
 void Backing::forbid(Span span) const {

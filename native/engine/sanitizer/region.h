@@ -33,9 +33,10 @@ struct Region {
   // What a C++ operator left unwritten, in case the buffer turns out to have been sent.
   std::optional<Finding> if_sent{};
 
-  uint64_t release = 0;        // its place among all releases, from 1
-  uint32_t released_by = 0;    // an operator's label, or 0 outside a tick
-  uint64_t released_in = 0;    // its maker's frame number at the release
+  uint64_t release = 0;      // its place among all releases, from 1
+  uint32_t released_by = 0;  // an operator's label, or 0 outside a tick
+  uint64_t released_in = 0;  // its maker's frame number at the release
+  uint64_t round_released = 0;
   bool missed_a_tick = false;  // the last check looked only at its ends
 };
 

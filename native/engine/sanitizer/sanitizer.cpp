@@ -233,6 +233,7 @@ void Sanitizer::quarantine(Region& live) {
   in_quarantine_ += region.whole.size;
   if (region.is_huge()) return void(evict(std::prev(quarantine_.end())));
   region.outlived_its_tick = region.round_made < round_;
+  region.round_released = round_;
   region.released_in = frames_.count(region.origin.maker) ? frames_[region.origin.maker] : 0;
   region.backing->fill(region.buffer, region.salt);
   region.backing->forbid(region.buffer);
@@ -288,9 +289,14 @@ void Sanitizer::check_all() {
         is_its_maker || region.receivers.count(label) || (in_cpp && region.outlived_its_tick);
     check_released(region, is_cheap || has_had_it || region.whole.size <= kCheapRegion);
     // A region is old once its maker has had a tick since the release. If it was sent, the other
-    // operators must have had one too.
+    // operators must have had one too: by the next tick of the one that released it, or else by the
+    // maker's second.
+    const uint64_t makers_ticks =
+        frames_.count(region.origin.maker) ? frames_[region.origin.maker] : 0;
     const bool is_old =
-        tick_ && is_its_maker && frames_[label] > region.released_in + region.outlived_its_tick;
+        tick_ && (is_its_maker ? makers_ticks > region.released_in + region.outlived_its_tick
+                               : region.released_by == label && makers_ticks > region.released_in &&
+                                     region.round_released < round_);
     each = is_old && in_quarantine_ > kUsualQuarantine ? evict(each) : std::next(each);
   }
   quarantine_released();

@@ -21,12 +21,14 @@ from holopool._backpressure.demand import (
     PoolRoom,
     Room,
 )
-from holopool._backpressure.forecast import Forecast, Situation
+from holopool._backpressure.forecast import Forecast, Situation, TickCounts
 from holopool._config.schemas import aligned
 from holopool._supervisor.graph import Graph, Queues
 
 # Nanoseconds, within which a scheduler has surely polled again. Each source adds to its round.
 _LONGEST_POLL_INTERVAL, _LONGEST_POLL = 50_000_000, 1_000_000
+# A camera with no signal may stay in its first tick for good, and must not hold up the others.
+LONGEST_FIRST_TICK = 1_000_000_000
 # How much room there is beside a source's frame: for a tick of no stage, of any one, or of all.
 _NO_ROOM, _ROOM_FOR_ONE, _ROOM_FOR_ALL = range(3)
 
@@ -45,6 +47,13 @@ class _PacedSource:
 
     def is_waiting(self, time: int) -> bool:
         return self.waiting_since is not None and time - self.asked_at < self.poll_interval
+
+
+def _time_to_send(counts: TickCounts) -> float:
+    """How long after its admission a source is waited for."""
+    if not counts.ticking:
+        return _LONGEST_POLL_INTERVAL
+    return math.inf if counts.ticks else LONGEST_FIRST_TICK
 
 
 class Look(Situation):
@@ -223,8 +232,7 @@ class Admission:
             source.most_idle_room_seen = _ROOM_FOR_ALL
             return True
         about_to_send = any(
-            look.admitted[each]
-            and (look.counts[each].ticking or time - other.admitted_at < _LONGEST_POLL_INTERVAL)
+            look.admitted[each] and time - other.admitted_at < _time_to_send(look.counts[each])
             for each, other in self.sources.items()
         )
         if runnable or about_to_send:

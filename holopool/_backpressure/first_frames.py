@@ -6,7 +6,7 @@ hundreds of sources costs more than their frames. Here we look only at the stage
 frame, since all else was at rest before it. At the first doubt, `Admission` takes over for good.
 """
 
-from holopool._backpressure.admission import Admission
+from holopool._backpressure.admission import LONGEST_FIRST_TICK, Admission
 from holopool._backpressure.forecast import TickCounts
 from holopool._supervisor.graph import InputQueue, Queues
 
@@ -48,7 +48,8 @@ class FirstFrames:
         if (latest := self._latest) is not None:
             stages = self._admission.sources[latest].below
             counts = self._counts_around(latest, stages)
-            if any(each.sends_early for each in counts.values()):
+            is_stuck = counts[latest].ticking and standstill >= LONGEST_FIRST_TICK
+            if is_stuck or any(each.sends_early for each in counts.values()):
                 return None
             is_ticking = any(counts[each].ticking for each in (latest, *stages))
             # Another of its conditions may keep a source from ticking for any length of time.

@@ -52,7 +52,8 @@ def budget_sentence(
         )
     needs_both = any(sizing.was_too_small and sizing.keeps_its_limit for sizing in sizings)
     config = f"--config {file} " * needs_both  # a pool that a condition names keeps its limit
+    least = "about " * budget.is_least_an_estimate + format_size(budget.least)
     return (
-        f"Under one cap it needs {format_size(budget.least)} to run as it did. Less may do, with "
+        f"Under one cap it needs {least} to run as it did. Less may do, with "
         f"pauses and waits. With headroom: `holopool run {config}{budget.option} {app}`"
     )

@@ -7,13 +7,12 @@ peaks. An app that is run many times has one pool after another, and each peak i
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from holopool._stats import HolderStats, Stats
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
-_Any = TypeVar("_Any", bound=Any)  # a dataclass
 _Figures = TypeVar("_Figures", Stats, HolderStats)
 
 
@@ -37,20 +36,21 @@ def sum_of_stats(first: Stats, second: Stats) -> Stats:
 
 
 def stats_in_turn(first: Stats, later: Stats) -> Stats:
+    """What the first still holds was there all through the later one's run."""
+
     def in_turn(one: HolderStats, other: HolderStats) -> HolderStats:
-        return with_the_larger(_sum_of_counts(one, other), one, other, ["peak_in_use"])
+        peak = max(one.peak_in_use, one.in_use + other.peak_in_use)
+        return replace(_sum_of_counts(one, other), peak_in_use=peak)
 
     total = sum_of_stats(first, later)
     hits = sum(each.cache_hit_rate * each.allocations for each in (first, later))
     return replace(
-        with_the_larger(total, first, later, ["peak_in_use", "peak_reserved"]),
+        total,
+        peak_in_use=max(first.peak_in_use, first.in_use + later.peak_in_use),
+        peak_reserved=max(first.peak_reserved, first.reserved + later.peak_reserved),
         cache_hit_rate=hits / max(1, total.allocations),
         holders=merged_by_key([*first.holders.items(), *later.holders.items()], in_turn),
     )
-
-
-def with_the_larger(total: _Any, first: _Any, second: _Any, names: Iterable[str]) -> _Any:
-    return replace(total, **{it: max(getattr(first, it), getattr(second, it)) for it in names})
 
 
 def _sum_of_counts(first: _Figures, second: _Figures) -> _Figures:

@@ -15,7 +15,7 @@ import msgspec
 
 from holopool._config.identity import Identity, display_names_of
 from holopool._stats import Stats
-from holopool._supervisor.merging import merged_by_key, stats_in_turn, sum_of_stats, with_the_larger
+from holopool._supervisor.merging import merged_by_key, stats_in_turn, sum_of_stats
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,15 @@ class OperatorUse:
             later_allocations=self.later_allocations + other.later_allocations,
         )
 
-    def followed_by(self, later: "OperatorUse") -> "OperatorUse":
+    def followed_by(self, later: "OperatorUse", still_held: int) -> "OperatorUse":
         """For two runs."""
-        peaks = ("peak_in_use", "working_set", "made_in_a_frame", "received_in_a_frame")
-        return with_the_larger(self.plus(later), self, later, peaks)
+        return replace(
+            self.plus(later),
+            peak_in_use=max(self.peak_in_use, still_held + later.peak_in_use),
+            working_set=max(self.working_set, later.working_set),
+            made_in_a_frame=max(self.made_in_a_frame, later.made_in_a_frame),
+            received_in_a_frame=max(self.received_in_a_frame, later.received_in_a_frame),
+        )
 
 
 @dataclass(frozen=True)
@@ -156,7 +161,10 @@ class PoolPeaks:
             self.cap_raises + later.cap_raises,
             tuple(sorted({*self.leaks, *later.leaks})),
             merged_by_key([*self.holders.items(), *later.holders.items()], max),
-            merged_by_key([*self.kinds.items(), *later.kinds.items()], max),
+            merged_by_key(
+                [*self.kinds.items(), *later.kinds.items()],
+                lambda a, b: (max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])),
+            ),
         )
 
 
@@ -220,6 +228,11 @@ class PoolResult:
 
     def followed_by(self, later: "PoolResult") -> "PoolResult":
         """For one pool in two runs of an app. Counts add up, and each peak is the larger."""
+
+        def in_turn(first: OperatorUse, second: OperatorUse) -> OperatorUse:
+            held = self.stats_by_memory[first.memory].holders.get(first.operator)
+            return first.followed_by(second, held.in_use if held else 0)
+
         by_memory = [*self.stats_by_memory.items(), *later.stats_by_memory.items()]
         uses = [((it.operator, it.memory), it) for it in (*self.operators, *later.operators)]
         return replace(
@@ -227,10 +240,10 @@ class PoolResult:
             shown_as=self.shown_as if self.shown_as.operators else later.shown_as,
             stats=stats_in_turn(self.stats, later.stats),
             stats_by_memory=merged_by_key(by_memory, stats_in_turn),
-            operators=list(merged_by_key(uses, OperatorUse.followed_by).values()),
+            operators=list(merged_by_key(uses, in_turn).values()),
             barriers=self.barriers.plus(later.barriers),
             peaks=self.peaks.followed_by(later.peaks),
-            peak_requested=max(self.peak_requested, later.peak_requested),
+            peak_requested=max(self.peak_requested, self.stats.requested + later.peak_requested),
             refused_by=self.refused_by or later.refused_by,
             lost_frames=self.lost_frames or later.lost_frames,
         )

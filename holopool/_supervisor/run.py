@@ -8,8 +8,6 @@ from holopool._supervisor.graph import Graph
 from holopool._supervisor.pools import RegisteredPool
 from holopool._supervisor.results import GraphEntry, ProcessResult
 
-_LONGEST_DISPATCH = 50_000_000  # nanoseconds, within which a scheduler runs what is ready
-
 
 class Run:
     """It lasts from before the first operator starts until after the last has stopped."""
@@ -18,8 +16,8 @@ class Run:
         self.graph = graph
         # The engine's view of the operators. The adapter reports each tick to it.
         self.pipeline = _core.Pipeline(graph.nodes)
-        if (time := _time_until_at_rest(graph)) is not None:
-            self.pipeline.comes_to_rest_within(time)
+        if _ticks_one_at_a_time(graph):
+            self.pipeline.note_that_it_ticks_one_at_a_time()
         self._timing_varies = graph.is_threaded or any(node.period for node in graph.nodes)
 
     def ticks(self) -> dict[str, int]:
@@ -44,14 +42,12 @@ class Run:
         return any(issubclass(kind, (threading.Thread, Executor)) for kind in kinds)
 
 
-def _time_until_at_rest(graph: Graph) -> int | None:
+def _ticks_one_at_a_time(graph: Graph) -> bool:
     """native/engine/pipeline/pipeline.h explains it. An unknown C++ operator may have threads."""
-    traits = [node.traits for node in graph.nodes]
+    traits = (node.traits for node in graph.nodes)
     is_in_sight = all(it.watched and (it.in_python or it.known) for it in traits)
-    if not is_in_sight or graph.has_data_loggers or graph.ticking is not None:
-        return None
-    longest_period = max((node.period for node in graph.nodes), default=0)
-    return _LONGEST_DISPATCH + 2 * longest_period if graph.is_threaded else 0
+    has_threads = graph.is_threaded or graph.has_data_loggers or graph.ticking is not None
+    return is_in_sight and not has_threads
 
 
 class Subscriber:

@@ -7,6 +7,7 @@ from holopool._config.identity import Identity, display_names_of
 from holopool._config.schemas import BLOCK, UNBOUNDED, Settings, spelled
 from holopool._config.sizes import MB, format_size, round_up_size, spell_size
 from holopool._supervisor.results import PoolPeaks
+from holopool._trace.abridged import abridged
 from holopool._trace.least import Sizes, block_sizes, capped_sizes, least_budget
 from holopool._trace.needs import Need, need_of
 from holopool._trace.reader import Trace, TracedHeap
@@ -70,6 +71,7 @@ class BudgetSizing:
     least: int
     suggested: int
     peak_in_use: int  # it runs in about this, if its pools trade memory and its requests wait
+    is_least_an_estimate: bool = False
 
     @property
     def option(self) -> str:
@@ -86,7 +88,9 @@ def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None
     if not least:
         return None
     in_use = max(need_of(trace, trace.servable_heaps).live_bytes for trace in traces)
-    return BudgetSizing(least, round_up_size(least * (1 + headroom)), in_use)
+    return BudgetSizing(
+        least, round_up_size(least * (1 + headroom)), in_use, any(map(abridged, traces))
+    )
 
 
 def with_display_names(sizings: Sequence[Sizing]) -> list[Sizing]:

@@ -8,6 +8,7 @@
 
 #include "engine/pipeline/pipeline.h"
 #include "python/interpreter.h"
+#include "quiet_deleters.h"
 #include "tables.h"
 
 namespace holopool::gxf {
@@ -102,16 +103,25 @@ struct Keeper {
     return bell;
   }
 
+  static void release_late(Managed* tensor) {
+    const auto delete_tensor = [](void* each) {
+      static_cast<Managed*>(each)->deleter(static_cast<Managed*>(each));
+    };
+    queue_late({delete_tensor, tensor});
+    WithCounts ringer{nullptr, 0, 0, &doorbell()};
+    stock_dispose(&ringer);
+  }
+
+  static void release_promptly(void* pointer) {
+    auto* const tensor = static_cast<Managed*>(pointer);
+    ends_quietly(*tensor) ? tensor->deleter(tensor) : release_late(tensor);
+  }
+
   static void dispose(WithCounts* keeper) {
     Managed* const tensor = keeper->tensor;
     if (!tensor || !tensor->deleter || tensor == &doorbell()) return;
-    const auto deleter = [](void* each) {
-      static_cast<Managed*>(each)->deleter(static_cast<Managed*>(each));
-    };
-    if (is_releasing_promptly) return prompt_releases.push_back({deleter, tensor});
-    queue_late({deleter, tensor});
-    keeper->tensor = &doorbell();
-    stock_dispose(keeper);
+    is_releasing_promptly ? prompt_releases.push_back({release_promptly, tensor})
+                          : release_late(tensor);
   }
 
   // The class is not exported, so its table is found through a tensor that wraps the doorbell.
@@ -148,7 +158,9 @@ void deallocate_tensor(PyObject* tensor) {
 }
 
 // `export_of` makes a tensor from the capsule that it is given, and returns that tensor's export.
-void release_tensors_promptly(nb::callable export_of, nb::type_object tensor_class) {
+void release_tensors_promptly(nb::callable export_of, nb::type_object tensor_class,
+                              nb::list numpys_exports) {
+  learn_quiet_deleters(tensor_class, numpys_exports);
   const auto example = [&](void* doorbell, const char* name) {
     return export_of(nb::steal(PyCapsule_New(doorbell, name, nullptr)));
   };
@@ -177,6 +189,7 @@ PromptReleases::PromptReleases()
 PromptReleases::~PromptReleases() {
   if (!is_outermost_) return;
   for (std::vector<Release>& releases = prompt_releases; !releases.empty();) {
+    const nb::error_scope earlier_error;  // Python drops objects as it unwinds
     const Release release = releases.back();
     releases.pop_back();
     python::or_park([&] {

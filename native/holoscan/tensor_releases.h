@@ -5,7 +5,9 @@
 // thread costs every frame a few thread switches, and until it has run, a frame that nobody uses
 // counts as live. So we take each deleter before it is queued, and run it at the first safe moment:
 //
-// - at once, if Python dropped the tensor in a tick, since no lock of GXF's is held there;
+// - at once, if Python dropped the tensor in a tick, where no lock of GXF's is held, and the
+// deleter
+//   is quiet (see quiet_deleters.h);
 // - otherwise it is a *late release*. It runs before the next Python operator's tick, or on
 //   Holoscan's thread if that comes first.
 #pragma once
@@ -13,7 +15,7 @@
 namespace holopool::gxf {
 
 // The tensors that end on this thread while it exists are released when it is destroyed. Make one
-// only where Python is dropping an object, and so any code may run. Outside a tick it does nothing.
+// only where Python is dropping an object. Outside a tick it does nothing.
 class PromptReleases {
  public:
   PromptReleases();

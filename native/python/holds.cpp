@@ -132,6 +132,8 @@ void note_received_array(nb::handle value) {
   holds.push_back(std::move(*hold));
 }
 
+bool is_a_holds_callback(PyObject* callback) { return callback == received_arrays.forget.ptr(); }
+
 std::weak_ptr<void> lifetime_of_hold(nb::handle hold) {
   return hold.is_none() ? nullptr : nb::cast<SharedReceipt&>(hold).receipt;
 }

@@ -33,6 +33,7 @@ std::optional<SharedReceipt> add_hold(uintptr_t address, bool from_a_share);
 // As `add_hold`, for an array that arrived as a Python object. It does nothing for other values.
 // Every receiver gets the same object, so they all count for as long as any of them has it.
 void note_received_array(nb::handle value);
+bool is_a_holds_callback(PyObject* callback);  // of a weak reference to such an array
 
 // It expires when the operator has let go of the tensor that has this `Hold`, or at once for None.
 std::weak_ptr<void> lifetime_of_hold(nb::handle hold);

@@ -110,7 +110,8 @@ class MessageSearch {
   std::vector<nb::object> waiting_;
 };
 
-// Null until the app has imported CuPy.
+}  // namespace
+
 nb::handle cupy_array_type() {
   static nb::handle type;  // never released
   PyObject* const cupy =
@@ -121,8 +122,6 @@ nb::handle cupy_array_type() {
   }
   return type;
 }
-
-}  // namespace
 
 std::vector<nb::object> values_in(nb::handle message, MessageLimits limits) {
   MessageSearch search(limits.in_a_container);

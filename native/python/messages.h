@@ -21,6 +21,8 @@ constexpr MessageLimits kCountingLimits{64, 1024};
 // The values that are neither containers nor plain scalars, up to four containers deep.
 std::vector<nb::object> values_in(nb::handle message, MessageLimits limits);
 
+nb::handle cupy_array_type();  // null until the app has imported CuPy
+
 // Where a NumPy array, a CuPy array or a Buffer begins. For anything else, 0.
 uintptr_t array_address(nb::handle value);
 

@@ -50,8 +50,8 @@ void bind_pipeline(nb::module_& module) {
   nb::class_<PipelineHandle>(module, "Pipeline")
       .def(nb::init<nb::sequence>())
       .def("end", &PipelineHandle::end)
-      .def("comes_to_rest_within",
-           [](PipelineHandle& self, int64_t time) { self.pipeline->time_until_at_rest = time; })
+      .def("note_that_it_ticks_one_at_a_time",
+           [](PipelineHandle& self) { self.pipeline->ticks_one_at_a_time = true; })
       .def(
           "begin_tick",
           [](PipelineHandle& self, size_t index, bool computing) {

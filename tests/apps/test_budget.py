@@ -1,6 +1,7 @@
 """`run --budget`: one cap over all that is served."""
 
 import re
+import textwrap
 
 import pytest
 
@@ -187,13 +188,37 @@ def test_large_frames_after_many_small_ones_start_one_at_a_time(scheduler, shape
 @pytest.mark.parametrize(
     ("case", "outcome"),
     [
-        ("alone", "6 failures, 0 waits"),
+        ("alone", "6 failures, 1 waits"),
         ("beside a writer", "0 failures, 2 waits"),
-        ("beside an idle thread", "6 failures, 3 waits"),
+        ("beside an idle thread", "6 failures, 6 waits"),
         ("beside another tick", "0 failures, 2 waits"),
     ],
 )
-def test_a_request_waits_only_if_something_could_free_memory(case, outcome):
+def test_requests_go_on_waiting_only_if_something_could_free_memory(case, outcome):
     run = results("run", "--budget", "32MB", SCRIPTS / "sizes/full_budget.py", case)
     [numpy] = run["pools"]
     assert "{failures} failures, {waits} waits".format(**numpy) == outcome
+
+
+def test_a_source_that_stays_in_its_first_tick_does_not_hold_up_the_others():
+    source = """
+        import threading
+        import numpy as np
+        from support.apps import chain, plain, run, sink
+        from holoscan.conditions import CountCondition
+
+        arrived, results = threading.Semaphore(0), []
+
+        def wait_for_a_signal(*_):
+            results.append(all(arrived.acquire(timeout=20) for _ in range(30)))
+
+        def compose(app):
+            chain(app, plain(app, "a", "out", wait_for_a_signal, CountCondition(app, 1)), sink(app))
+            send = lambda _, out, __: out.emit({"": np.ones(4096)}, "out")
+            camera = plain(app, "b", "out", send, CountCondition(app, 30))
+            chain(app, camera, sink(app, lambda _: arrived.release(), "shown"))
+
+        run(compose, "multi_thread")
+        print(results)
+    """
+    assert holopool("run", "--budget", "1GB", "-c", textwrap.dedent(source)).stdout == "[True]\n"

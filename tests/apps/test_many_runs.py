@@ -26,3 +26,10 @@ def test_the_runs_share_a_row(options, tmp_path):
 def test_a_past_runs_pool_still_counts_if_it_is_used_again():
     [pool] = json.loads(holopool("run", "--json", APP, 4, "again").stdout)["pools"]
     assert (pool["allocations"], pool["peak_in_use"]) == (21, 8192)
+
+
+def test_what_earlier_runs_still_hold_adds_to_the_peak():
+    results = json.loads(holopool("run", "--json", APP, 4, "keeps").stdout)
+    [pool] = results["pools"]
+    assert pool["peak_in_use"] >= pool["in_use"] == 4 * 2**20
+    assert max(each["peak_in_use"] for each in results["operators"]) == 4 * 2**20

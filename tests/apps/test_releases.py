@@ -12,7 +12,7 @@ FRAMES = SCRIPTS / "releases/frames.py"
     [("array", "dropped"), ("array", "asarray"), ("tensor", "dlpack"), ("array", "views")],
 )
 def test_a_frame_is_freed_in_its_last_receivers_tick(form, fate):
-    assert holopool("run", FRAMES, form, fate).stdout == "0 in ticks\n"
+    assert holopool("run", FRAMES, form, fate).stdout == "0 0\n"
 
 
 def test_a_frame_that_cpp_drops_is_freed_before_the_next_is_made():
@@ -21,7 +21,16 @@ def test_a_frame_that_cpp_drops_is_freed_before_the_next_is_made():
 
 def test_with_the_watch_off_holoscans_own_thread_frees_it():
     printed = holopool("run", FRAMES, "array", "dropped", HOLOPOOL_WATCH="0").stdout
-    assert printed.endswith(" elsewhere too\n")
+    assert printed.split()[1] != "0"
+
+
+@pytest.mark.parametrize("form", ["finaliser", "subclass", "base", "foreign deleter"])
+def test_the_apps_own_code_never_runs_where_a_frame_is_dropped(form):
+    assert holopool("run", SCRIPTS / "releases/recycler.py", form).stdout == "True\n"
+
+
+def test_cupys_frames_are_freed_at_once_too(cuda_runtime):
+    assert holopool("run", FRAMES, "CuPy", "dropped", runtime=cuda_runtime).stdout == "0 0\n"
 
 
 def test_a_long_chain_of_views_ends_without_recursion():

@@ -108,7 +108,7 @@ Block& BlockSearch::take_or_wait() {
       }
     }
     if (!pending && subheap_.budget.shared && waits_for_frees() &&
-        lone_request_.has_just_found_out(wait.nanoseconds(), lock_)) {
+        lone_request_.looks_for_company(wait.nanoseconds(), lock_)) {
       parts_.lifecycle.require_open();
       block = take();
       continue;
@@ -124,7 +124,7 @@ Block& BlockSearch::take_or_wait() {
                                   subheaps.raise_cap(subheap_, need_.size);
     if (!has_raised_a_cap) {
       if (gives_up || (shortage_ == Shortage::source && subheap_.exceeds_source(need_.size))) {
-        if (seconds >= parts_.config.wait_timeout) LoneRequest::note_a_wait_in_vain();
+        lone_request_.note_outcome(false);
         report_the_wait();
         throw exhausted(pending, seconds);
       }
@@ -132,6 +132,7 @@ Block& BlockSearch::take_or_wait() {
     }
     block = take();
   }
+  if (has_waited_) lone_request_.note_outcome(true);
   report_the_wait();
   time_ = parts_.ledger.now();
   return *block;
@@ -194,7 +195,7 @@ bool BlockSearch::expects_others_memory(double seconds) const {
 
 bool BlockSearch::waits_for_frees() const {
   return policy_ == WaitPolicy::by_policy && parts_.config.wait_when_exhausted &&
-         !lone_request_.is_alone();
+         !lone_request_.waits_in_vain();
 }
 
 // `pending` says that the request will fit once queued work has finished. A request that may wait

@@ -18,6 +18,7 @@ Pipeline::Pipeline(std::vector<OperatorTraits> traits) {
   for (const auto& each : operators_) {
     for (size_t next : each->traits.next) (*this)[next].senders_.push_back(each.get());
     find_readers(*each);
+    longest_period = std::max(longest_period, each->traits.period);
   }
 }
 

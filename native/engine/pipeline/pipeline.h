@@ -8,7 +8,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "engine/heap/inspector.h"
 #include "engine/ordering/ties.h"
@@ -88,7 +87,7 @@ class Operator {
   // them are known, and whether any releases late.
   std::vector<Operator*> readers;
   bool readers_known = true, readers_release_late = false;
-  uint64_t tick_that_waited_in_vain = 0;  // on the tick clock; see heap/lone_request.h
+  bool has_waited_in_vain = false;  // in its latest wait under a budget; see heap/lone_request.h
 
  private:
   friend Pipeline;
@@ -123,9 +122,9 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   explicit Pipeline(std::vector<OperatorTraits> traits);
   Operator& operator[](size_t index) { return *operators_.at(index); }
 
-  // While one operator ticks, the nanoseconds within which any other that can tick will do so. None
-  // if the framework may also hold frames outside ticks.
-  std::optional<int64_t> time_until_at_rest;
+  // Whether one thread runs all its ticks, and the framework holds no frame outside them.
+  bool ticks_one_at_a_time = false;
+  int64_t longest_period = 0;  // of any operator
 
  private:
   friend Operator;

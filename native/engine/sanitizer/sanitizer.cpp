@@ -134,7 +134,10 @@ Placement Sanitizer::place(Kind kind, const SourceOptions& source, int device, s
                 origin,
                 round_,
                 round_};
-    if (made.is_huge() || patterned) {
+    if (patterned) {  // `describe` may turn the buffer's end into guard
+      backing.fill({at.address, guard + kEnds}, made.salt);
+      backing.fill({made.buffer.end() - kEnds, made.back_guard().size + kEnds}, made.salt);
+    } else if (made.is_huge()) {
       backing.fill(made.front_guard(), made.salt);
       backing.fill(made.back_guard(), made.salt);
     } else {

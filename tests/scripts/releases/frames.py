@@ -1,10 +1,10 @@
-"""Prints the most frames that were alive as a new one was made, and the threads that freed them.
+"""Prints the most frames that were alive as a new one was made, and just after one was dropped.
 
 Arguments: what the source sends, and what becomes of it.
 """
 
+import importlib
 import sys
-import threading
 import weakref
 
 import numpy as np
@@ -16,22 +16,21 @@ from holoscan.core import Tensor
 from holoscan.operators import PingTensorRxOp
 
 FORMS = {"array": lambda frame: frame, "tensor": Tensor.from_dlpack}
+FORMS["CuPy"] = lambda frame: frame[1:]
 READS = {"dropped": lambda tensor: None, "asarray": np.asarray, "dlpack": np.from_dlpack}
 form, fate = sys.argv[1:]
-alive, most, threads = set(), [0], {"ticks": set(), "frees": set()}
+xp = importlib.import_module("cupy" if form == "CuPy" else "numpy")
+frames, most = [], {"made": 0, "dropped": 0}
 
 
-def note_free(number):
-    alive.remove(number)
-    threads["frees"].add(threading.get_ident())
+def count(moment):
+    most[moment] = max(most[moment], sum(each() is not None for each in frames))
 
 
 def make(_, op_output, __):
-    threads["ticks"].add(threading.get_ident())
-    most[0] = max(most[0], len(alive))
-    frame = np.ones(4096, "uint8")
-    alive.add(id(frame))
-    weakref.finalize(frame, note_free, id(frame))
+    count("made")
+    frame = xp.ones(4096, "uint8")
+    frames[:] = [*(each for each in frames if each() is not None), weakref.ref(frame)]
     op_output.emit({"frame": FORMS[form](frame)}, "out")
 
 
@@ -41,6 +40,7 @@ def send_a_view(op_input, op_output, _):
 
 def read(op_input, *_):
     READS.get(fate, np.asarray)(op_input.receive("in").pop("frame"))
+    count("dropped")
 
 
 def compose(app):
@@ -50,4 +50,4 @@ def compose(app):
 
 
 run(compose)
-print(most[0], "in ticks" if threads["frees"] == threads["ticks"] else "elsewhere too")
+print(*most.values())

@@ -1,6 +1,7 @@
 """Builds and runs one app many times. Prints how many pools were measured in the last run.
 
-Arguments: how many runs, and "again" to use the first run's pool once more at the end.
+Arguments: how many runs, and "again" to use the first run's pool once more at the end, or "keeps"
+for each run to keep a buffer.
 """
 
 import sys
@@ -16,6 +17,7 @@ apps, measured = [], set()
 
 def compose(app):
     app.pool = UnboundedAllocator(app, name="frames")
+    app.kept = app.pool.empty(2**20) if "keeps" in sys.argv else None
     chain(app, ping(app, app.pool, 5, size=4096 if len(apps) == 1 else 1024), sink(app))
 
 

@@ -67,7 +67,7 @@ class Batcher(PooledOperator):
         leads = list(tick.receive()["window"])
         with self.lock:
             self.batch.append(leads)
-        # The callback comes once per crossing, and late releases can keep the pressure high.
+        # The callback comes once per crossing, and frames in flight can keep the pressure high.
         if self.manager.memory_pressure >= self.manager.memory_pressure_threshold:
             self.flush()
         self.on_frame(self.metadata["started"])

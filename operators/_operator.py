@@ -100,7 +100,7 @@ class PooledOperator(Operator):
                 plan.scope.run(self.process, tick)
         finally:
             device.leave()
-            # Holoscan's streams end with the run, and its deleters run late.
+            # Holoscan's streams end with the run, and a frame may outlive it.
             _core.forget_stream(stream)
 
     def _receivers_of(self, port: str) -> Receivers:

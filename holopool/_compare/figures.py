@@ -107,10 +107,7 @@ class Figures:
 
     def _noise_in(self, row: Row) -> int:
         if not self._timing_varies:
-            # Holoscan lets go of a tensor that was passed on some time later, on another thread.
-            node = self._run.graph.get(row.operator)
-            passes_on = node is not None and bool(node.receivers) and not row.working_set
-            return row.received_in_a_frame * self._in_flight[row.operator] if passes_on else 0
+            return 0
         if row.operator not in self._in_flight:
             frames = max(self._in_flight.values(), default=0)
             return max(row.peak_in_use, row.made_in_a_frame * frames)

@@ -23,12 +23,14 @@ from holopool._backpressure.demand import (
 )
 from holopool._backpressure.forecast import Forecast, Situation, TickCounts
 from holopool._config.schemas import aligned
+from holopool._supervisor.budget import Budget
 from holopool._supervisor.graph import Graph, Queues
 
 # Nanoseconds, within which a scheduler has surely polled again. Each source adds to its round.
 _LONGEST_POLL_INTERVAL, _LONGEST_POLL = 50_000_000, 1_000_000
-# A camera with no signal may stay in its first tick for good, and must not hold up the others.
+# A first tick may wait for a camera's signal or load a model, and must not hold up other sources.
 LONGEST_FIRST_TICK = 1_000_000_000
+_SLACK = 16  # a guaranteed budget has at least one part in so many to spare
 # How much room there is beside a source's frame: for a tick of no stage, of any one, or of all.
 _NO_ROOM, _ROOM_FOR_ONE, _ROOM_FOR_ALL = range(3)
 
@@ -87,7 +89,8 @@ class Look(Situation):
 
     @functools.cached_property
     def needs(self) -> Needs:
-        guesses = self._admission.demand.guesses(self.known_needs, self, self._admission.reach)
+        awake = self._admission.reach - self._admission.dormant
+        guesses = self._admission.demand.guesses(self.known_needs, self, awake)
         return {**self.known_needs, **guesses}
 
     @functools.cached_property
@@ -121,6 +124,9 @@ class Admission:
             if index not in below or (self.demand.knows_no_sizes and graph.nodes[index].is_source)
         }
         self._misjudged: set[int] = set()  # stages that looked ready to tick, and did not
+        # Under a budget, stages that let their first message lie, and those below them.
+        self.dormant: set[int] = set()
+        self._first_ticks_seen_at: dict[int, int] = {}
         self.reach = {*self.sources, *self.stages}
         self._reach_in_order = sorted(self.reach)
         self._look: Look | None = None
@@ -223,14 +229,16 @@ class Admission:
                 return False
         if source.waiting_since is None:
             source.waiting_since = time
-        runnable = look.runnable
-        if stalled_for > _LONGEST_POLL_INTERVAL:
-            runnable = runnable - self._misjudged
+        runnable = self._expected_to_tick(look, stalled_for)
         if self._another_came_first(source, runnable, time):
             return False
         if self._has_room_for_one_frame(index, look):
             source.most_idle_room_seen = _ROOM_FOR_ALL
             return True
+        if self._is_negligible(index, look):
+            return True
+        if not look.counts[index].ticks:
+            runnable = runnable - self._stuck_in_a_first_tick(look, time)
         about_to_send = any(
             look.admitted[each] and time - other.admitted_at < _time_to_send(look.counts[each])
             for each, other in self.sources.items()
@@ -246,6 +254,41 @@ class Admission:
             source.most_idle_room_seen = max(source.most_idle_room_seen, min(room, _ROOM_FOR_ONE))
         # With less room than before, something such as a worker thread still has a frame.
         return room >= source.most_idle_room_seen
+
+    def _expected_to_tick(self, look: Look, stalled_for: int) -> set[int]:
+        """Another of its conditions may keep a stage from ticking, as a recorder that is off."""
+        unseen = {
+            it for it in look.runnable if not look.counts[it].ticks and not look.counts[it].ticking
+        }
+        if stalled_for <= _LONGEST_POLL_INTERVAL:
+            return look.runnable - (unseen & self.dormant)
+        if self.demand.knows_no_sizes:
+            self.dormant |= unseen | self._graph.downstream_of(*unseen)
+        return look.runnable - (unseen & self.dormant) - self._misjudged
+
+    def _is_negligible(self, index: int, look: Look) -> bool:
+        """Whether its frame, and all else that is known, fits in the slack of a guaranteed budget.
+
+        Then it need not wait for another branch's first frame, which may be loading a model.
+        """
+        own = {index, *self.sources[index].below}
+        if not isinstance(self.room, Budget) or any(
+            MORE_THAN_ANY_POOL in look.needs[it] for it in own
+        ):
+            return False
+        ticks = look.forecast(look.admitted | {index: 1}).ticks
+        demand = self.demand.of_ticks(look.known_needs, ticks, look.admitted)
+        return self.room.in_use() + sum(demand) <= self.room.cap.limit // _SLACK
+
+    def _stuck_in_a_first_tick(self, look: Look, time: int) -> set[int]:
+        stages = (
+            it for it in look.runnable if look.counts[it].ticking and not look.counts[it].ticks
+        )
+        since = self._first_ticks_seen_at.setdefault
+        return {it for it in stages if time - since(it, time) >= LONGEST_FIRST_TICK}
+
+    def note_long_first_ticks(self, stages: set[int], since: int) -> None:
+        self._first_ticks_seen_at |= dict.fromkeys(stages, since)
 
     def may_admit(self, index: int, look: Look, time: int, stalled: int, patience: float) -> bool:
         """Whether a source may have its next frame. Times are in nanoseconds."""

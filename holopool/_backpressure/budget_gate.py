@@ -1,5 +1,7 @@
 """The gate that `--budget` gives each source. It sets nothing aside, and never fails a run."""
 
+import gc
+
 from holopool._backpressure.admission import Admission, Look
 from holopool._backpressure.first_frames import FirstFrames
 from holopool._backpressure.gate import SECOND, SHORTEST_PAUSE, Gate
@@ -22,6 +24,11 @@ class BudgetGate(Gate):
         self._pauses, self._queues, self._source = budget.pauses, queues, source
         self.first_frames: FirstFrames | None = None
         self._ticks = 0  # at its last poll
+        self._collected_at: int | None = None  # its ticks then
+
+    def leave_run(self) -> None:
+        super().leave_run()
+        self.first_frames = None
 
     def retry_time(self, now: int) -> int | None:
         if (ticks := self._queues.traffic.ticks(self._index)) != self._ticks:
@@ -31,11 +38,19 @@ class BudgetGate(Gate):
             self._queues.turnstiles.give_credit(self._index, _ENDLESS_CREDIT)
             return None
         self._pauses.setdefault(self._source, 0)
+        self._collect_garbage_in_a_stall(self._admission)
         with self._admission.lock:
             is_allowed = self.first_frames.allows(self._index, now)
             if is_allowed is None:
                 return super().retry_time(now)
         return None if is_allowed else now + SHORTEST_PAUSE
+
+    def _collect_garbage_in_a_stall(self, admission: Admission) -> None:
+        """Frames in unreachable cycles may fill the budget, and a request cannot collect them."""
+        is_stalled = self._stalled.time >= _patience_of(admission)
+        if is_stalled and self._collected_at != self._ticks and gc.isenabled():
+            self._collected_at = self._ticks
+            gc.collect()
 
     def _is_open(self, now: int) -> bool:
         admission = self._admission
@@ -45,7 +60,7 @@ class BudgetGate(Gate):
             return True
         if admission.may_take_a_message(self._index, look):
             return True
-        patience = max(_PATIENCE, 2 * admission.longest_period)
+        patience = _patience_of(admission)
         if self._stalled.time < patience and admission.would_poll_in_vain(self._index, now):
             admission.give_up_turn(self._index)
             return False
@@ -71,3 +86,7 @@ class BudgetGate(Gate):
                 if frames >= _CREDIT and admission.has_room_ahead(frames, look):
                     return frames
         return int(admission.has_room_for_all(look))
+
+
+def _patience_of(admission: Admission) -> int:
+    return max(_PATIENCE, 2 * admission.longest_period)

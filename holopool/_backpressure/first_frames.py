@@ -48,13 +48,15 @@ class FirstFrames:
         if (latest := self._latest) is not None:
             stages = self._admission.sources[latest].below
             counts = self._counts_around(latest, stages)
-            is_stuck = counts[latest].ticking and standstill >= LONGEST_FIRST_TICK
-            if is_stuck or any(each.sends_early for each in counts.values()):
+            ticking = {each for each in (latest, *stages) if counts[each].ticking}
+            if ticking and standstill >= (LONGEST_FIRST_TICK if self._new_sources else _PATIENCE):
+                self._admission.note_long_first_ticks(ticking, self._moved_at)
                 return None
-            is_ticking = any(counts[each].ticking for each in (latest, *stages))
+            if any(each.sends_early for each in counts.values()):
+                return None
             # Another of its conditions may keep a source from ticking for any length of time.
             is_about_to_tick = not counts[latest].ticks and standstill < _PATIENCE
-            if is_ticking or is_about_to_tick:
+            if ticking or is_about_to_tick:
                 return self._hold(now, self._activity)
             if any(self._has_its_messages(stage, counts) for stage in stages):
                 return self._hold(now, self._activity) if standstill < _PATIENCE else None

@@ -1,6 +1,7 @@
 """Write one self-contained HTML page about a traced run."""
 
 import argparse
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,14 @@ def main(options: argparse.Namespace) -> int:
     output: Path = options.output or Path(f"{options.trace}.html")
     check_output(output, BEGINNING)
 
-    shown, left_out = timelines(trace, _MOST_POOLS)
+    with ThreadPoolExecutor(1) as worker:  # replays do not hold the GIL
+        charted = worker.submit(timelines, trace, _MOST_POOLS)
+        budget = size_budget([trace], DEFAULT_HEADROOM)
+        shown, left_out = charted.result()
     display_names = trace.display_names()
     pools = [(each, _figures(trace, each, display_names[each.heap.number])) for each in shown]
     busiest = {timeline.heap.number for timeline in shown}
     heaps = [heap for n, heap in trace.servable_heaps.items() if n in busiest or not left_out]
-    budget = size_budget([trace], DEFAULT_HEADROOM)
     sizings = with_display_names(
         [size_pool(trace, heap, DEFAULT_HEADROOM, budget) for heap in heaps]
     )

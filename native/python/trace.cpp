@@ -21,6 +21,7 @@ void bind_trace(nb::module_& module) {
           nb::keep_alive<1, 3>())
       .def("feed",
            [](Replay& self, uintptr_t records, size_t count, bool stops_at_failure) {
+             const nb::gil_scoped_release unblocked;
              return self.feed(reinterpret_cast<const trace::Record*>(records), count,
                               stops_at_failure);
            })

@@ -200,25 +200,32 @@ def test_requests_go_on_waiting_only_if_something_could_free_memory(case, outcom
     assert "{failures} failures, {waits} waits".format(**numpy) == outcome
 
 
-def test_a_source_that_stays_in_its_first_tick_does_not_hold_up_the_others():
+@pytest.mark.parametrize("scheduler", SCHEDULERS[1:])
+@pytest.mark.parametrize("case", ["slow source", "slow stage", "slow stage, added later"])
+def test_a_long_first_tick_does_not_hold_up_another_branch(case, scheduler):
+    run = holopool("run", "--budget", "1GB", SCRIPTS / "sizes/other_branch.py", case, scheduler)
+    assert run.stdout == "True\n"
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_stage_that_is_switched_off_pauses_its_source_only_once(scheduler):
+    app = SCRIPTS / "sizes/other_branch.py", "switched off", scheduler
+    assert results("run", "--budget", "1GB", *app)["budget"]["pauses"]["camera"] <= 1
+
+
+def test_frames_in_unreachable_cycles_do_not_fill_the_budget():
     source = """
-        import threading
+        import gc
         import numpy as np
         from support.apps import chain, plain, run, sink
         from holoscan.conditions import CountCondition
 
-        arrived, results = threading.Semaphore(0), []
-
-        def wait_for_a_signal(*_):
-            results.append(all(arrived.acquire(timeout=20) for _ in range(30)))
-
         def compose(app):
-            chain(app, plain(app, "a", "out", wait_for_a_signal, CountCondition(app, 1)), sink(app))
-            send = lambda _, out, __: out.emit({"": np.ones(4096)}, "out")
-            camera = plain(app, "b", "out", send, CountCondition(app, 30))
-            chain(app, camera, sink(app, lambda _: arrived.release(), "shown"))
+            send = lambda _, out, __: out.emit({"": np.ones(2**22, "uint8")}, "out")
+            camera = plain(app, "camera", "out", send, CountCondition(app, 12))
+            chain(app, camera, sink(app, lambda message: message.update(itself=message)))
 
-        run(compose, "multi_thread")
-        print(results)
+        gc.set_threshold(10**6)
+        run(compose)
     """
-    assert holopool("run", "--budget", "1GB", "-c", textwrap.dedent(source)).stdout == "[True]\n"
+    assert results("run", "--budget", "20MB", "-c", textwrap.dedent(source))["exit_code"] == 0

@@ -1,6 +1,7 @@
 """One process that builds and runs an app again and again."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -33,3 +34,21 @@ def test_what_earlier_runs_still_hold_adds_to_the_peak():
     [pool] = results["pools"]
     assert pool["peak_in_use"] >= pool["in_use"] == 4 * 2**20
     assert max(each["peak_in_use"] for each in results["operators"]) == 4 * 2**20
+
+
+@pytest.mark.parametrize("options", [(), ("--budget", "64MB")], ids=str)
+def test_a_finished_app_is_freed_with_no_collection(options):
+    source = """
+        import gc, weakref
+        from holoscan.conditions import CountCondition
+        from support.stock import run, stage
+        import numpy as np
+
+        def compose(app):
+            camera = stage(app, "camera", lambda: np.ones(4096), CountCondition(app, 3), inputs=())
+            app.add_flow(camera, stage(app, "sink", lambda frame: None, sends=False))
+
+        gc.disable()
+        print([each() for each in [weakref.ref(run(compose)) for _ in range(2)]])
+    """
+    assert holopool("run", *options, "-c", textwrap.dedent(source)).stdout == "[None, None]\n"

@@ -151,13 +151,14 @@ def _begin_run(activation: _Activation) -> None:
     fragment, added = activation.fragment, activation.added_conditions
     streams.watch_what_is_loaded()  # the operators' libraries have been loaded by now
     graph, operators = _read_graph(fragment), fragment.operators()
+    queues = graph.queues  # a function that referred to the graph would keep the app in a cycle
 
     def add_condition(index: int, condition: Condition) -> None:
         entity, kind = operators[index].codelet.entity, "nvidia::gxf::BooleanSchedulingTerm"
         context = fragment.entities.context
         term = context.address_of(context.add_to(entity, kind, "holopool"))
-        assert graph.queues
-        added.append(_core.AddedCondition(term, condition, graph.queues.turnstiles, index))
+        assert queues
+        added.append(_core.AddedCondition(term, condition, queues.turnstiles, index))
 
     graph = replace(graph, add_condition=add_condition if graph.is_watched else None)
     run = activation.run = supervisor.begin_run(graph)

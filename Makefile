@@ -68,7 +68,7 @@ test-holoscan-%: wheel
 	  tests/apps/test_back_pressure.py tests/apps/test_cpp_operators.py tests/apps/test_pipeline.py \
 	  tests/apps/test_launcher.py tests/apps/test_messages.py tests/apps/test_safe_defaults.py \
 	  tests/apps/test_counting.py tests/apps/test_verdicts.py tests/engine/test_contract.py tests/kernels \
-	  tests/apps/test_executables.py tests/apps/test_versions.py
+	  tests/apps/test_executables.py tests/apps/test_versions.py tests/apps/test_releases.py
 
 # The versions between those, in turn in one environment, and those that are refused.
 MINOR_VERSIONS ?= 3.8 3.9 3.10 4.0 4.1 4.2 4.3 4.4 4.5

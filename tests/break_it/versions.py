@@ -13,7 +13,15 @@ from support.processes import ROOT, environment
 HOME = ROOT / ".venv-versions"
 PYTHON = HOME / "bin/python"
 TOO_OLD = {"3.7": "holoscan-cu12", "3.5": "holoscan", "2.9": "holoscan"}
-TESTS = ("versions", "executables", "drop_in", "cpp_operators", "pipeline", "back_pressure")
+TESTS = (
+    "versions",
+    "executables",
+    "drop_in",
+    "cpp_operators",
+    "pipeline",
+    "back_pressure",
+    "releases",
+)
 
 
 def install(package, version):

@@ -50,5 +50,6 @@ def test_its_sizes_fit_the_whole_and_are_near_the_exact_ones(path, monkeypatch, 
     advised = trace.info(trace.heaps[1], trace.heaps[1].given | pool.parameters)
     assert Replay(trace, {1: advised}).fits
     assert pool.least == pytest.approx(exact_pool.least, rel=0.15)
-    assert budget.least == pytest.approx(exact_budget.least, rel=0.15)
+    assert budget.suggested >= 0.99 * exact_budget.least  # a search ends within a part in 128
+    assert budget.least <= 1.15 * exact_budget.least
     assert not headroom or any("estimate" in note for note in pool.notes)

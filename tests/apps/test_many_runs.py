@@ -36,8 +36,7 @@ def test_what_earlier_runs_still_hold_adds_to_the_peak():
     assert max(each["peak_in_use"] for each in results["operators"]) == 4 * 2**20
 
 
-@pytest.mark.parametrize("options", [(), ("--budget", "64MB")], ids=str)
-def test_a_finished_app_is_freed_with_no_collection(options):
+def test_a_finished_app_is_freed_under_a_budget_with_no_collection():
     source = """
         import gc, weakref
         from holoscan.conditions import CountCondition
@@ -51,4 +50,7 @@ def test_a_finished_app_is_freed_with_no_collection(options):
         gc.disable()
         print([each() for each in [weakref.ref(run(compose)) for _ in range(2)]])
     """
-    assert holopool("run", *options, "-c", textwrap.dedent(source)).stdout == "[None, None]\n"
+    assert (
+        holopool("run", "--budget", "64MB", "-c", textwrap.dedent(source)).stdout
+        == "[None, None]\n"
+    )

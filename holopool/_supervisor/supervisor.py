@@ -16,14 +16,13 @@ from dataclasses import dataclass, field, replace
 from holopool import _core
 from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.heap_config import HeapConfig
-from holopool._config.identity import Identity
 from holopool._errors import ConfigError
 from holopool._supervisor import channel, patches
 from holopool._supervisor.budget import Budget, within
 from holopool._supervisor.graph import Graph
 from holopool._supervisor.measure import measure_pool
 from holopool._supervisor.options import Options
-from holopool._supervisor.past_pools import PastPools
+from holopool._supervisor.past_pools import PastPools, Rows
 from holopool._supervisor.pools import Configurable, RegisteredPool
 from holopool._supervisor.results import GraphEntry, PoolResult, ProcessResult
 from holopool._supervisor.run import Run, Subscriber
@@ -63,10 +62,10 @@ class Supervisor:
         self.budget: Budget | None = None
         self.config_error: ConfigError | None = None  # why we stopped a run, or the process
         self._pools: dict[int, RegisteredPool] = {}  # by the id of their info
-        self._numbers, self._row_numbers = itertools.count(1), itertools.count(1)
+        self._numbers = itertools.count(1)
         self._history = _History()
         self._past = PastPools()  # which are not among `_pools`, unless they are just moving
-        self._rows: dict[Identity, list[AllocatorInfo]] = {}  # the latest pool of each row
+        self._rows = Rows()
         self._fragments_composed: set[str] = set()
         self._coverage_gaps: list[str] = []
         self._said: set[str] = set()
@@ -155,29 +154,25 @@ class Supervisor:
     def _recall_past_pools(self) -> None:
         self._pools = self._past.pools | self._pools
         self._past = PastPools()
-        for pool in self._pools.values() if self.budget else ():
-            assert self.budget
-            self.budget.add(pool)
+        if budget := self.budget:
+            for pool in self._pools.values():
+                budget.add(pool)
 
     def _set_past_pools_aside(self) -> None:
-        """A trace has figures for each pool, and so needs them all."""
-        if not self.options.is_whole_app or self.options.trace:
+        if not self.options.is_whole_app:
             return
         if self._past.has_changed():
             self._recall_past_pools()
         ended = list(filter(PastPools.can_take, self.pools))
-        self._past = self._past.plus(ended, lambda pool: self._measure(pool, self._history, True))
+        self._past = self._past.plus(
+            ended,
+            lambda pool: self._measure(pool, self._history, True),
+            keeps_them_apart=bool(self.options.trace),  # which has figures for each pool
+        )
         for pool in ended:
             del self._pools[id(pool.info)]
         if self.budget:
             self.budget.remove(ended)
-
-    def _give_a_row(self, info: AllocatorInfo) -> None:
-        """It shares that of a pool which is alike and has ended, as in the app's last run."""
-        alike = self._rows.setdefault(replace(info.identity, made_later=False), [])
-        earlier = [it for it in alike if it.has_ended and it.settings == info.settings][:1]
-        info.row = earlier[0].row if earlier else next(self._row_numbers)
-        alike[:] = [*(it for it in alike if it.row != info.row), info]
 
     def _forget(self, info: AllocatorInfo) -> None:
         if not self.options.is_whole_app:
@@ -211,7 +206,7 @@ class Supervisor:
             raise
         with self._lock:
             for pool in pools:
-                self._give_a_row(pool._info)
+                self._rows.give_one_to(pool._info)
 
     # Runs.
 

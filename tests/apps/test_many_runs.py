@@ -21,7 +21,7 @@ def test_the_runs_share_a_row(options, tmp_path):
     rows = {each["operator"]: each["allocations_per_frame"] for each in results["operators"]}
     assert rows == {"ping": 1, "sink": 0}
     # Its own pool, and the last run's as it was set aside.
-    assert "--trace" in options or "2" in run.stderr.splitlines()
+    assert "2" in run.stderr.splitlines()
 
 
 def test_a_past_runs_pool_still_counts_if_it_is_used_again():

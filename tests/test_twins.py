@@ -92,8 +92,18 @@ def test_every_planted_trait_is_drawn():
         ("budget", chain(("OnDevice Grows", 8 * MB), ("OnDevice", 8 * MB), ("OnDevice", 300 * KB))),
         ("budget", chain(("OnDevice ScratchInTwoSizes", 8 * MB), frames=4)),
         ("budget", chain("OnDevice CapturesEachFrame", "OnDevice", frames=16)),
+        ("budget", chain(("OnDevice KeepsAGrowingArray ScratchInTwoSizes", 8 * MB), frames=4)),
+        (
+            "run",
+            chain(
+                "OnDevice",
+                "Converter OnStreamOrdered",
+                "OnDevice CapturesAtStart",
+                traits=["RunsTwice"],
+            ),
+        ),
     ],
-    ids=["fenced frames", "growing arrays", "two sizes", "ended graphs"],
+    ids=["fenced frames", "growing arrays", "two sizes", "ended graphs", "both", "second run"],
 )
 def test_a_twin_takes_no_more_memory_and_makes_no_more_calls(mode, plan):
     assert is_valid(plan)

@@ -119,6 +119,10 @@ bool Subheap::would_pass(size_t most, size_t growth) const {
 // it did.
 bool Subheap::shed_outgrown_slabs(const BlockNeed& need, size_t growth, HeapLock& lock) {
   if (budget.releaser->is_held_up()) return false;  // they would only be lost to the cap
+  // A budget says how much may be taken. Within that, waste is better than a wait for the device.
+  if (budget.shared && release_waits(config.source.type) &&
+      !would_pass(2 * waste_.needed(), growth))
+    return false;
   const size_t size = block_size_for(need.size);
   // A CUDA pool places a new slab best when it has all of the idle space to choose from.
   const bool is_too_large =

@@ -259,6 +259,10 @@ void Lifecycle::stop(HeapLock& lock) {
   await_pending_blocks(kSecond, lock);
   trim_subheaps(false, lock);
   subheaps_.finish_releases(lock);
+  // Each run may make new pools, whose CUDA pools and streams must not pile up.
+  for (Subheap* subheap : subheaps_)
+    if (!subheap->counts.reserved.now && remaps(subheap->config.source.type))
+      subheap->budget.source->close();
 }
 
 bool Lifecycle::close() {

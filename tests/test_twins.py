@@ -102,8 +102,17 @@ def test_every_planted_trait_is_drawn():
                 traits=["RunsTwice"],
             ),
         ),
+        ("run", chain(("OnDevice", MB), "Converter OnRmm", "", frames=24)),
     ],
-    ids=["fenced frames", "growing arrays", "two sizes", "ended graphs", "both", "second run"],
+    ids=[
+        "fenced frames",
+        "growing arrays",
+        "two sizes",
+        "ended graphs",
+        "both",
+        "second run",
+        "past the initial size",
+    ],
 )
 def test_a_twin_takes_no_more_memory_and_makes_no_more_calls(mode, plan):
     assert is_valid(plan)

@@ -95,11 +95,12 @@ Block* Subheap::take_reserved_memory(const BlockNeed& need, const Cache::Backlog
 Block* Subheap::take_instead_of_growing(const BlockNeed& need) {
   const size_t size = block_size_for(need.size);
   Block* const oldest = need.stream ? cache.oldest_pending(size, need) : nullptr;
-  // A CUDA pool grows by a large step, which the stock class would not take for frames that have
-  // been freed. Two pending blocks are enough for a stream's work to overlap with its readers'.
-  const bool would_cost_a_step = oldest && oldest->origin == need.origin && oldest->in_bin.newer &&
-                                 budget.driver_must_grow_for(size);
-  if (would_cost_a_step || is_crowded())
+  // The stock classes would not outgrow an initial size, or a step of a CUDA pool, for frames that
+  // have been freed. Two pending blocks let a stream's work overlap with its readers'.
+  const bool outgrows_initial = config.initial && size >= kNegligibleSlab && would_pass(0, size);
+  const bool is_a_large_step = outgrows_initial || budget.driver_must_grow_for(size);
+  const bool has_two_pending = oldest && oldest->origin == need.origin && oldest->in_bin.newer;
+  if ((has_two_pending && is_a_large_step) || is_crowded())
     if (Block* block = cache.take_after_wait(oldest, need)) return block;
   return cache.take_by_ending_the_batch(size, need);
 }

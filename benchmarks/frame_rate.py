@@ -125,7 +125,9 @@ def measure(cuda):
         ways = [(cuda, side, make_pool, in_python) for make_pool in sides]
         rounds = range(max(3, measuring.ROUNDS // 2))
         times, switches = np.array([[_costs_of_a_frame(*it) for it in ways] for _ in rounds]).T
-        times *= np.median(times[1]) / times[1]  # the machine's speed changes between rounds
+        # The machine's speed changes between rounds, so each round gives only a ratio.
+        theirs = float(np.median(times[1]))
+        times = theirs * np.median(times[0] / times[1]), theirs
         counts = {
             "calls": [_calls_of_a_frame(*each) for each in ways],
             "switches": np.median(switches, axis=1).clip(0).tolist(),

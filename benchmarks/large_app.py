@@ -98,8 +98,19 @@ def stages(count, frames):
 
 
 def runs(count):
-    """The CPU seconds of each."""
-    return [run(10, sources=3, has_pools=True)["seconds"] for _ in range(count)]
+    """The CPU seconds of each, as if the machine had kept its median speed."""
+
+    def seconds_of_a_fixed_task():
+        started = time.thread_time()
+        sum(range(100_000))
+        return time.thread_time() - started
+
+    each = [
+        (run(10, sources=3, has_pools=True)["seconds"], seconds_of_a_fixed_task())
+        for _ in range(count)
+    ]
+    seconds, slowness = np.array(each).T
+    return list(seconds * np.median(slowness) / slowness)
 
 
 @dataclass

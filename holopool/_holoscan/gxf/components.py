@@ -39,10 +39,7 @@ class Component(NamedTuple):
     entity: int
     name: str
     type_name: str  # with its namespace
-
-    @property
-    def class_name(self) -> str:
-        return self.type_name.rpartition("::")[2]
+    class_name: str
 
 
 @dataclass(frozen=True)
@@ -93,15 +90,16 @@ class Context:
 
     def components(self) -> list[Component]:
         """All that the context has, in the order in which they were made."""
-        names: dict[bytes, str] = {}  # of their types
+        names: dict[bytes, tuple[str, str]] = {}  # of their types
 
-        def type_name_of(component: int) -> str:
+        def type_names_of(component: int) -> tuple[str, str]:
             if (key := bytes(kind := self._type_of(component))) not in names:
-                names[key] = self._text("GxfComponentTypeName", kind)
+                name = self._text("GxfComponentTypeName", kind)
+                names[key] = name, name.rpartition("::")[2]
             return names[key]
 
         found = [
-            Component(it, entity, self._text("GxfComponentName", it), type_name_of(it))
+            Component(it, entity, self._text("GxfComponentName", it), *type_names_of(it))
             for entity in self._list("GxfEntityFindAll", _MOST_ENTITIES)
             for it in self._list("GxfComponentFindAll", _MOST_COMPONENTS, entity)
         ]

@@ -82,8 +82,9 @@ class BudgetGate(Gate):
     def _frames_for_every_source(self, admission: Admission, look: Look) -> int:
         """One decision serves all the sources, or its cost would grow with their number squared."""
         if self._latest_refusal is None:
-            for frames in sorted({_CREDIT, _CREDIT_FOR_EACH_OPERATOR * len(look.counts)})[::-1]:
-                if frames >= _CREDIT and admission.has_room_ahead(frames, look):
+            most = max(_CREDIT, _CREDIT_FOR_EACH_OPERATOR * len(look.counts))
+            for frames in (most, _CREDIT):
+                if admission.has_room_ahead(frames, look):
                     return frames
         return int(admission.has_room_for_all(look))
 

@@ -7,8 +7,8 @@ frame, since all else was at rest before it. At the first doubt, `Admission` tak
 """
 
 from holopool._backpressure.admission import LONGEST_FIRST_TICK, Admission
-from holopool._backpressure.forecast import TickCounts
-from holopool._supervisor.graph import InputQueue, Queues
+from holopool._backpressure.forecast import TickCounts, unread_messages
+from holopool._supervisor.graph import Queues
 
 # Nanoseconds. Within the first, a scheduler has surely run an operator that is ready, and within
 # the second it has polled every source once.
@@ -87,7 +87,7 @@ class FirstFrames:
         """An input that no paced operator feeds is taken to have them, as in a forecast."""
         reach = self._admission.reach
         pending = [
-            (port.needs, _pending(stage, port, counts))
+            (port.needs, unread_messages(stage, port, counts))
             for port in self._queues.inputs[stage]
             if any(sender in reach for sender, _ in port.senders)
         ]
@@ -99,13 +99,8 @@ class FirstFrames:
         stages = self._admission.sources[source].below
         counts, own = self._counts_around(source, stages), {source, *stages}
         return any(
-            _pending(stage, port, counts)
+            unread_messages(stage, port, counts)
             for stage in stages
             for port in self._queues.inputs[stage]
             if any(sender in own for sender, _ in port.senders)
         )
-
-
-def _pending(stage: int, port: InputQueue, counts: dict[int, TickCounts]) -> int:
-    sent = sum(counts[sender].sent[output] for sender, output in port.senders)
-    return max(0, sent - counts[stage].taken[port.number])

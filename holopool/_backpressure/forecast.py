@@ -79,8 +79,7 @@ class Situation:
             queued = traffic.queued(stage, port.number)
             has_begun = counts.ticking or traffic.activity([stage]) != 2 * counts.ticks
             return queued + has_begun
-        sent = sum(self.counts[sender].sent[output] for sender, output in port.senders)
-        return max(0, sent - counts.taken[port.number])
+        return unread_messages(stage, port, self.counts)
 
     def has_messages(self) -> bool:
         return any(pending for ports in self._ports.values() for _, pending in ports)
@@ -166,6 +165,14 @@ class Situation:
             ticks.get(sender, 0) * max(1, self.counts[sender].most_sent[output])
             for sender, output in port.senders
         )
+
+
+def unread_messages(
+    stage: int, port: InputQueue, counts: Sequence[TickCounts] | Mapping[int, TickCounts]
+) -> int:
+    """What the port's senders have sent and the stage has not taken. `counts` is by operator."""
+    sent = sum(counts[sender].sent[output] for sender, output in port.senders)
+    return max(0, sent - counts[stage].taken[port.number])
 
 
 def _has_run_dry(port: InputQueue, ended: Collection[int]) -> bool:

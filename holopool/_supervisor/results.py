@@ -248,7 +248,7 @@ class PoolResult:
             lost_frames=self.lost_frames or later.lost_frames,
         )
 
-    def over(self, ticks: Mapping[str, int]) -> "PoolResult":
+    def with_rates_over(self, ticks: Mapping[str, int]) -> "PoolResult":
         """With its allocations spread over so many of each operator's frames."""
 
         def spread(use: OperatorUse) -> OperatorUse:

@@ -64,7 +64,7 @@ class Supervisor:
         self._pools: dict[int, RegisteredPool] = {}  # by the id of their info
         self._numbers = itertools.count(1)
         self._history = _History()
-        self._past = PastPools()  # which are not among `_pools`, unless they are just moving
+        self._past = PastPools()  # pools move here from `_pools` once their run has ended
         self._rows = Rows()
         self._fragments_composed: set[str] = set()
         self._coverage_gaps: list[str] = []
@@ -292,7 +292,7 @@ class Supervisor:
             return [self._measure(it, runs, is_final) for it in (past.pools | pools).values()]
         present = (pool for key, pool in pools.items() if key not in past.pools)
         return [
-            *(row.over(runs.total_ticks) for row in past.rows),
+            *(row.with_rates_over(runs.total_ticks) for row in past.rows),
             *(self._measure(pool, runs, is_final) for pool in present),
         ]
 

@@ -6,8 +6,7 @@
 // counts as live. So we take each deleter before it is queued, and run it at the first safe moment:
 //
 // - at once, if Python dropped the tensor in a tick, where no lock of GXF's is held, and the
-// deleter
-//   is quiet (see quiet_deleters.h);
+//   deleter is quiet (see quiet_deleters.h);
 // - otherwise it is a *late release*. It runs before the next Python operator's tick, or on
 //   Holoscan's thread if that comes first.
 #pragma once

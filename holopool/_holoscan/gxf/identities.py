@@ -41,7 +41,7 @@ def note_new_pool(pool: Any, fragment: Any) -> None:
     pool._info.identity = (pools.numbering if pools else pools_with_no_app).numbered(identity)
     if pools and supervisor.options.is_whole_app:
         pools.new.append(pool)
-        _wrap_constructors_among(len(sys.modules))
+        _wrap_constructors_after_imports(len(sys.modules))
 
 
 def complete_identities(fragment: Any, pools: Sequence[Allocator]) -> None:
@@ -74,8 +74,8 @@ def _pools_among(values: Iterable[Any]) -> list[Allocator]:
 
 
 @functools.lru_cache(1)
-def _wrap_constructors_among(modules: int) -> None:
-    """Only a new module can bring a new class."""
+def _wrap_constructors_after_imports(module_count: int) -> None:
+    """Only a new module can bring a new class, so the cache skips this until the count changes."""
     _wrap_constructors()
 
 

@@ -69,6 +69,13 @@ def test_a_graphs_temporary_stays_valid_under_every_command(cuda_runtime, place)
         assert holopool("run", *command, *app, **options).stdout == f"{2**12 - 1}\n"
 
 
+@pytest.mark.parametrize("leaker", ["model", "other"])
+def test_graphs_that_go_late_hide_no_leak_from_a_traced_run(cuda_runtime, tmp_path, leaker):
+    options = ("--trace", tmp_path / "trace", APPS / "leak_beside_graphs.py", leaker)
+    said = holopool("run", "--fail-on", "leak", *options, runtime=cuda_runtime, code=None).stderr
+    assert f"leak check failed: '{leaker}'" in said
+
+
 @pytest.mark.parametrize("branches", [1, 2])
 def test_operators_that_capture_in_every_tick_run_in_two_blocks(cuda_runtime, branches):
     result = python(APPS / "capturing_operators.py", branches, runtime=cuda_runtime)

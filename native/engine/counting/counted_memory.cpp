@@ -77,6 +77,11 @@ void CountedMemory::freed(uintptr_t address, std::optional<uint32_t> serial) noe
 
 void CountedMemory::remove(Entries::iterator found) {
   Entry& entry = found->second;
+  if (entry.is_for_a_graph) {
+    ForGraphs& part = *account_of(entry.kind).holders.of(entry.requester).for_graphs;
+    part.bytes -= entry.size;
+    --part.blocks;
+  }
   ledger_.freed(account_of(entry.kind), entry, ledger_.now());
   if (!entry.is_from_a_cache) reserve(entry.kind, entry.device, -int64_t(entry.size));
   --live_by_hash_[hash_of(found->first)];
@@ -93,13 +98,18 @@ std::optional<CountedAllocation> CountedMemory::at(uintptr_t address, uint32_t* 
                            entry.kind, entry.device, entry.is_from_a_cache};
 }
 
-void CountedMemory::move(uintptr_t from, uintptr_t to) {
+void CountedMemory::keep_for_a_graph(uintptr_t from, uintptr_t to) {
   const std::lock_guard guard(lock_);
   Entries::node_type node = entries_.extract(from);
   if (!node) return;
   Entry& entry = node.mapped();
   while (!entry.holds.empty())
     ledger_.end_hold(account_of(entry.kind), entry, entry.holds.front().number);
+  HolderCounts& holder = account_of(entry.kind).holders.of(entry.requester);
+  if (!holder.for_graphs) holder.for_graphs = ForGraphs{holder.kept};
+  holder.for_graphs->bytes += entry.size;
+  ++holder.for_graphs->blocks;
+  entry.is_for_a_graph = true;
   node.key() = to;
   entries_.insert(std::move(node));
   --live_by_hash_[hash_of(from)];
@@ -195,14 +205,12 @@ void CountedMemory::end_hold(uintptr_t address, uint64_t number) {
     ledger_.end_hold(account_of(found->second.kind), found->second, number);
 }
 
-void CountedMemory::forget_growth_that_has_gone() {
+void CountedMemory::leave_graphs_out_of_growth() {
   const std::lock_guard guard(lock_);
   for (HolderCounts& holder : account_of(Kind::device).holders.by_label) {
-    const std::vector<size_t>& kept = holder.kept.least;
-    const size_t least = kept.empty() ? 0 : *std::min_element(kept.begin(), kept.end());
-    if (holder.in_use.now > least + 2 * holder.in_ticks.most_made_in_blocks) continue;
-    holder.rises = {};
-    holder.kept = {};
+    if (!holder.for_graphs) continue;
+    holder.kept = holder.for_graphs->kept_besides;
+    holder.rises = {};  // the graphs raised its peak, so only what it kept can show a leak
   }
 }
 

@@ -45,8 +45,8 @@ class CountedMemory {
   // With a serial, it does nothing if the address has a later allocation by now.
   void freed(uintptr_t address, std::optional<uint32_t> serial = {}) noexcept;
   std::optional<CountedAllocation> at(uintptr_t address, uint32_t* serial = nullptr);
-  // Keeps an allocation live under another address, so that its own can be used again.
-  void move(uintptr_t from, uintptr_t to);
+  // Keeps a dropped array live under another address, so that its own can be used again.
+  void keep_for_a_graph(uintptr_t from, uintptr_t to);
   // False means that nothing is counted at this address. It is quick, and takes no lock.
   bool may_have(uintptr_t address) const {
     return live_by_hash_[hash_of(address)].load(std::memory_order_relaxed);
@@ -67,8 +67,8 @@ class CountedMemory {
   uintptr_t add_hold(uintptr_t address, uint64_t number);
   void end_hold(uintptr_t address, uint64_t number);
 
-  // Of each holder that is back at the least that it kept, give or take two ticks' memory.
-  void forget_growth_that_has_gone();
+  // Judges each holder's growth as if no array had been kept for a graph.
+  void leave_graphs_out_of_growth();
 
   void trace_as(uint16_t number);
   bool is_tracing() const { return is_tracing_.load(std::memory_order_relaxed); }
@@ -80,6 +80,7 @@ class CountedMemory {
     Kind kind;
     int8_t device;
     bool is_from_a_cache;
+    bool is_for_a_graph = false;
   };
   using Entries = std::map<uintptr_t, Entry>;
   static constexpr size_t kHashBits = 12;

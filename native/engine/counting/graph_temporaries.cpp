@@ -43,7 +43,7 @@ void GraphTemporaries::freeing(uintptr_t address) noexcept {
   if (!allocation) return;
   const auto graph = known ? known.mapped() : graph_under_capture(nullptr, allocation->device);
   if (!graph || graph->is_gone()) return;
-  counted.move(address, ++next_address_);
+  counted.keep_for_a_graph(address, ++next_address_);
   dropped_[graph].emplace(allocation->size, next_address_);
 }
 
@@ -54,7 +54,7 @@ void GraphTemporaries::settle() noexcept {
   if (dropped_.size() <= kFewGraphs) return;
   for (const int64_t deadline = oldest_since_ + kLongestDelay; read_clock() < deadline;) {
     release_those_of_ended_graphs();
-    if (dropped_.size() <= 1) return CountedMemory::of(Counted::cupy).forget_growth_that_has_gone();
+    if (dropped_.size() <= 1) return CountedMemory::of(Counted::cupy).leave_graphs_out_of_growth();
     Unblocked unblocked;
     unblocked.engage();
     std::this_thread::sleep_for(std::chrono::milliseconds(5));

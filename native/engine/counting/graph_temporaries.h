@@ -18,7 +18,7 @@ class GraphTemporaries {
   void freeing(uintptr_t address) noexcept;
   // For the end of a run. CUDA reports a graph's end some time after the app has destroyed it, so
   // in a short run the temporaries pile up as a leak would. This waits a moment for those graphs,
-  // and forgets the growth of each operator that then holds no more than it did at first.
+  // and if they go, their temporaries do not count towards any operator's growth.
   void settle() noexcept;
 
  private:

@@ -24,8 +24,11 @@ void Holders::note_rise(Rises& rises) {
 }
 
 void Holders::note_kept(HolderCounts& counts) {
-  if (ticking && ticking->computing())
-    counts.kept.note(ticking->ticks(), counts.in_use.now, counts.blocks);
+  if (!ticking || !ticking->computing()) return;
+  counts.kept.note(ticking->ticks(), counts.in_use.now, counts.blocks);
+  if (auto& part = counts.for_graphs)
+    part->kept_besides.note(ticking->ticks(), counts.in_use.now - part->bytes,
+                            counts.blocks - part->blocks);
 }
 
 void Holders::note_made(HolderCounts& counts, const Charge& charge) {

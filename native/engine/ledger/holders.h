@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "charge.h"
@@ -34,12 +35,20 @@ struct Rises {
   std::array<uint64_t, 6> latest{};  // the numbers of the latest such ticks, oldest first
 };
 
+// The part of a holder's memory that stays counted only until a CUDA graph has gone. See
+// counting/graph_temporaries.h.
+struct ForGraphs {
+  Kept kept_besides;  // what the holder keeps, with that part left out
+  size_t bytes = 0, blocks = 0;
+};
+
 struct HolderCounts {
   Gauge in_use;
   size_t blocks = 0, allocations = 0, waits = 0;
   size_t allocated = 0;  // the bytes that all its allocations asked for
   Rises rises;
   Kept kept;
+  std::optional<ForGraphs> for_graphs;
   TickUse in_ticks;
   // The frees that needed a fence because this operator is not known, or its ticks are not watched.
   size_t unknown = 0, unseen = 0;

@@ -1,6 +1,7 @@
 """The simulator can fail: each rule that it claims to check is broken here on purpose."""
 
 import ctypes
+import threading
 
 import pytest
 
@@ -141,6 +142,20 @@ def test_a_free_waits_for_its_own_device_only(sim):
         sim.fill(address.value, 1, 8, stream)
         sim.call("cudaFree", address)
         assert len(sim.take_violations()) == device
+
+
+def test_ending_all_stalls_does_not_end_a_host_callback(sim):
+    may_return, stream = threading.Event(), sim.stream(blocking=False)
+    callback = ctypes.CFUNCTYPE(None, Pointer)(lambda _: may_return.wait())
+    sim.call("cudaLaunchHostFunc", Pointer(stream.ptr), callback, None)
+    sim.library.simRelease(0)
+    waiter = threading.Thread(target=sim.call, args=("cudaStreamSynchronize", Pointer(stream.ptr)))
+    waiter.start()
+    waiter.join(0.1)
+    has_waited = waiter.is_alive()
+    may_return.set()
+    waiter.join()
+    assert has_waited
 
 
 @pytest.mark.parametrize(("end", "access"), [(0, "a read"), (128, "a write")])

@@ -57,9 +57,11 @@ SIM_API uint64_t simStall(void* stream) {
   return gate;
 }
 
-SIM_API void simRelease(uint64_t gate) {  // 0 for all
+// 0 ends every stall. A host callback that is under way still holds back its stream.
+SIM_API void simRelease(uint64_t gate) {
   std::lock_guard guard(machine.mutex);
-  machine.open_gate(gate);
+  for (const uint64_t each : std::set(machine.closed_gates))
+    if (gate ? each == gate : !machine.callback_gates.count(each)) machine.open_gate(each);
 }
 
 // As a kernel on the stream would, or the CPU if `on_host`. It moves no bytes.

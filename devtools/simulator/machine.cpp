@@ -161,7 +161,7 @@ void Machine::in_the_background(Clock after, std::function<void()> then) {
 }
 
 void Machine::open_gate(uint64_t gate) {
-  gate ? void(closed_gates.erase(gate)) : closed_gates.clear();
+  closed_gates.erase(gate);
   callback_gates.erase(gate);
   gate_opened.notify_all();
 }

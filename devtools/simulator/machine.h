@@ -189,7 +189,7 @@ struct Machine {
   void wait_for_device(int device);
   void run_queued_kernels();  // the lock must be held, and may be let go of meanwhile
   void in_the_background(Clock after, std::function<void()> then);
-  void open_gate(uint64_t gate);  // 0 for all
+  void open_gate(uint64_t gate);
 
   std::shared_ptr<Allocation> add_allocation(size_t size, Memory memory, int device,
                                              unsigned flags = 0);

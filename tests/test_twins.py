@@ -33,6 +33,7 @@ def test_a_twin_is_no_worse_than_stock(cuda_runtime, seed):
     [
         chain("OnDevice CapturesInCompose", traits=["TakesArguments"]),
         chain("OnDevice AsksForMoreThanThePoolHas"),
+        chain("OnDevice LeaksCudaMemory CallsCudaMalloc"),
         chain("", "Converter OnBlocks", "OnDevice NonBlockingStream ReadsLate", frames=40),
         chain("", "Converter OnRmm", "OnDevice ReadsLateByHandle", frames=40),
         chain("", "Converter OnBlocks", "OnDevice ReadsLateOnAWorker", frames=40),

@@ -52,5 +52,17 @@ def share_counted(plan, ours, stock):
 
 def falsely_estimated(plan, ours, stock):
     """The operators with an estimate that is larger than what they took unseen."""
-    extra = counted_bytes(plan, ours.results) - expected_bytes(plan, stock)
-    return [name for name, source in extra if source == "estimate" and name != "(unnamed)"]
+    expected = expected_bytes(plan, stock)
+    extra = counted_bytes(plan, ours.results) - expected
+    leakers = {stage.name for stage in plan.stages if "LeaksCudaMemory" in stage.traits}
+
+    def most_seen_at_once(name):
+        """An estimate shares its row, and so its peak, with the CUDA calls that were seen."""
+        is_all_kept = name.rpartition("_")[0] in leakers
+        return expected[name, "CUDA"] // (1 if is_all_kept else plan.frames)
+
+    return [
+        name
+        for (name, source), size in extra.items()
+        if source == "estimate" and name != "(unnamed)" and size > most_seen_at_once(name)
+    ]

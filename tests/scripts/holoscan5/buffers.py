@@ -18,6 +18,14 @@ pool, sent, kept, streams = holopool.Pool(max_memory="64MB"), [], [], set()
 ON_DEVICE, DEVICE = memory == "device" and port is hs.Tensor, hs.tensor.MemoryKind.CUDA_DEVICE
 
 
+def eventually(is_so):
+    """Holoscan lets go of a device tensor late, even after the run."""
+    deadline = time.monotonic() + 5
+    while not is_so() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return is_so()
+
+
 class Source(hs.Operator):
     out = hs.Output("out", port)
 
@@ -32,6 +40,8 @@ class Source(hs.Operator):
         )
 
     def compute(self, ctx):
+        if len(sent) == 10:  # so that the later frames have blocks to reuse
+            assert eventually(lambda: pool.stats().frees >= len(kept) - 1)
         frame = pool.empty((8, 16), dtype, memory=memory, stream=ctx.stream())
         pool.fill(frame, len(sent), stream=ctx.stream())
         sent.append(frame.ptr), streams.add(ctx.stream().__cuda_stream__()[1])
@@ -71,11 +81,8 @@ main()
 for number, buffer in enumerate(kept):
     pool.copy(copy := np.empty((8, 16), buffer.dtype), buffer)
     assert set(copy.view("uint8").flat) == {number}
-assert pool.stats().holders["sink"].buffers == 20
+assert eventually(lambda: pool.stats().holders["sink"].buffers == 20)
 kept.clear()
 del buffer
-deadline = time.monotonic() + 5  # Holoscan lets go of a device tensor late, even after the run
-while pool.stats().in_use and time.monotonic() < deadline:
-    time.sleep(0.01)
-assert pool.stats().in_use == 0
+assert eventually(lambda: pool.stats().in_use == 0)
 print(len(set(sent)) < 20, min(streams) > 2)

@@ -99,6 +99,7 @@ class Graph:
     nodes: Sequence[OperatorNode]
     is_watched: bool = True  # whether we will see its ticks
     is_threaded: bool = False  # whether its scheduler has threads of its own
+    sources_run_ahead: bool = False  # of their receivers when they are late, and cannot be paused
     has_data_loggers: bool = False  # which may keep messages, on threads of their own
     queues: Queues | None = None  # only if the run is watched, and something may pace it
     add_condition: Callable[[int, Condition], None] | None = None  # to an operator, for this run

@@ -141,6 +141,7 @@ class Trace:
         self.kinds_used: dict[int, set[Kind]] = {}
         self.peaks: dict[int, PoolPeaks] = {}
         self.graphs: dict[str, dict[str, list[str]]] = {}  # by fragment
+        self.senders_that_run_ahead: set[str] = set()  # see `Graph.sources_run_ahead`
         self.totals: list[Total] = []  # these two are empty in a trace from an earlier release
         self.uses: list[OperatorUse] = []
         self.budget: tuple[int, bool] | None = None  # and whether it counts host memory
@@ -329,11 +330,15 @@ class Trace:
                 self.totals = msgspec.convert(note["totals"], list[Total])
                 self.uses = msgspec.convert(note["operators"], list[OperatorUse])
                 sizes = [size for total in self.totals for size in total.parts.values()]
-                for size in sizes + [use.peak_in_use for use in self.uses]:
+                for use in self.uses:
+                    sizes += use.peak_in_use, use.made_in_a_frame, use.received_in_a_frame
+                for size in sizes:
                     read_size(size)
             elif "graph" in note:
                 graph = {name: list(map(str, to)) for name, to in note["graph"].items()}
                 self.graphs[str(note["fragment"])] = graph
+                if note.get("runs_ahead"):
+                    self.senders_that_run_ahead |= {name for name, to in graph.items() if to}
             elif "budget" in note:
                 self.budget = read_size(note["budget"]), bool(note["counts_host_memory"])
             elif "app" in note:

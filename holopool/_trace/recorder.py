@@ -34,7 +34,7 @@ class TraceRecorder(Subscriber):
 
     def run_began(self, run: Run) -> None:
         if run.graph.is_watched and (writer := self._begin()):
-            writer.add_graph(run.graph.fragment, run.graph.edges())
+            writer.add_graph(run.graph)
         elif self._is_closed:
             supervisor.note_coverage_gap(
                 "a run began as the process exited, and is not in the trace"

@@ -1,12 +1,12 @@
 """What `tune` and `report` say of each pool of a traced run, and of the budget for them all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from holopool._config.identity import Identity, display_names_of
 from holopool._config.schemas import BLOCK, UNBOUNDED, Settings, spelled
 from holopool._config.sizes import MB, format_size, round_up_size, spell_size
-from holopool._supervisor.results import PoolPeaks
+from holopool._supervisor.results import OperatorUse, PoolPeaks
 from holopool._trace.abridged import abridged
 from holopool._trace.least import Sizes, block_sizes, capped_sizes, least_budget
 from holopool._trace.needs import Need, need_of
@@ -15,6 +15,7 @@ from holopool._trace.reader import Trace, TracedHeap
 DEFAULT_HEADROOM = 0.2
 _REUSES_TO_SETTLE = 10
 _LAST_PART = 0.8
+_FRAMES_AHEAD = 2  # the most that wait at one port, where operators take turns on one thread
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,17 @@ def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None
     if not least:
         return None
     in_use = max(need_of(trace, trace.servable_heaps).live_bytes for trace in traces)
-    return BudgetSizing(
-        least, round_up_size(least * (1 + headroom)), in_use, any(map(abridged, traces))
-    )
+    ample = max(least * (1 + headroom), *(least + _backlog(it, it.uses) for it in traces))
+    return BudgetSizing(least, round_up_size(ample), in_use, any(map(abridged, traces)))
+
+
+def _backlog(trace: Trace, uses: Iterable[OperatorUse]) -> int:
+    """The bytes that may queue in a run that falls behind its clocks, which this one may not have.
+
+    To wait would not help, since the one thread that could free them is the one that asks.
+    """
+    senders = (use for use in uses if use.operator in trace.senders_that_run_ahead)
+    return _FRAMES_AHEAD * sum(max(it.made_in_a_frame, it.received_in_a_frame) for it in senders)
 
 
 def with_display_names(sizings: Sequence[Sizing]) -> list[Sizing]:
@@ -116,6 +125,8 @@ def size_pool(
     sizes = None
     if used and not peaks.leaks and heap.schema is not UNBOUNDED:
         find = block_sizes if heap.schema is BLOCK else capped_sizes
+        own = (it for it in trace.uses if it.operator in peaks.holders and not it.is_library)
+        headroom = max(headroom, _backlog(trace, own) / max(need.bytes, 1))
         sizes = find(trace, heap, need, 1 + headroom)
         if None in heap.condition_sizes and not sizes.was_too_small:
             sizes = Sizes(configured or 0, configured or 0, False, {})

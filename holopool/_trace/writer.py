@@ -12,6 +12,7 @@ from holopool._config.allocator_info import AllocatorInfo
 from holopool._config.schemas import spelled
 from holopool._holders import trace_all_holders
 from holopool._outputs import replacing
+from holopool._supervisor.graph import Graph
 from holopool._supervisor.results import OperatorUse, PoolPeaks, Total
 
 MAGIC, VERSION, RECORD_BYTES = b"holopool trace\r\n", 1, 32
@@ -67,8 +68,9 @@ class TraceWriter:
     def add_budget(self, cap: _core.SharedCap) -> None:
         _note("budget", {"budget": cap.limit, "counts_host_memory": cap.counts(_core.Kind.system)})
 
-    def add_graph(self, fragment: str, graph: Mapping[str, list[str]]) -> None:
-        _note(f"graph {json.dumps(fragment)}", {"graph": graph, "fragment": fragment})
+    def add_graph(self, graph: Graph) -> None:
+        note = {"graph": graph.edges(), "fragment": graph.fragment}
+        _note(f"graph {json.dumps(graph.fragment)}", note | {"runs_ahead": graph.sources_run_ahead})
 
     def add_peaks(self, number: int, peaks: PoolPeaks) -> None:
         if number <= _MOST_HEAPS:

@@ -76,6 +76,12 @@ def test_the_budget_that_tune_gives_is_enough():
     assert follow(tuned.stdout + tuned.stderr, "--budget").stdout == python(PLAIN).stdout
 
 
+def test_tunes_budget_is_enough_for_one_thread_that_falls_behind_its_clocks():
+    app = BACKLOG, "two", "one_thread"
+    budget = results("tune", *app, "slow")["budget"]["suggested"]
+    assert holopool("run", "--budget", f"{budget}B", *app).stdout == python(*app).stdout
+
+
 @pytest.mark.parametrize(
     ("budget", "words"), [(6, []), (14, ["history"]), (8, ["two"]), (12, ["two"])]
 )

@@ -36,9 +36,7 @@ def graph_of(plan: dict[str, Any]) -> Graph:
             queue_room=rooms[owner],
         )
 
-    return Graph("", [node(owner) for owner in indexes], is_threaded=has_several_threads(plan))
-
-
-def has_several_threads(plan: dict[str, Any]) -> bool:
-    """On one thread Holoscan runs receivers first, and a paused source would only hold them up."""
-    return len(plan["execution_lanes"]) > 1
+    # On one thread, a paused source would only hold up the receivers that it waits for.
+    is_threaded = len(plan["execution_lanes"]) > 1
+    nodes = [node(owner) for owner in indexes]
+    return Graph("", nodes, is_threaded=is_threaded, sources_run_ahead=not is_threaded)

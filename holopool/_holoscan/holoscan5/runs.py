@@ -15,7 +15,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from holopool import _core
-from holopool._holoscan.holoscan5.graph import graph_of, has_several_threads
+from holopool._holoscan.holoscan5.graph import graph_of
 from holopool._holoscan.holoscan5.messages import watch_receipts
 from holopool._libraries.made_streams import operator_classes, streams_made_by
 from holopool._libraries.streams import lent_for_a_call
@@ -31,10 +31,10 @@ _sessions: list["_Session"] = []
 class _Session:
     """Matches the operators that Holoscan makes for a run with the nodes of its graph."""
 
-    def __init__(self, graph: Graph, can_pause: bool, ends_with_its_operators: bool) -> None:
+    def __init__(self, graph: Graph, ends_with_its_operators: bool) -> None:
         self._conditions: dict[int, Condition] = {}
         self._ticking: set[int] = set()
-        if can_pause:
+        if not graph.sources_run_ahead:
             graph = replace(
                 graph, add_condition=self._conditions.__setitem__, ticking=self._ticking
             )
@@ -89,8 +89,7 @@ def _run(holoscan: Any, start: Callable[[Any], Any], plan: Any, *, returns_at_on
     if not getattr(plan, "ok", False):  # Holoscan words the error
         return start(plan)
     try:
-        described = json.loads(plan.json())
-        graph, can_pause = graph_of(described), has_several_threads(described)
+        graph = graph_of(json.loads(plan.json()))
     except (KeyError, TypeError):  # the layout of that JSON is Holoscan's own affair
         supervisor.note_coverage_gap(
             "a run could not be watched, since this Holoscan's plans cannot be read. Nothing in it "
@@ -98,7 +97,7 @@ def _run(holoscan: Any, start: Callable[[Any], Any], plan: Any, *, returns_at_on
         )
         return start(plan)
     watch_receipts(holoscan)
-    session, goes_on = _Session(graph, can_pause, returns_at_once), False
+    session, goes_on = _Session(graph, returns_at_once), False
     has_python_operators = bool(session.unclaimed)
     try:
         result = start(plan)

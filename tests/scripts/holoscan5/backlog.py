@@ -1,7 +1,7 @@
 """Fast cameras, deep queues and a slow sink, each operator on a thread of its own.
 
 Arguments: "two" for two such chains, "one_thread", "samples" or "tensors" for what the sink takes,
-and "history" for it to keep its last four frames.
+"history" for it to keep its last four frames, and "slow" for cameras that it can keep up with.
 """
 
 import sys
@@ -24,7 +24,7 @@ class Camera(hs.Operator):
         spec.output(self.out)
 
     def contract(self):
-        clock = hs.OnClock(period=timedelta(microseconds=200))
+        clock = hs.OnClock(period=timedelta(microseconds=60_000 if "slow" in sys.argv else 200))
         return hs.Contract().trigger(clock).complete_after(FRAMES)
 
     def start(self):

@@ -148,7 +148,9 @@ def sample(name, folder):
     prefix = private_network() if name == "distributed" else ()
     if prefix is None:
         return print("The distributed app is left out: no private network here", file=sys.stderr)
-    app = App(name, folder, ROOT / f"apps/{name}.py", ROOT / f"configs/{name}.yaml", prefix=prefix)
+    command = [ROOT / f"apps/{name}.py", ROOT / f"configs/{name}.yaml"]
+    command += ["--listen-on-every-interface"] * bool(prefix)  # which is then only loopback
+    app = App(name, folder, *command, prefix=prefix)
     tuned = app.tune()
     yield app.repeat("tuned", "--config", app.file)[0]
     sizes = total(tuned, "suggested"), total(tuned, "configured")

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,8 @@ MEMORY = hs.tensor.MemoryKind.CUDA_DEVICE if pool.backend == "cuda" else hs.tens
 SENDS, TAKES = hs.tensor.OutputSpec(memory_kind=MEMORY), hs.tensor.InputSpec(memory_kind=MEMORY)
 
 
-def as_array(tensor: Any) -> Any:
-    if pool.backend == "host":
-        return np.from_dlpack(tensor)
-    import cupy
-
-    return cupy.from_dlpack(tensor)
+# `with ctx.stream()` makes the stream CuPy's current one only if CuPy has been imported by then.
+as_array = import_module("cupy" if pool.backend == "cuda" else "numpy").from_dlpack
 
 
 class Cine(hs.Operator):

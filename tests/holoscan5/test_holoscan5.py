@@ -138,6 +138,21 @@ def test_the_samples_cuda_path_gives_the_hosts_result():
     assert on_device["mean_segmented_share"] == on_host["mean_segmented_share"]
 
 
+def test_the_samples_first_frame_is_on_holoscans_stream():
+    source = """
+        from holopool.apps import holoscan5 as app
+
+        def resize(frame, result):
+            import cupy
+            print(cupy.cuda.get_current_stream().ptr != 0)
+            result.fill(0)
+
+        app.STEPS["resize"], app.FRAMES = (resize, "float32"), 1
+        app.main()
+    """
+    assert script(source, runtime="simulated").stdout == "True\n"
+
+
 def test_the_demo_and_the_doctor():
     summary = json.loads(holopool("demo", "--json").stdout)
     assert summary["frames"] == 60

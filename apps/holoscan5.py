@@ -3,7 +3,6 @@
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,9 @@ SENDS, TAKES = hs.tensor.OutputSpec(memory_kind=MEMORY), hs.tensor.InputSpec(mem
 
 
 # `with ctx.stream()` makes the stream CuPy's current one only if CuPy has been imported by then.
-as_array = import_module("cupy" if pool.backend == "cuda" else "numpy").from_dlpack
+if pool.backend == "cuda":
+    import cupy
+as_array = cupy.from_dlpack if pool.backend == "cuda" else np.from_dlpack
 
 
 class Cine(hs.Operator):

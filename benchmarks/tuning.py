@@ -149,7 +149,8 @@ def sample(name, folder):
     if prefix is None:
         return print("The distributed app is left out: no private network here", file=sys.stderr)
     command = [ROOT / f"apps/{name}.py", ROOT / f"configs/{name}.yaml"]
-    command += ["--listen-on-every-interface"] * bool(prefix)  # which is then only loopback
+    if prefix:  # the private network's only interface is loopback
+        command.append("--listen-on-every-interface")
     app = App(name, folder, *command, prefix=prefix)
     tuned = app.tune()
     yield app.repeat("tuned", "--config", app.file)[0]

@@ -99,7 +99,8 @@ class Graph:
     nodes: Sequence[OperatorNode]
     is_watched: bool = True  # whether we will see its ticks
     is_threaded: bool = False  # whether its scheduler has threads of its own
-    sources_run_ahead: bool = False  # of their receivers when they are late, and cannot be paused
+    # Whether sources cannot be paused, and tick again before their receivers when the app is late.
+    sources_run_ahead: bool = False
     has_data_loggers: bool = False  # which may keep messages, on threads of their own
     queues: Queues | None = None  # only if the run is watched, and something may pace it
     add_condition: Callable[[int, Condition], None] | None = None  # to an operator, for this run

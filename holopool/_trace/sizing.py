@@ -15,7 +15,7 @@ from holopool._trace.reader import Trace, TracedHeap
 DEFAULT_HEADROOM = 0.2
 _REUSES_TO_SETTLE = 10
 _LAST_PART = 0.8
-_FRAMES_AHEAD = 2  # the most that wait at one port, where operators take turns on one thread
+_MOST_QUEUED_FRAMES = 2  # at one port, as measured on one thread of Holoscan 5.0
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,14 @@ def size_budget(traces: Sequence[Trace], headroom: float) -> BudgetSizing | None
 
 
 def _backlog(trace: Trace, uses: Iterable[OperatorUse]) -> int:
-    """The bytes that may queue in a run that falls behind its clocks, which this one may not have.
+    """The bytes of frames that can queue if the app falls behind its clocks.
 
-    To wait would not help, since the one thread that could free them is the one that asks.
+    The traced run may have kept up, and so not show them. A request cannot wait for them to be
+    freed, since their receivers run on its own thread.
     """
     senders = (use for use in uses if use.operator in trace.senders_that_run_ahead)
-    return _FRAMES_AHEAD * sum(max(it.made_in_a_frame, it.received_in_a_frame) for it in senders)
+    one_frame_each = sum(max(it.made_in_a_frame, it.received_in_a_frame) for it in senders)
+    return _MOST_QUEUED_FRAMES * one_frame_each
 
 
 def with_display_names(sizings: Sequence[Sizing]) -> list[Sizing]:

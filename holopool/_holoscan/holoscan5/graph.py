@@ -36,7 +36,7 @@ def graph_of(plan: dict[str, Any]) -> Graph:
             queue_room=rooms[owner],
         )
 
-    # On one thread, a paused source would only hold up the receivers that it waits for.
     is_threaded = len(plan["execution_lanes"]) > 1
     nodes = [node(owner) for owner in indexes]
+    # A source on the only thread cannot be paused, since that would stop its receivers too.
     return Graph("", nodes, is_threaded=is_threaded, sources_run_ahead=not is_threaded)

@@ -4,26 +4,18 @@ Arguments: the kind of port ("Tensor" or "pyobject"), the kind of memory, and a 
 """
 
 import sys
-import time
 from datetime import timedelta
 
 import numpy as np
 
 import holopool
+from support.allocators import eventually
 
 import holoscan as hs
 
 port, memory, dtype = getattr(hs, sys.argv[1]), *sys.argv[2:]
 pool, sent, kept, streams = holopool.Pool(max_memory="64MB"), [], [], set()
 ON_DEVICE, DEVICE = memory == "device" and port is hs.Tensor, hs.tensor.MemoryKind.CUDA_DEVICE
-
-
-def eventually(is_so):
-    """Holoscan lets go of a device tensor late, even after the run."""
-    deadline = time.monotonic() + 5
-    while not is_so() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return is_so()
 
 
 class Source(hs.Operator):
@@ -81,6 +73,7 @@ main()
 for number, buffer in enumerate(kept):
     pool.copy(copy := np.empty((8, 16), buffer.dtype), buffer)
     assert set(copy.view("uint8").flat) == {number}
+# Holoscan lets go of a device tensor late, even after the run.
 assert eventually(lambda: pool.stats().holders["sink"].buffers == 20)
 kept.clear()
 del buffer
